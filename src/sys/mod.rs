@@ -1,7 +1,36 @@
-//! What every layer stands on: atomics that loom can replace, a short lock, futexes and the clock.
+//! What every layer stands on: atomics that loom can replace, a short lock, an intrusive list,
+//! futexes and the clock.
+
+mod clock;
+pub(crate) mod fork;
+pub(crate) mod kernel;
+pub(crate) mod list;
+#[cfg(not(all(test, parkway_loom)))]
+mod lock;
+#[cfg(all(test, parkway_loom))]
+mod modelled;
+#[cfg(not(all(test, parkway_loom)))]
+mod native;
 
 use std::fmt;
 use std::io::{self, Write};
+
+pub(crate) use clock::Deadline;
+#[cfg(all(test, parkway_loom))]
+pub(crate) use modelled::*;
+#[cfg(not(all(test, parkway_loom)))]
+pub(crate) use {lock::*, native::*};
+
+/// Declares a `const fn`, except under loom, whose atomics cannot be made at compile time.
+macro_rules! const_fn {
+    ($(#[$attribute:meta])* $visibility:vis const fn $($rest:tt)*) => {
+        #[cfg(not(all(test, parkway_loom)))]
+        $(#[$attribute])* $visibility const fn $($rest)*
+        #[cfg(all(test, parkway_loom))]
+        $(#[$attribute])* $visibility fn $($rest)*
+    };
+}
+pub(crate) use const_fn;
 
 /// Ends the process with a message, where going on or unwinding would be unsound.
 #[cold]

@@ -1,0 +1,9 @@
+//! Compiles and runs the examples in the README and the manual.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $name {})* };
+}
+
+pages! {
+    readme: "../README.md",
+}

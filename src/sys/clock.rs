@@ -1,0 +1,67 @@
+//! Points on the monotonic clock.
+
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+/// Nanoseconds on `CLOCK_MONOTONIC`, the clock behind [`Instant`]. Arithmetic saturates at
+/// [`NEVER`](Self::NEVER), some 584 years after boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Deadline(pub(crate) u64);
+
+impl Deadline {
+    /// Has always passed, which is known without reading the clock.
+    pub(crate) const PAST: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn now() -> Self {
+        let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
+        Self(now.tv_sec() as u64 * NANOS_PER_SECOND + now.tv_nsec() as u64)
+    }
+
+    #[inline]
+    pub(crate) fn after(timeout: Duration) -> Self {
+        if timeout.is_zero() { Self::PAST } else { Self::now().plus(timeout) }
+    }
+
+    /// Never earlier than `instant`: the second reading of the clock is the later one.
+    pub(crate) fn at(instant: Instant) -> Self {
+        Self::after(instant.saturating_duration_since(Instant::now()))
+    }
+
+    #[inline]
+    pub(crate) fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+
+    /// How long after `earlier` this is, or zero.
+    #[inline]
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// The absolute time for the kernel, or `None` for never.
+    pub(crate) fn timespec(self) -> Option<libc::timespec> {
+        (self != Self::NEVER).then_some(libc::timespec {
+            tv_sec: (self.0 / NANOS_PER_SECOND) as _,
+            tv_nsec: (self.0 % NANOS_PER_SECOND) as _,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extremes_saturate() {
+        assert_eq!(Deadline::after(Duration::MAX), Deadline::NEVER);
+        assert_eq!(Deadline::after(Duration::ZERO), Deadline::PAST);
+        assert_eq!(Deadline::at(Instant::now()), Deadline::PAST);
+        assert_eq!(Deadline::PAST.since(Deadline::NEVER), Duration::ZERO);
+        assert!(Deadline::NEVER.timespec().is_none());
+    }
+}

@@ -1,0 +1,89 @@
+//! The lock around the runtime's own short critical sections.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Backoff;
+
+/// A spin lock: one read-modify-write to take and a plain store to release, half the cost of a
+/// futex lock. Its holder must not park, block or run users' code.
+pub(crate) struct Lock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the flag lets one OS thread at a time reach the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+        // Acquire pairs with the release in the guard's drop.
+        if self.held.swap(true, Acquire) {
+            contend(&self.held);
+        }
+        LockGuard { lock: self, _exclusive: PhantomData }
+    }
+}
+
+#[cold]
+fn contend(held: &AtomicBool) {
+    let mut backoff = Backoff::default();
+    while held.load(Relaxed) || held.swap(true, Acquire) {
+        backoff.snooze();
+    }
+}
+
+/// Holds a [`Lock`] until dropped.
+pub(crate) struct LockGuard<'a, T> {
+    lock: &'a Lock<T>,
+    _exclusive: PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for LockGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for LockGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock, and is borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for LockGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.held.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Lock;
+
+    #[test]
+    fn no_update_is_lost_with_more_threads_than_cores() {
+        let total = Lock::new(0_u64);
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| (0..50_000).for_each(|_| *total.lock() += 1));
+            }
+        });
+        assert_eq!(*total.lock(), 400_000);
+    }
+}

@@ -1,0 +1,83 @@
+//! The facade's real side. `modelled.rs` gives loom the same names.
+
+use std::arch::asm;
+use std::{hint, ptr};
+
+pub(crate) use std::sync::atomic;
+pub(crate) use std::thread_local as os_thread_local;
+
+use super::{Deadline, kernel};
+use atomic::AtomicU32;
+
+/// Replaces the low byte of `word` with release ordering, leaving the other bytes as they are.
+///
+/// This has the effect of a read-modify-write at the price of a plain store. Rust cannot express
+/// mixed-size atomic accesses, but both architectures define them: the store is ordered with
+/// whole-word operations, and a compare-and-swap that it overtakes fails.
+#[inline(always)]
+pub(crate) fn store_low_byte(word: &AtomicU32, byte: u8) {
+    const { assert!(cfg!(target_endian = "little")) };
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the address is that of a live atomic, and every x86 store is a release.
+    unsafe {
+        asm!("mov byte ptr [{}], {}", in(reg) word.as_ptr(), in(reg_byte) byte,
+             options(nostack, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the address is that of a live atomic.
+    unsafe {
+        asm!("stlrb {:w}, [{}]", in(reg) u32::from(byte), in(reg) word.as_ptr(),
+             options(nostack, preserves_flags));
+    }
+}
+
+/// Blocks this OS thread while `word` holds `expected`. It may return early; `false` means that
+/// the deadline has passed.
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, deadline: Deadline) -> bool {
+    let time: Option<libc::timespec> = deadline.timespec();
+    let arguments: [usize; 6] = [
+        word.as_ptr() as usize,
+        (libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG) as usize,
+        expected as usize,
+        time.as_ref().map_or(ptr::null(), ptr::from_ref) as usize,
+        0,
+        libc::FUTEX_BITSET_MATCH_ANY as u32 as usize,
+    ];
+    // SAFETY: the kernel only reads `word` and `time`, and both outlive the call.
+    unsafe { kernel::syscall(libc::SYS_futex, arguments) != -libc::ETIMEDOUT as isize }
+}
+
+/// Wakes the OS thread blocked on `word`. The word may have been freed: only its address is used,
+/// and whoever waits there next tolerates an early return.
+pub(crate) fn futex_wake(word: *const AtomicU32) {
+    let operation = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: a private wake reads no memory.
+    unsafe { kernel::syscall(libc::SYS_futex, [word as usize, operation, 1, 0, 0, 0]) };
+}
+
+/// Waits for another OS thread that is a few instructions from done, or has been preempted there.
+#[derive(Default)]
+pub(crate) struct Backoff(u32);
+
+impl Backoff {
+    const SPINS: u32 = 8;
+    const YIELDS: u32 = 16;
+
+    /// Spins, then gives the core away, then sleeps: a yield alone would never let a thread of
+    /// lower real-time priority finish.
+    pub(crate) fn snooze(&mut self) {
+        if self.0 < Self::SPINS {
+            (0..1 << (self.0 / 2 + 1)).for_each(|_| hint::spin_loop());
+        } else if self.0 < Self::SPINS + Self::YIELDS {
+            // SAFETY: the call takes no arguments.
+            unsafe { kernel::syscall(libc::SYS_sched_yield, [0; 6]) };
+        } else {
+            let nap = libc::timespec { tv_sec: 0, tv_nsec: 50_000 };
+            // SAFETY: the kernel only reads `nap`.
+            unsafe {
+                kernel::syscall(libc::SYS_nanosleep, [&raw const nap as usize, 0, 0, 0, 0, 0])
+            };
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}

@@ -1,0 +1,3 @@
+//! The virtual thread.
+
+mod state;

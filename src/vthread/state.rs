@@ -1,0 +1,285 @@
+//! The state machine: one atomic word, and every transition of it.
+//!
+//! ```text
+//!    11      10         9         8    |        5               4       | 3..0
+//!   held   notice   interrupt   permit | hears interrupt   hears permit | state
+//! ```
+//!
+//! The *holder* of a thread is whoever has its `Runnable`, or the thread itself while it runs.
+//!
+//! 1. In Parked and Pinned anyone may change the state, so it is left only by compare-and-swap.
+//!    It is entered that way too, so that a wake that came first is seen.
+//! 2. In every other state only the holder changes the low byte, and it does so by a plain store.
+//!    Other threads change only the flags, by a compare-and-swap that fails if the byte moved.
+//! 3. Every wake writes the word with release ordering, even one that changes nothing, and every
+//!    transition that takes a wake acquires it.
+
+use crate::sys::atomic::AtomicU32;
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sys::{self, Backoff, Deadline};
+
+/// Where a thread is in its life. It may have moved on by the time the value is looked at.
+///
+/// An ordinary OS thread is `Running`, `Pinned` while parkway blocks it, and then `Terminated`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// Made, but not started.
+    New,
+    /// Handed to its scheduler, and waiting for its first turn.
+    Started,
+    /// Mounted on a carrier.
+    Running,
+    /// About to wait, and still leaving its carrier.
+    Parking,
+    /// Waiting, on no carrier.
+    Parked,
+    /// Woken, and waiting for a carrier.
+    Unparked,
+    /// Giving way, and still leaving its carrier.
+    Yielding,
+    /// Has given way, and is waiting for a carrier.
+    Yielded,
+    /// Waiting inside [`pinned`](crate::pinned), with its carrier blocked.
+    Pinned,
+    /// Ended, with its thread-local values dropped.
+    Terminated,
+}
+
+use State::*;
+
+const STATES: [State; 10] =
+    [New, Started, Running, Parking, Parked, Unparked, Yielding, Yielded, Pinned, Terminated];
+const STATE: u32 = 0x0f;
+/// The state, and what the present wait hears.
+const LOW_BYTE: u32 = 0xff;
+/// From a flag down to the bit that says that it is heard.
+const HEARS_SHIFT: u32 = 4;
+/// An inspector is reading the waiting thread's stack, so wakes are only recorded.
+const HELD: u32 = 1 << 11;
+
+/// One of the three things that can end a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Wake {
+    /// The user's `unpark`.
+    Permit = 1 << 8,
+    /// `Thread::interrupt`.
+    Interrupt = 1 << 9,
+    /// The crate's own: a notification or a deadline. It says only "look again".
+    Notice = 1 << 10,
+}
+
+const NOTICE: u32 = Wake::Notice as u32;
+
+/// What a wait listens for. Every wait hears [`Wake::Notice`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hears {
+    pub(crate) permit: bool,
+    pub(crate) interrupt: bool,
+}
+
+impl Hears {
+    #[inline]
+    fn bits(self) -> u32 {
+        let permit: u32 = if self.permit { Wake::Permit as u32 } else { 0 };
+        let interrupt: u32 = if self.interrupt { Wake::Interrupt as u32 } else { 0 };
+        (permit | interrupt) >> HEARS_SHIFT
+    }
+}
+
+/// What the caller of a transition now has to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Owed {
+    Nothing,
+    /// The caller has become the holder, and must hand the thread to its scheduler.
+    Submit,
+    /// The caller must wake the futex on which the thread's OS thread is blocked.
+    Unblock,
+}
+
+/// The word as [`StateWord::begin_park`] left it, which saves reading it back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ParkingWord(u32);
+
+#[inline(always)]
+fn is(word: u32, state: State) -> bool {
+    word & STATE == state as u32
+}
+
+/// Whether `word` holds a wake that its wait hears.
+#[inline(always)]
+fn is_woken(word: u32) -> bool {
+    word & (NOTICE | (word & LOW_BYTE & !STATE) << HEARS_SHIFT) != 0
+}
+
+/// Ends the wait in `word`. That uses up the notice; the thread takes the other wakes itself.
+#[inline(always)]
+fn resumed(word: u32, state: State) -> u32 {
+    word & !(LOW_BYTE | NOTICE) | state as u32
+}
+
+/// `word`, with its wait ended if a wake is there and no inspector is.
+#[inline(always)]
+fn settled(word: u32) -> (u32, Owed) {
+    match word & (STATE | HELD) {
+        state if state == Parked as u32 && is_woken(word) => {
+            (resumed(word, Unparked), Owed::Submit)
+        }
+        state if state == Pinned as u32 && is_woken(word) => {
+            (resumed(word, Running), Owed::Unblock)
+        }
+        _ => (word, Owed::Nothing),
+    }
+}
+
+pub(crate) struct StateWord(AtomicU32);
+
+impl StateWord {
+    pub(crate) fn new(state: State) -> Self {
+        Self(AtomicU32::new(state as u32))
+    }
+
+    /// Swaps the word for what `step` makes of it, starting from a guess at its value.
+    #[inline(always)]
+    fn update<R>(&self, mut word: u32, step: impl Fn(u32) -> (u32, R)) -> R {
+        loop {
+            let (next, result) = step(word);
+            // Release publishes a frozen stack or a waker's writes; acquire receives the other.
+            match self.0.compare_exchange_weak(word, next, AcqRel, Relaxed) {
+                Ok(_) => return result,
+                Err(actual) => word = actual,
+            }
+        }
+    }
+
+    /// Rule 2.
+    #[inline(always)]
+    fn advance(&self, to: State) {
+        sys::store_low_byte(&self.0, to as u8);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> State {
+        STATES[(self.0.load(Acquire) & STATE) as usize]
+    }
+
+    /// Acquire pairs with [`terminate`](Self::terminate), and receives the thread's result.
+    #[inline]
+    pub(crate) fn is_terminated(&self) -> bool {
+        is(self.0.load(Acquire), Terminated)
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, wake: Wake) -> bool {
+        self.0.load(Acquire) & wake as u32 != 0
+    }
+
+    /// Clears `wake`, and says whether it was there. Only the thread itself does this.
+    #[inline]
+    pub(crate) fn take(&self, wake: Wake) -> bool {
+        self.has(wake) && self.0.fetch_and(!(wake as u32), Acquire) & wake as u32 != 0
+    }
+
+    /// New to Started.
+    #[inline]
+    pub(crate) fn start(&self) {
+        self.advance(Started);
+    }
+
+    /// Started, Unparked or Yielded to Running.
+    #[inline]
+    pub(crate) fn run(&self) {
+        debug_assert!(matches!(self.get(), Started | Unparked | Yielded));
+        self.advance(Running);
+    }
+
+    /// Running to Yielding.
+    #[inline]
+    pub(crate) fn begin_yield(&self) {
+        self.advance(Yielding);
+    }
+
+    /// Yielding to Yielded, once off the thread's stack.
+    #[inline]
+    pub(crate) fn finish_yield(&self) {
+        self.advance(Yielded);
+    }
+
+    /// Running to Parking, unless a wake is already there.
+    #[inline]
+    pub(crate) fn begin_park(&self, hears: Hears) -> Option<ParkingWord> {
+        let word: u32 = self.0.load(Relaxed) & !LOW_BYTE | hears.bits() | Parking as u32;
+        if is_woken(word) {
+            self.take(Wake::Notice);
+            return None;
+        }
+        sys::store_low_byte(&self.0, word as u8);
+        Some(ParkingWord(word))
+    }
+
+    /// Parking to Parked, once off the thread's stack, or to Unparked if a wake came meanwhile.
+    #[inline]
+    pub(crate) fn finish_park(&self, parking: ParkingWord) -> Owed {
+        self.update(parking.0, |word| settled(word & !STATE | Parked as u32))
+    }
+
+    /// Records `wake`. If the thread is waiting for it: Parked to Unparked, or Pinned to Running.
+    #[inline]
+    pub(crate) fn wake(&self, wake: Wake) -> Owed {
+        self.update(self.0.load(Relaxed), |word| settled(word | wake as u32))
+    }
+
+    /// Running to Pinned and back, blocking the OS thread between. Returns `false` if it was the
+    /// deadline that ended the wait.
+    pub(crate) fn park_pinned(&self, hears: Hears, deadline: Deadline) -> bool {
+        let pin = |word: u32| settled(word & !LOW_BYTE | hears.bits() | Pinned as u32);
+        let _unblocked_already: Owed = self.update(self.0.load(Relaxed), pin);
+        loop {
+            let word: u32 = self.0.load(Acquire);
+            if !is(word, Pinned) {
+                return true;
+            }
+            if !sys::futex_wait(&self.0, word, deadline) {
+                self.unpin();
+                return false;
+            }
+        }
+    }
+
+    /// Pinned to Running by the thread itself, as soon as no inspector holds it.
+    fn unpin(&self) {
+        let mut backoff = Backoff::default();
+        let leave = |word: u32| (word & HELD == 0).then_some(resumed(word, Running));
+        while self.0.fetch_update(AcqRel, Relaxed, leave).is_err() {
+            backoff.snooze();
+        }
+    }
+
+    /// The address to wake when [`Owed::Unblock`] is owed.
+    pub(crate) fn futex(&self) -> *const AtomicU32 {
+        &self.0
+    }
+
+    /// To Terminated, by the holder. Nothing leaves it, since there is no holder afterwards.
+    #[inline]
+    pub(crate) fn terminate(&self) {
+        self.advance(Terminated);
+    }
+
+    /// Keeps a Parked or Pinned thread waiting until [`release`](Self::release), and says which
+    /// it is. Fails in any other state, or if another inspector holds it.
+    pub(crate) fn hold(&self) -> Option<State> {
+        let hold = |word: u32| {
+            ((is(word, Parked) || is(word, Pinned)) && word & HELD == 0).then_some(word | HELD)
+        };
+        let word: u32 = self.0.fetch_update(AcqRel, Relaxed, hold).ok()?;
+        Some(STATES[(word & STATE) as usize])
+    }
+
+    /// Ends a [`hold`](Self::hold), and delivers any wake that came during it.
+    pub(crate) fn release(&self) -> Owed {
+        self.update(self.0.load(Relaxed), |word| settled(word & !HELD))
+    }
+}
