@@ -5,7 +5,6 @@ mod clock;
 pub(crate) mod fork;
 pub(crate) mod kernel;
 pub(crate) mod list;
-#[cfg(not(all(test, parkway_loom)))]
 mod lock;
 #[cfg(all(test, parkway_loom))]
 mod modelled;
@@ -16,6 +15,8 @@ use std::fmt;
 use std::io::{self, Write};
 
 pub(crate) use clock::Deadline;
+/// The real lock even under loom, whose own cannot be put in a `static`.
+pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]
 pub(crate) use modelled::*;
 #[cfg(not(all(test, parkway_loom)))]

@@ -1,0 +1,191 @@
+//! What glibc says about itself.
+//!
+//! It describes its private structures to debuggers, in symbols named `_thread_db_*` (see
+//! `nptl_db/structs.def`). Every symbol is looked up at run time, so that a program links and
+//! starts with any libc.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::{offset_of, transmute_copy};
+use std::sync::atomic::AtomicU32;
+
+use super::{at, thread_pointer};
+
+/// Why this process cannot have thread blocks.
+pub(super) type Refusal = String;
+
+/// `struct pthread_key_struct`: one of the process's keys.
+#[repr(C)]
+pub(super) struct Key {
+    pub(super) sequence: usize,
+    pub(super) destructor: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+/// `struct pthread_key_data`: one thread's value for a key.
+#[repr(C)]
+pub(super) struct KeyValue {
+    pub(super) sequence: usize,
+    pub(super) value: *mut c_void,
+}
+
+/// A thread has this many tables of this many key values.
+pub(super) const KEY_TABLE: usize = 32;
+
+/// `struct dtv_slotinfo`: the loader's entry for a module that has thread-locals.
+#[repr(C)]
+pub(super) struct ModuleSlot {
+    pub(super) generation: usize,
+    pub(super) map: usize,
+}
+
+/// `struct dtv_slotinfo_list`.
+#[repr(C)]
+pub(super) struct ModuleTable {
+    pub(super) len: usize,
+    next: usize,
+    pub(super) slots: [ModuleSlot; 0],
+}
+
+/// The public head of `struct __res_state`.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct Resolver {
+    retransmit: c_int,
+    retries: c_int,
+    options: libc::c_ulong,
+    pub(super) servers: c_int,
+}
+
+/// Fields of `struct pthread` are given as offsets from the thread pointer.
+pub(super) struct Glibc {
+    pub(super) descriptor: isize,
+    pub(super) descriptor_size: usize,
+    pub(super) tid: isize,
+    pub(super) list: isize,
+    pub(super) cancel_flags: isize,
+    pub(super) start_routine: isize,
+    pub(super) key_tables: isize,
+    /// Absent before glibc 2.35.
+    pub(super) rseq: Option<isize>,
+    /// The size of a block, spare room for modules loaded later included.
+    pub(super) static_size: usize,
+    pub(super) static_align: usize,
+    /// The addresses of the heads of the two lists that hold every thread.
+    pub(super) thread_lists: [usize; 2],
+    pub(super) module_table: usize,
+    pub(super) keys: usize,
+    pub(super) thread_count: &'static AtomicU32,
+    pub(super) add_destructor:
+        unsafe extern "C" fn(extern "C" fn(usize), usize, *const c_void) -> c_int,
+    pub(super) call_destructors: unsafe extern "C" fn(),
+    pub(super) allocate_tls: unsafe extern "C" fn(usize) -> usize,
+    pub(super) deallocate_tls: unsafe extern "C" fn(usize, bool),
+    pub(super) h_errno: unsafe extern "C" fn() -> *mut c_int,
+    pub(super) resolver: unsafe extern "C" fn() -> *mut Resolver,
+    pub(super) close_resolver: unsafe extern "C" fn(*mut Resolver),
+}
+
+impl Glibc {
+    pub(super) fn find() -> Result<Self, Refusal> {
+        if cfg!(any(not(target_env = "gnu"), target_feature = "crt-static")) {
+            return Err("the program is not linked dynamically with glibc".into());
+        }
+        check_structures()?;
+        // SAFETY: `pthread_self` has no precondition.
+        let descriptor = (unsafe { libc::pthread_self() } as usize).wrapping_sub(thread_pointer());
+        let member = |name, bytes| field(name, bytes).map(|offset| descriptor as isize + offset);
+        // SAFETY: each type is the one that glibc's source gives the symbol. The loader's table of
+        // modules is made before `main`, and never moves.
+        unsafe {
+            let loader: usize = *symbol::<&usize>(c"__nptl_rtld_global")?;
+            let global = |name, bytes| field(name, bytes).map(|offset| loader + offset as usize);
+            let (mut static_size, mut static_align) = (0, 0);
+            symbol::<unsafe extern "C" fn(&mut usize, &mut usize)>(c"_dl_get_tls_static_info")?(
+                &mut static_size,
+                &mut static_align,
+            );
+            let modules = global(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
+            Ok(Self {
+                descriptor: descriptor as isize,
+                descriptor_size: *symbol::<&u32>(c"_thread_db_sizeof_pthread")? as usize,
+                tid: member(c"_thread_db_pthread_tid", 4)?,
+                list: member(c"_thread_db_pthread_list", 16)?,
+                cancel_flags: member(c"_thread_db_pthread_cancelhandling", 4)?,
+                start_routine: member(c"_thread_db_pthread_start_routine", 8)?,
+                key_tables: member(c"_thread_db_pthread_specific", 8 * KEY_TABLE)?,
+                rseq: symbol::<&isize>(c"__rseq_offset").ok().copied(),
+                static_size,
+                static_align,
+                thread_lists: [
+                    global(c"_thread_db_rtld_global__dl_stack_used", 16)?,
+                    global(c"_thread_db_rtld_global__dl_stack_user", 16)?,
+                ],
+                module_table: *at(modules, 0),
+                keys: symbol(c"__pthread_keys")?,
+                thread_count: symbol(c"__nptl_nthreads")?,
+                add_destructor: symbol(c"__cxa_thread_atexit_impl")?,
+                call_destructors: symbol(c"__call_tls_dtors")?,
+                allocate_tls: symbol(c"_dl_allocate_tls")?,
+                deallocate_tls: symbol(c"_dl_deallocate_tls")?,
+                h_errno: symbol(c"__h_errno_location")?,
+                resolver: symbol(c"__res_state")?,
+                close_resolver: symbol(c"__res_nclose")?,
+            })
+        }
+    }
+
+    /// The offset of `specific_used`, set whenever a key is given a value.
+    pub(super) fn keys_used(&self) -> isize {
+        self.key_tables + 8 * KEY_TABLE as isize
+    }
+
+    /// The offset of `robust_head`, which follows `tid` and `robust_prev`.
+    pub(super) fn robust_list(&self) -> isize {
+        self.tid + 16
+    }
+}
+
+/// Compares the structures declared here with glibc's description of them.
+fn check_structures() -> Result<(), Refusal> {
+    let fields = [
+        (c"_thread_db_list_t_next", 8, 0),
+        (c"_thread_db_pthread_key_struct_seq", 8, offset_of!(Key, sequence)),
+        (c"_thread_db_pthread_key_struct_destr", 8, offset_of!(Key, destructor)),
+        (c"_thread_db_pthread_key_data_seq", 8, offset_of!(KeyValue, sequence)),
+        (c"_thread_db_pthread_key_data_data", 8, offset_of!(KeyValue, value)),
+        (c"_thread_db_pthread_key_data_level2_data", size_of::<[KeyValue; KEY_TABLE]>(), 0),
+        (c"_thread_db___pthread_keys", size_of::<[Key; KEY_TABLE * KEY_TABLE]>(), 0),
+        (c"_thread_db_dtv_slotinfo_gen", 8, offset_of!(ModuleSlot, generation)),
+        (c"_thread_db_dtv_slotinfo_map", 8, offset_of!(ModuleSlot, map)),
+        (c"_thread_db_dtv_slotinfo_list_len", 8, offset_of!(ModuleTable, len)),
+        (c"_thread_db_dtv_slotinfo_list_slotinfo", 0, offset_of!(ModuleTable, slots)),
+    ];
+    for (name, bytes, offset) in fields {
+        if field(name, bytes)? != offset as isize {
+            return Err(format!("this glibc has moved the field that {name:?} describes"));
+        }
+    }
+    Ok(())
+}
+
+/// The offset of the field that `name` describes, which must take `bytes` bytes.
+fn field(name: &CStr, bytes: usize) -> Result<isize, Refusal> {
+    // SAFETY: each such description is three `uint32_t`.
+    let &[bits, count, offset] = unsafe { symbol::<&[u32; 3]>(name) }?;
+    if bits as usize * count as usize != bytes * 8 {
+        return Err(format!("this glibc has resized the field that {name:?} describes"));
+    }
+    Ok(offset as isize)
+}
+
+/// # Safety
+/// `T` must be an integer, or a pointer or reference to what the symbol is.
+unsafe fn symbol<T>(name: &CStr) -> Result<T, Refusal> {
+    const { assert!(size_of::<T>() == size_of::<usize>()) };
+    // SAFETY: the name ends in a zero byte.
+    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    if address.is_null() {
+        return Err(format!("this libc lacks {name:?}, which glibc has had since 2.34"));
+    }
+    // SAFETY: the caller's promise. libc is never unloaded.
+    Ok(unsafe { transmute_copy(&address) })
+}

@@ -1,0 +1,39 @@
+//! Thread blocks: what gives a roaming thread thread-locals of its own.
+//!
+//! Everything that Rust and C keep per thread is found from one register, the thread pointer. A
+//! [`Block`] is the memory that glibc builds for a thread, without the thread. Code that always
+//! runs with its own block in that register may move between OS threads: every address that the
+//! compiler kept stays right.
+//!
+//! | Step | Where | What happens |
+//! |---|---|---|
+//! | check | `glibc`, `probe` | Once: find glibc's symbols and fields, and try them on one block. |
+//! | make | `donor`, `slots` | A new OS thread, the donor, exits behind glibc's back. |
+//! | use | `user` | [`begin`], the user's code, [`run_destructors`]. |
+//! | wipe | `modules` | Thread-locals get their first values back, all but libc's own. |
+//! | keep | `pool` | In a [`Cache`] or the shared pool, until [`trim`]. |
+//! | retire | `donor` | Another OS thread takes the block and exits on it, so glibc frees it. |
+//!
+//! This layer knows nothing of virtual threads. `docs/roaming.md` lists what it assumes of glibc.
+
+mod donor;
+mod glibc;
+mod modules;
+mod pool;
+mod probe;
+mod register;
+mod setxid;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod user;
+
+pub(crate) use pool::{Block, Cache, trim, trim_all};
+pub(crate) use register::{set_thread_pointer, thread_pointer};
+pub(crate) use user::{begin, run_destructors};
+
+/// The address `offset` bytes from `base`, in memory that glibc laid out.
+#[inline(always)]
+fn at<T>(base: usize, offset: isize) -> *mut T {
+    std::ptr::with_exposed_provenance_mut(base.wrapping_add_signed(offset))
+}

@@ -1,0 +1,156 @@
+//! Giving the thread-locals of the program and its libraries their first values back.
+//!
+//! libc's own are left alone. They hold malloc's cache and arena, which only a real exit can free,
+//! and which the next user of the block is glad to find warm. What a program can see of them is
+//! reset in `user`. Other allocators have given up their state by then, in a key's destructor.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{ptr, slice};
+
+use super::glibc::{Glibc, ModuleSlot, ModuleTable, Refusal};
+use super::probe::{differs, require};
+use super::{at, thread_pointer};
+use crate::sys::fatal;
+
+/// The most that libc's thread-locals may take. They take 144 bytes in glibc 2.36.
+const LIBC_ROOM: usize = 512;
+
+/// The first values of one module's thread-locals, and their offset from the thread pointer.
+struct Image {
+    offset: isize,
+    bytes: Box<[u8]>,
+}
+
+impl Image {
+    fn range(&self) -> Range<isize> {
+        self.offset..self.offset + self.bytes.len() as isize
+    }
+}
+
+pub(super) struct Modules {
+    libc: Range<isize>,
+    /// Every other module that had its thread-locals inside the block at the survey.
+    images: Vec<Image>,
+    /// The generations in the loader's table, up to its first unused entry, and their values at
+    /// the survey. Loading or unloading a module with thread-locals changes one. `None` if
+    /// `images` was incomplete from the start.
+    generations: Option<Vec<(&'static AtomicUsize, usize)>>,
+}
+
+impl Modules {
+    /// Looks at the fresh block that the caller is on, which lies in `slot`.
+    pub(super) fn survey(glibc: &Glibc, slot: Range<usize>) -> Result<Self, Refusal> {
+        let table = read_table(glibc);
+        let mut images: Vec<Image> = Vec::new();
+        // SAFETY: `collect` gets the vector that it expects.
+        unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut images).cast()) };
+        let pointer = thread_pointer();
+        images.retain(|image| slot.contains(&pointer.wrapping_add_signed(image.offset)));
+        let generations = table.filter(|table| table.len() == images.len() + 1);
+
+        // SAFETY: the call only computes an address.
+        let errno = unsafe { libc::__errno_location() }.addr().wrapping_sub(pointer) as isize;
+        let index = images.iter().position(|image| image.range().contains(&errno));
+        let index = index.ok_or_else(|| differs("keep errno in the thread's block"))?;
+        let libc = images.remove(index).range();
+        require(libc.len() <= LIBC_ROOM && libc.start % 8 == 0, "have few thread-locals")?;
+        Ok(Self { libc, images, generations })
+    }
+
+    /// Where libc's own thread-locals are.
+    pub(super) fn libc(&self) -> Range<isize> {
+        self.libc.clone()
+    }
+
+    /// The offset of the lowest thread-local seen at the survey.
+    pub(super) fn lowest(&self) -> isize {
+        self.images.iter().map(|image| image.offset).fold(self.libc.start, isize::min)
+    }
+
+    /// # Safety
+    /// The block at `pointer` must be the caller's, with no OS thread on it.
+    #[inline]
+    pub(super) unsafe fn wipe(&self, glibc: &Glibc, pointer: usize) {
+        if let Some(generations) = &self.generations {
+            for Image { offset, bytes } in &self.images {
+                // SAFETY: every block has the same layout, and this one is the caller's.
+                unsafe {
+                    ptr::copy_nonoverlapping(bytes.as_ptr(), at(pointer, *offset), bytes.len())
+                };
+            }
+            // Checked last, so that an image copied over a newer module's place is put right.
+            if generations.iter().all(|(now, then)| now.load(Relaxed) == *then) {
+                return;
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.wipe_by_loader(glibc, pointer) };
+    }
+
+    /// Has the loader do it, which knows every module, but takes a lock and allocates.
+    ///
+    /// # Safety
+    /// As for [`Self::wipe`].
+    #[inline(never)]
+    unsafe fn wipe_by_loader(&self, glibc: &Glibc, pointer: usize) {
+        let mut saved = [0_u8; LIBC_ROOM];
+        let libc = at::<u8>(pointer, self.libc.start);
+        // SAFETY: these are the calls that glibc makes at the end of one thread and the start of
+        // the next on the same stack. The survey saw that libc's part fits.
+        unsafe {
+            ptr::copy_nonoverlapping(libc, saved.as_mut_ptr(), self.libc.len());
+            (glibc.deallocate_tls)(pointer, false);
+            if (glibc.allocate_tls)(pointer) == 0 {
+                fatal(format_args!("no memory for a roaming thread's table of thread-locals"));
+            }
+            ptr::copy_nonoverlapping(saved.as_ptr(), libc, self.libc.len());
+        }
+    }
+}
+
+/// The generation of each entry that the loader has ever used, and of the one that it will use
+/// next. `None` if that is beyond the table's first part, which has room for 62 `dlopen`s.
+fn read_table(glibc: &Glibc) -> Option<Vec<(&'static AtomicUsize, usize)>> {
+    let table = at::<ModuleTable>(glibc.module_table, 0);
+    let mut generations = Vec::new();
+    // SAFETY: the table is never freed, its length is fixed, and the loader writes its entries
+    // atomically. Entry 0 is not used.
+    unsafe {
+        for index in 1..(*table).len {
+            let slot = (&raw mut (*table).slots).cast::<ModuleSlot>().add(index);
+            let generation = AtomicUsize::from_ptr(&raw mut (*slot).generation);
+            let value = generation.load(Relaxed);
+            generations.push((generation, value));
+            if value == 0 && AtomicUsize::from_ptr(&raw mut (*slot).map).load(Relaxed) == 0 {
+                return Some(generations);
+            }
+        }
+    }
+    None
+}
+
+/// Adds a module's image to a `Vec<Image>`, if the calling thread has its thread-locals.
+unsafe extern "C" fn collect(
+    module: *mut libc::dl_phdr_info,
+    _: usize,
+    images: *mut c_void,
+) -> c_int {
+    // SAFETY: the loader keeps the module mapped during this call, and `survey` lends the vector.
+    unsafe {
+        let module = &*module;
+        let headers = slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into());
+        if let Some(header) = headers.iter().find(|header| header.p_type == libc::PT_TLS)
+            && !module.dlpi_tls_data.is_null()
+        {
+            let mut bytes = vec![0; header.p_memsz as usize].into_boxed_slice();
+            let values = at(module.dlpi_addr as usize, header.p_vaddr as isize);
+            ptr::copy_nonoverlapping(values, bytes.as_mut_ptr(), header.p_filesz as usize);
+            let offset = module.dlpi_tls_data.addr().wrapping_sub(thread_pointer()) as isize;
+            (*images.cast::<Vec<Image>>()).push(Image { offset, bytes });
+        }
+    }
+    0
+}

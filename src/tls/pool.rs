@@ -1,0 +1,219 @@
+//! Blocks that wait for their next user.
+
+use std::mem::{self, ManuallyDrop};
+use std::num::NonZeroUsize;
+use std::thread::JoinHandle;
+use std::{fmt, io};
+
+use super::{at, donor, probe, user};
+use crate::sys::{StaticLock, fork};
+
+/// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
+const BATCH: usize = 16;
+
+/// How many donors run at once when the pool is empty.
+const DONORS: usize = 8;
+
+static POOL: StaticLock<Pool> = StaticLock::new(Pool { idle: Chain::new(), unused: 0 });
+
+/// The OS thread that retires what [`trim`] last took from the pool.
+static TRIMMER: StaticLock<Option<JoinHandle<()>>> = StaticLock::new(None);
+
+/// A glibc thread block with fresh thread-locals.
+///
+/// Dropping it runs whatever destructors are left, wipes it and puts it in the shared pool. So no
+/// OS thread may be on it by then, and the block of code that will never finish must be forgotten.
+pub(crate) struct Block(NonZeroUsize);
+
+impl Block {
+    /// Takes a block from the shared pool, or makes one.
+    ///
+    /// The error is `Unsupported` where blocks cannot work, and says why.
+    pub(crate) fn acquire() -> io::Result<Self> {
+        let mut chain = take(1)?;
+        Ok(Self(chain.pop().expect("at least one block is taken")))
+    }
+
+    #[inline(always)]
+    pub(crate) fn thread_pointer(&self) -> usize {
+        self.0.get()
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: whoever put an OS thread on this block has promised to take it off first.
+        unsafe { user::clean(probe::checked(), self.0.get()) };
+        POOL.lock().idle.push(self.0);
+    }
+}
+
+impl fmt::Debug for Block {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Block({:#x})", self.0)
+    }
+}
+
+/// A few blocks for one owner, which it reaches without touching shared memory.
+pub(crate) struct Cache(Chain);
+
+impl Cache {
+    pub(crate) const fn new() -> Self {
+        Self(Chain::new())
+    }
+
+    /// As [`Block::acquire`].
+    #[inline]
+    pub(crate) fn acquire(&mut self) -> io::Result<Block> {
+        if self.is_empty() {
+            self.0 = take(BATCH)?;
+        }
+        Ok(Block(self.0.pop().expect("at least one block is taken")))
+    }
+
+    /// As dropping the block, except that it stays here if there is room.
+    #[inline]
+    pub(crate) fn give(&mut self, block: Block) {
+        let pointer = ManuallyDrop::new(block).0;
+        // SAFETY: as in `Block::drop`.
+        unsafe { user::clean(probe::checked(), pointer.get()) };
+        if self.0.len == 2 * BATCH {
+            self.spill(BATCH);
+        }
+        self.0.push(pointer);
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// Moves every block to the shared pool, where [`trim`] can reach it.
+    pub(crate) fn flush(&mut self) {
+        if !self.is_empty() {
+            self.spill(self.0.len);
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self, count: usize) {
+        self.0.move_to(&mut POOL.lock().idle, count);
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+struct Pool {
+    idle: Chain,
+    /// The least length of `idle` since the last trim.
+    unused: usize,
+}
+
+impl Pool {
+    fn take(&mut self, count: usize) -> Chain {
+        let mut taken = Chain::new();
+        self.idle.move_to(&mut taken, count);
+        self.unused = self.unused.min(self.idle.len);
+        taken
+    }
+}
+
+/// Between one and `count` blocks.
+fn take(count: usize) -> io::Result<Chain> {
+    // The child of a fork has the memory of the blocks, but its glibc has forgotten them.
+    fork::check()?;
+    let mut taken = POOL.lock().take(count);
+    if taken.len == 0 {
+        donor::make(probe::layout()?, DONORS, |pointer| {
+            let pointer = NonZeroUsize::new(pointer).expect("a block is not at address zero");
+            if taken.len < count { taken.push(pointer) } else { POOL.lock().idle.push(pointer) }
+        })?;
+    }
+    Ok(taken)
+}
+
+/// Starts to free the blocks that nobody has needed since the last call. Returns whether to call
+/// again later.
+///
+/// Freeing a block takes as long as making one, so an OS thread is started for the job.
+pub(crate) fn trim() -> bool {
+    let last = TRIMMER.lock().take();
+    if let Some(trimmer) = last.filter(|trimmer| !trimmer.is_finished()) {
+        *TRIMMER.lock() = Some(trimmer);
+        return true;
+    }
+    let mut pool = POOL.lock();
+    let (surplus, idle) = (pool.unused, pool.idle.len);
+    pool.unused = idle;
+    drop(pool);
+    if surplus > 0 {
+        let builder = std::thread::Builder::new().name("parkway-trim".into());
+        // If no thread can be started, neither can a block be retired. The next call tries again.
+        let trimmer = builder.spawn(move || retire(surplus)).ok();
+        let _detached = mem::replace(&mut *TRIMMER.lock(), trimmer);
+    }
+    idle > 0
+}
+
+/// Frees every block in the shared pool before it returns.
+pub(crate) fn trim_all() {
+    let idle = POOL.lock().idle.len;
+    retire(idle);
+    let last = TRIMMER.lock().take();
+    if let Some(trimmer) = last {
+        trimmer.join().expect("retiring does not panic");
+    }
+}
+
+/// Frees up to `count` blocks, one at a time, so that the rest stay within a spawner's reach.
+fn retire(count: usize) {
+    for _ in 0..count {
+        let Some(pointer) = POOL.lock().take(1).pop() else { return };
+        // SAFETY: blocks in the pool are wiped, and this one is now ours.
+        if fork::forked() || unsafe { donor::retire(probe::checked(), pointer.get()) }.is_err() {
+            return POOL.lock().idle.push(pointer);
+        }
+    }
+}
+
+/// A stack of wiped blocks that it owns. Each links to the next through the field that held its
+/// donor's start routine, which glibc has no more use for.
+struct Chain {
+    top: Option<NonZeroUsize>,
+    len: usize,
+}
+
+impl Chain {
+    const fn new() -> Self {
+        Self { top: None, len: 0 }
+    }
+
+    #[inline]
+    fn link(pointer: NonZeroUsize) -> *mut Option<NonZeroUsize> {
+        at(pointer.get(), probe::checked().glibc.start_routine)
+    }
+
+    #[inline]
+    fn push(&mut self, pointer: NonZeroUsize) {
+        // SAFETY: this file pushes only blocks that it owns.
+        unsafe { *Self::link(pointer) = self.top.replace(pointer) };
+        self.len += 1;
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<NonZeroUsize> {
+        let pointer = self.top?;
+        // SAFETY: the chain owns the block, and `push` wrote its link.
+        self.top = unsafe { *Self::link(pointer) };
+        self.len -= 1;
+        Some(pointer)
+    }
+
+    fn move_to(&mut self, other: &mut Self, count: usize) {
+        std::iter::from_fn(|| self.pop()).take(count).for_each(|pointer| other.push(pointer));
+    }
+}
