@@ -1,0 +1,109 @@
+//! The stubs for `asm/x86_64.S`.
+
+use std::arch::asm;
+
+use super::{Landing, Sp, Word};
+
+/// An `asm!` that loses every register but the two that the routines save.
+macro_rules! switch {
+    ($($templates_and_operands:tt)*) => {
+        asm!(
+            $($templates_and_operands)*
+            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+            clobber_abi("C"),
+        )
+    };
+}
+
+/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `order`. Returns
+/// the word that comes back and the continuation's frozen stack, which is null if it has finished.
+///
+/// # Safety
+/// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
+#[inline(always)]
+pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, order: usize) -> (Word, Sp) {
+    let mut sp: Sp = to;
+    // SAFETY: control comes back with the stack pointer and the saved registers as they were.
+    unsafe {
+        switch!(
+            "call {}",
+            sym super::asm_thaw,
+            inlateout("rdi") word, inlateout("rsi") sp.0, in("rdx") link, in("rcx") order,
+        );
+    }
+    (word, sp)
+}
+
+/// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`,
+/// `link` and `order` of the next one.
+///
+/// # Safety
+/// That call to `thaw` has not returned yet, and the caller runs inside it.
+#[inline(always)]
+pub(crate) unsafe fn freeze(mut link: *mut Sp, mut word: Word) -> (Word, *mut Sp, usize) {
+    let order: usize;
+    // SAFETY: as in `thaw`.
+    unsafe {
+        switch!(
+            "lea rax, [rip + 2f]",
+            "jmp {}",
+            "2:",
+            sym super::asm_freeze,
+            inlateout("rdi") word, inlateout("rdx") link, lateout("rcx") order,
+        );
+    }
+    (word, link, order)
+}
+
+/// Leaves this stack for good, and returns `word` from the [`thaw`] that wrote `*link`.
+///
+/// # Safety
+/// As for [`freeze`], and nothing on this stack is left to drop.
+#[inline(always)]
+pub(crate) unsafe fn finish(link: *mut Sp, word: Word) -> ! {
+    // SAFETY: `*link` is a frozen stack that waits for this.
+    unsafe {
+        asm!("jmp {}", sym super::asm_finish, in("rdi") word, in("rdx") link, options(noreturn));
+    }
+}
+
+/// Freezes the caller into `*save` and thaws `to` with `arg`. Returns the `arg` of whoever thaws
+/// the caller.
+///
+/// # Safety
+/// `save` is writable. `to` was frozen by this function or by [`launch`], and is thawed once.
+#[inline(always)]
+pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
+    // SAFETY: as in `thaw`.
+    unsafe {
+        switch!(
+            "call {}",
+            sym super::asm_transfer,
+            inlateout("rdi") arg, in("rsi") to.0, in("rdx") save,
+        );
+    }
+    arg
+}
+
+/// Freezes the caller as [`transfer`] does, and calls `entry(arg)` on the stack below `top`.
+///
+/// # Safety
+/// `save` is writable. `top` is 16-aligned, with an unused, guarded stack below it. `entry` may be
+/// called with `arg`, and its [`Landing`] is one that `transfer` would accept.
+#[inline(always)]
+pub(crate) unsafe fn launch(
+    save: *mut Sp,
+    top: *mut u8,
+    entry: unsafe extern "C" fn(usize) -> Landing,
+    mut arg: usize,
+) -> usize {
+    // SAFETY: as in `thaw`.
+    unsafe {
+        switch!(
+            "call {}",
+            sym super::asm_launch,
+            inlateout("rdi") arg, in("rsi") top, in("rdx") save, in("rcx") entry,
+        );
+    }
+    arg
+}

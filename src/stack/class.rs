@@ -1,0 +1,161 @@
+//! Size classes, and where things are in a slot.
+//!
+//! ```text
+//!   low    | guard, 64 KiB | the class's size, in whole pages | one page       |   high
+//!          ^ start         ^ limit                                  ^ top      ^ end
+//! ```
+//!
+//! Tops are staggered within the last page. Otherwise the hot frames of all stacks would share the
+//! same few cache sets.
+
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::os::page_size;
+
+/// Larger than a page because C code has no stack probes. A multiple of every page size.
+pub(super) const GUARD_SIZE: usize = 64 << 10;
+
+/// Leaves room for a debug build to print a backtrace.
+const MIN_SIZE: usize = 64 << 10;
+const MAX_SIZE: usize = 1 << 30;
+const CLASSES_PER_DOUBLING: usize = 4;
+
+/// The staggering uses at most half of a 4 KiB page, so a shallow thread still touches only one.
+const STAGGER_STEPS: usize = 32;
+const CACHE_LINE: usize = 64;
+
+/// Bounds the address space that one stack of a large class brings with it.
+const MAX_CHUNK_BYTES: usize = 128 << 20;
+
+/// A stack size that has a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Class(u8);
+
+impl Class {
+    pub(super) const COUNT: usize =
+        (MAX_SIZE / MIN_SIZE).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
+    pub(super) const SMALLEST: Self = Self(0);
+    /// 256 KiB.
+    pub(crate) const DEFAULT: Self = Self(2 * CLASSES_PER_DOUBLING as u8);
+
+    /// The smallest class with room for `bytes`.
+    #[inline]
+    pub(crate) fn for_size(bytes: usize) -> io::Result<Self> {
+        if bytes > MAX_SIZE {
+            let message = format!("a stack size of {bytes} bytes is over the limit of 1 GiB");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let bytes: usize = bytes.max(MIN_SIZE);
+        let doublings = (bytes / MIN_SIZE).ilog2() as usize;
+        let floor: usize = MIN_SIZE << doublings;
+        let steps: usize = (bytes - floor).div_ceil(floor / CLASSES_PER_DOUBLING);
+        Ok(Self((doublings * CLASSES_PER_DOUBLING + steps) as u8))
+    }
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT as u8).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.0.into()
+    }
+
+    /// The bytes that every stack of this class has, at least.
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        let floor: usize = MIN_SIZE << (self.index() / CLASSES_PER_DOUBLING);
+        floor + floor / CLASSES_PER_DOUBLING * (self.index() % CLASSES_PER_DOUBLING)
+    }
+
+    pub(super) fn slot_size(self) -> usize {
+        GUARD_SIZE + self.size().next_multiple_of(page_size()) + page_size()
+    }
+
+    /// From 1 to 64, so that a `u64` has a bit for each.
+    pub(super) fn slots_per_chunk(self) -> usize {
+        (MAX_CHUNK_BYTES / self.slot_size()).clamp(1, u64::BITS as usize)
+    }
+}
+
+/// Where a stack is. It owns nothing.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slot {
+    pub(super) top: Top,
+    pub(super) class: Class,
+}
+
+/// A slot whose class is known from elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Top(pub(super) NonNull<u8>);
+
+// SAFETY: it is only an address; whoever uses the memory there answers for that.
+unsafe impl Send for Top {}
+// SAFETY: as above.
+unsafe impl Sync for Top {}
+
+impl Slot {
+    /// The slot at `index` in the chunk that starts at `chunk`.
+    pub(super) fn in_chunk(class: Class, chunk: usize, index: usize) -> Self {
+        let end: usize = chunk + (index + 1) * class.slot_size();
+        let top: usize = end - index % STAGGER_STEPS * CACHE_LINE;
+        let top = NonNull::new(std::ptr::with_exposed_provenance_mut(top));
+        Self { top: Top(top.expect("no mapping ends at address 0")), class }
+    }
+
+    /// The whole slot, guard included.
+    pub(super) fn extent(self) -> Range<usize> {
+        let end: usize = self.top.0.addr().get().next_multiple_of(page_size());
+        end - self.class.slot_size()..end
+    }
+
+    pub(super) fn guard(self) -> Range<usize> {
+        let start: usize = self.extent().start;
+        start..start + GUARD_SIZE
+    }
+
+    /// From the limit to the top.
+    pub(super) fn bounds(self) -> Range<usize> {
+        self.guard().end..self.top.0.addr().get()
+    }
+
+    /// The page that is touched first.
+    pub(super) fn top_page(self) -> Range<usize> {
+        let end: usize = self.extent().end;
+        end - page_size()..end
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_gets_the_smallest_class_that_fits() {
+        assert_eq!(Class::for_size(0).unwrap(), Class::SMALLEST);
+        assert_eq!(Class::DEFAULT.size(), 256 << 10);
+        for class in Class::all() {
+            assert_eq!(Class::for_size(class.size() - 1).unwrap(), class);
+            assert_eq!(Class::for_size(class.size()).unwrap(), class);
+            let next: Option<Class> = Class::all().nth(class.index() + 1);
+            assert_eq!(Class::for_size(class.size() + 1).ok(), next);
+        }
+    }
+
+    #[test]
+    fn slots_tile_their_chunk_and_keep_half_a_page_below_the_top() {
+        for class in Class::all() {
+            let mut start: usize = 1 << 32;
+            for index in 0..class.slots_per_chunk() {
+                let slot = Slot::in_chunk(class, 1 << 32, index);
+                assert_eq!(slot.extent().start, start);
+                assert!(slot.bounds().len() >= class.size() + 2048);
+                assert!(slot.bounds().end - slot.top_page().start > 2048);
+                assert_eq!(slot.bounds().end % CACHE_LINE, 0);
+                start = slot.extent().end;
+            }
+        }
+    }
+}

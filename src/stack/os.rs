@@ -1,0 +1,168 @@
+//! What the pools ask of the kernel: address space, guards, and memory in and out.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::{io, ptr};
+
+use super::valgrind;
+
+/// From `asm-generic/mman-common.h`, since Linux 6.13.
+const MADV_GUARD_INSTALL: c_int = 102;
+/// From `linux/fcntl.h`, since Linux 6.15. Unlike a real pidfd it is still right after a fork.
+const PIDFD_SELF: c_int = -10000;
+
+fn pointer(range: &Range<usize>) -> *mut c_void {
+    ptr::with_exposed_provenance_mut(range.start)
+}
+
+fn check(result: c_int) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[inline]
+pub(super) fn page_size() -> usize {
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    if SIZE.load(Relaxed) == 0 {
+        // SAFETY: the call has no preconditions.
+        SIZE.store(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize, Relaxed);
+    }
+    SIZE.load(Relaxed)
+}
+
+/// Maps address space that takes memory only as it is touched, a small page at a time.
+pub(super) fn map(length: usize) -> io::Result<Range<usize>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the kernel picks an unused address.
+    let start = unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) };
+    if start == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    let range: Range<usize> = start.expose_provenance()..start.addr() + length;
+    // `MAP_STACK` implies this only since Linux 6.7. A kernel without huge pages refuses it.
+    // SAFETY: the mapping is new, and this advice changes no contents.
+    let _ = unsafe { advise(&range, libc::MADV_NOHUGEPAGE) };
+    Ok(range)
+}
+
+/// Fails if it would split a mapping in a process that may have no more.
+///
+/// # Safety
+/// `range` came from [`map`], and nothing in it is in use.
+pub(super) unsafe fn unmap(range: &Range<usize>) -> io::Result<()> {
+    // SAFETY: the caller gives the range up.
+    check(unsafe { libc::munmap(pointer(range), range.len()) })
+}
+
+/// # Safety
+/// As for [`unmap`].
+unsafe fn advise(range: &Range<usize>, advice: c_int) -> io::Result<()> {
+    // SAFETY: the caller needs nothing that the range holds.
+    check(unsafe { libc::madvise(pointer(range), range.len(), advice) })
+}
+
+/// Gives the same advice on many ranges in one system call. Returns whether all of them took it.
+///
+/// # Safety
+/// As for [`unmap`], for each range.
+unsafe fn advise_all(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) -> bool {
+    static REFUSED: AtomicBool = AtomicBool::new(false);
+    if REFUSED.load(Relaxed) {
+        return false;
+    }
+    let vectors: Vec<libc::iovec> = ranges
+        .map(|range| libc::iovec { iov_base: pointer(&range), iov_len: range.len() })
+        .collect();
+    if vectors.is_empty() {
+        return true;
+    }
+    // SAFETY: the kernel only reads `vectors`, and the caller needs nothing that they point at.
+    let done = unsafe {
+        libc::syscall(
+            libc::SYS_process_madvise,
+            PIDFD_SELF,
+            vectors.as_ptr(),
+            vectors.len(),
+            advice,
+            0,
+        )
+    };
+    if done < 0 && io::Error::last_os_error().kind() != io::ErrorKind::OutOfMemory {
+        REFUSED.store(true, Relaxed);
+    }
+    done as usize == vectors.iter().map(|vector| vector.iov_len).sum()
+}
+
+/// Gives a range's memory back, so that it reads as zeros. Guards of either kind stay. Fails if
+/// the process has locked its memory.
+///
+/// # Safety
+/// As for [`unmap`].
+pub(super) unsafe fn discard(range: &Range<usize>) -> io::Result<()> {
+    // SAFETY: passed on.
+    unsafe { advise(range, libc::MADV_DONTNEED) }
+}
+
+/// Spares the pages their faults, where that takes one system call for all of them.
+///
+/// # Safety
+/// As for [`unmap`], for each range.
+pub(super) unsafe fn populate(pages: impl Iterator<Item = Range<usize>>) {
+    if !valgrind::is_running() {
+        // SAFETY: passed on.
+        unsafe { advise_all(pages, libc::MADV_POPULATE_WRITE) };
+    }
+}
+
+/// Makes a guard that costs two mappings: its own, and the other half of the one it splits.
+///
+/// # Safety
+/// As for [`unmap`].
+pub(super) unsafe fn protect(guard: &Range<usize>) -> io::Result<()> {
+    // SAFETY: the caller needs nothing that the range holds.
+    check(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) })
+}
+
+/// Makes guards that cost no mapping. One that the kernel refuses, as it does once the process has
+/// locked its memory, is made by [`protect`].
+///
+/// # Safety
+/// As for [`unmap`], for each range; and [`has_guard_regions`] has said yes.
+pub(super) unsafe fn install_guard_regions(
+    mut guards: impl Iterator<Item = Range<usize>> + Clone,
+) -> io::Result<()> {
+    // SAFETY: passed on. Installing a guard twice does no harm.
+    unsafe {
+        if advise_all(guards.clone(), MADV_GUARD_INSTALL) {
+            return Ok(());
+        }
+        guards.try_for_each(|guard| advise(&guard, MADV_GUARD_INSTALL).or_else(|_| protect(&guard)))
+    }
+}
+
+/// Whether `MADV_GUARD_INSTALL` works. Its result is no proof: QEMU reports success and does nothing.
+pub(super) fn has_guard_regions() -> io::Result<bool> {
+    const UNKNOWN: u8 = 2;
+    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if ANSWER.load(Relaxed) == UNKNOWN {
+        // Valgrind does not know of guard regions, and would run into them looking for leaks.
+        ANSWER.store(u8::from(!valgrind::is_running() && guard_region_faults()?), Relaxed);
+    }
+    Ok(ANSWER.load(Relaxed) == u8::from(true))
+}
+
+/// Has the kernel read a path from a guarded page, which needs no descriptor. Without a guard the
+/// path is empty, and the error is another.
+fn guard_region_faults() -> io::Result<bool> {
+    let page: Range<usize> = map(page_size())?;
+    // SAFETY: the page is this function's own, and only the kernel reads it.
+    unsafe {
+        let faults: bool = advise(&page, MADV_GUARD_INSTALL).is_ok()
+            && libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, pointer(&page), libc::F_OK) < 0
+            && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
+        unmap(&page)?;
+        Ok(faults)
+    }
+}

@@ -1,0 +1,174 @@
+//! Turns a fault in a guard into a report that says whose stack overflowed and what to do about it.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::{c_int, c_void};
+use std::fmt::{self, Write};
+use std::sync::{Once, OnceLock};
+use std::{io, mem, ptr};
+
+use super::chain::{self, Frame, Kind};
+use super::{Class, Reservation, Stack};
+use crate::sys::kernel;
+
+/// What handled `SIGSEGV` before. Both kinds of guard raise that signal and no other.
+static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+
+thread_local! {
+    static PROTECTED: Cell<bool> = const { Cell::new(false) };
+    static SIGNAL_STACK: OnceCell<SignalStack> = const { OnceCell::new() };
+}
+
+/// Makes sure that an overflow on this OS thread is reported: that the handler is installed, and
+/// has a stack to run on.
+#[inline]
+pub(crate) fn protect_this_thread() -> io::Result<()> {
+    if PROTECTED.with(Cell::get) { Ok(()) } else { protect() }
+}
+
+/// For thread-locals that are not an OS thread's own, and run only on protected ones.
+#[inline]
+pub(crate) fn assume_protected() {
+    PROTECTED.with(|protected| protected.set(true));
+}
+
+#[cold]
+fn protect() -> io::Result<()> {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(install_handler);
+    if current_signal_stack().ss_flags & libc::SS_DISABLE != 0 {
+        // A thread that is past its destructors goes without: its overflow is a plain SIGSEGV.
+        SIGNAL_STACK
+            .try_with(|cell| SignalStack::install().map(|stack| drop(cell.set(stack))))
+            .unwrap_or(Ok(()))?;
+    }
+    assume_protected();
+    Ok(())
+}
+
+fn current_signal_stack() -> libc::stack_t {
+    let mut current = NO_SIGNAL_STACK;
+    // SAFETY: the call only writes `current`.
+    unsafe { libc::sigaltstack(ptr::null(), &mut current) };
+    current
+}
+
+const NO_SIGNAL_STACK: libc::stack_t =
+    libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+
+/// The alternate signal stack of an OS thread that had none.
+struct SignalStack(Stack);
+
+impl SignalStack {
+    fn install() -> io::Result<Self> {
+        let stack: Stack = Reservation::new(Class::SMALLEST)?.into_stack();
+        let ss_size: usize = stack.size();
+        let ss_sp: *mut c_void = stack.top().wrapping_sub(ss_size).cast();
+        // SAFETY: the stack is unused, and is taken from the kernel again before it is freed.
+        match unsafe {
+            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size }, ptr::null_mut())
+        } {
+            0 => Ok(Self(stack)),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl Drop for SignalStack {
+    fn drop(&mut self) {
+        if self.0.slot.bounds().contains(&current_signal_stack().ss_sp.addr()) {
+            // SAFETY: having no alternate stack is always allowed.
+            unsafe { libc::sigaltstack(&NO_SIGNAL_STACK, ptr::null_mut()) };
+        }
+    }
+}
+
+fn install_handler() {
+    // SAFETY: zeros are a valid `sigaction`, and `on_fault` has the signature of `SA_SIGINFO`.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGSEGV, ptr::null(), &mut action);
+        PREVIOUS.get_or_init(|| action);
+        // The earlier handler keeps the mask that it asked for.
+        action.sa_sigaction = on_fault as *const () as usize;
+        action.sa_flags = action.sa_flags & libc::SA_NODEFER | libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGSEGV, &action, ptr::null_mut());
+    }
+}
+
+unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes a valid `info`, which has an address if the kernel raised the signal.
+    let address: Option<usize> = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
+    let overflowed = |frame: &&Frame| {
+        frame.slot().zip(address).is_some_and(|(slot, address)| slot.guard().contains(&address))
+    };
+    // SAFETY: the chain is this OS thread's, and is whole at every instruction.
+    if let Some(frame) = unsafe { chain::walk(chain::top()) }.find(overflowed) {
+        let _ = report(frame, &mut RawStderr);
+        std::process::abort();
+    }
+
+    let Some(previous) = PREVIOUS.get() else { return };
+    // SAFETY: the earlier handler is called as the kernel would have called it.
+    unsafe {
+        if previous.sa_sigaction == libc::SIG_IGN && address.is_none() {
+            return;
+        }
+        let is_function: bool = ![libc::SIG_DFL, libc::SIG_IGN].contains(&previous.sa_sigaction);
+        if !is_function || previous.sa_flags & libc::SA_RESETHAND != 0 {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        if !is_function {
+            // Delivered when this handler returns.
+            libc::raise(signal);
+        } else if previous.sa_flags & libc::SA_SIGINFO != 0 {
+            type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+            mem::transmute::<usize, Handler>(previous.sa_sigaction)(signal, info, context);
+        } else {
+            mem::transmute::<usize, unsafe extern "C" fn(c_int)>(previous.sa_sigaction)(signal);
+        }
+    }
+}
+
+fn report(frame: &Frame, out: &mut dyn Write) -> fmt::Result {
+    out.write_str("\nparkway: fatal: ")?;
+    let (slot, remedy) = match frame.kind {
+        Kind::Thread(slot, _) => (slot, "Builder::stack_size or PARKWAY_STACK_SIZE"),
+        Kind::Continuation(slot) => {
+            out.write_str("a continuation on ")?;
+            (slot, "Stack::new and Continuation::with_stack")
+        }
+        Kind::Pin(_) => return Ok(()),
+    };
+    // SAFETY: `frame` is on the chain, which stands still while the handler runs.
+    match unsafe { chain::walk(frame) }.last().map(|outermost| outermost.kind) {
+        // SAFETY: an owner is valid while its frame is on the chain.
+        Some(Kind::Thread(_, owner)) => unsafe { (owner.describe)(owner.data, out) }?,
+        _ => describe_os_thread(out)?,
+    }
+    let size: usize = slot.class.size() >> 10;
+    writeln!(out, " has overflowed its stack of {size} KiB; raise it with {remedy}")
+}
+
+/// Asks the kernel for the name, since `std::thread::current` is not for signal handlers.
+fn describe_os_thread(out: &mut dyn Write) -> fmt::Result {
+    let mut name = [0_u8; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    let name: &str = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    write!(out, "OS thread '{}'", name.trim_end_matches('\0').escape_debug())
+}
+
+/// Writes without locking or allocating.
+struct RawStderr;
+
+impl Write for RawStderr {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let arguments = [libc::STDERR_FILENO as usize, text.as_ptr() as usize, text.len(), 0, 0, 0];
+        // SAFETY: the kernel only reads `text`.
+        if unsafe { kernel::syscall(libc::SYS_write, arguments) } < 0 {
+            Err(fmt::Error)
+        } else {
+            Ok(())
+        }
+    }
+}
