@@ -1,9 +1,25 @@
-//! Continuations.
+//! Continuations: freezing, thawing, unwinding and pinning. Nothing here knows about threads.
 
-#![allow(dead_code, unused_imports)]
-
+mod owned;
 mod pin;
+mod raw;
+mod scope;
+#[allow(dead_code)]
 pub(crate) mod switch;
+mod word;
+mod yielder;
 
 pub(crate) use crate::stack::chain;
+pub use owned::Continuation;
 pub use pin::pinned;
+pub use scope::ScopedContinuation;
+pub use yielder::{Refusal, SuspendError, Yielder};
+
+/// How a call to [`Continuation::resume`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step<Out, Ret> {
+    /// The body suspended with this value, and can be resumed.
+    Yielded(Out),
+    /// The body returned this value.
+    Done(Ret),
+}

@@ -1,8 +1,8 @@
 //! The chain of what this OS thread is running: stacks within stacks, and the pins between them.
 //!
 //! One thread-local word points at the innermost [`Frame`], and each frame at the one outside it.
-//! A switch unlinks nothing. Each side remembers the top when it leaves and puts it back when it
-//! arrives, so suspending a whole nest of continuations costs the same as suspending one.
+//! A switch unlinks nothing. Whoever switches remembers the top and puts it back when thawed,
+//! so suspending a whole nest of continuations costs the same as suspending one.
 
 use std::cell::Cell;
 use std::ops::Range;

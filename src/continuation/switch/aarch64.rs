@@ -36,13 +36,13 @@ pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, order: usize) -
     (word, sp)
 }
 
-/// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`,
-/// `link` and `order` of the next one.
+/// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`
+/// and `order` of the next one.
 ///
 /// # Safety
 /// That call to `thaw` has not returned yet, and the caller runs inside it.
 #[inline(always)]
-pub(crate) unsafe fn freeze(mut link: *mut Sp, mut word: Word) -> (Word, *mut Sp, usize) {
+pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
     let order: usize;
     // SAFETY: as in `thaw`.
     unsafe {
@@ -51,10 +51,10 @@ pub(crate) unsafe fn freeze(mut link: *mut Sp, mut word: Word) -> (Word, *mut Sp
             "b {}",
             "2: hint 36", // bti j
             sym super::asm_freeze,
-            inlateout("x0") word, inlateout("x2") link, lateout("x3") order,
+            inlateout("x0") word, in("x2") link, lateout("x3") order,
         );
     }
-    (word, link, order)
+    (word, order)
 }
 
 /// Leaves this stack for good, and returns `word` from the [`thaw`] that wrote `*link`.

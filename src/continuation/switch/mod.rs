@@ -8,15 +8,17 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 
-use std::mem::MaybeUninit;
 use std::ptr;
 
 pub(super) use arch::{finish, freeze, thaw};
 #[allow(unused_imports)]
 pub(crate) use arch::{launch, transfer};
 
-/// A register's worth of any value, padding and pointers included.
-pub(super) type Word = MaybeUninit<*mut ()>;
+use super::word::Word;
+
+/// How far below its top a fresh stack is written before any function's frame is: the frozen frame
+/// and the red zone.
+pub(super) const FRESH_REACH: usize = size_of::<Frozen>() + 128;
 
 /// What a continuation starts in. Its arguments are those of [`thaw`].
 pub(super) type Entry = unsafe extern "C" fn(Word, Sp, *mut Sp, usize) -> !;
@@ -27,7 +29,7 @@ pub(crate) struct Frozen {
     /// `rbx` or `x19`.
     pub(crate) base: usize,
     #[cfg(target_arch = "aarch64")]
-    padding: MaybeUninit<usize>,
+    padding: Word,
     /// `rbp` or `x29`.
     pub(crate) frame_pointer: usize,
     pub(crate) pc: usize,
@@ -82,7 +84,7 @@ pub(super) unsafe fn prepare(top: *mut u8, entry: Entry) -> Sp {
     let fresh = Frozen {
         base: entry as usize,
         #[cfg(target_arch = "aarch64")]
-        padding: MaybeUninit::uninit(),
+        padding: Word::uninit(),
         frame_pointer: 0,
         pc: asm_start as *const () as usize,
     };

@@ -1,0 +1,173 @@
+//! A continuation that owns its stack and borrows nothing.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+
+use super::raw::Raw;
+use super::{Step, Yielder};
+use crate::stack::{Class, Reservation, Stack};
+
+/// How many copies of a value an unoptimised build may make on its way through a continuation.
+const COPIES: usize = 16;
+
+/// A function that runs on a stack of its own, and can be suspended and resumed.
+///
+/// It takes an `In` each time it is resumed, gives an `Out` each time it suspends, and ends with a
+/// `Ret`. It runs on the thread that resumes it, and starts no runtime.
+///
+/// ```
+/// use parkway::{Continuation, Step, Yielder};
+///
+/// let mut total = Continuation::new(|yielder: &Yielder<u32, u32>, mut sum: u32| {
+///     while sum < 10 {
+///         sum += yielder.suspend(sum);
+///     }
+///     format!("reached {sum}")
+/// });
+/// assert_eq!(total.resume(4), Step::Yielded(4));
+/// assert_eq!(total.resume(5), Step::Yielded(9));
+/// assert_eq!(total.resume(6), Step::Done("reached 15".to_owned()));
+/// ```
+///
+/// Do not suspend while a `thread_local!` is borrowed or set for a scope. Put such code inside
+/// [`pinned`](crate::pinned), which turns that mistake into a panic.
+///
+/// # Dropping
+/// Dropping a suspended continuation unwinds its stack, so that its destructors run. A body that
+/// catches the unwind is unwound again at its next `suspend`, up to 10,000 times. After that, and
+/// always with `panic = "abort"`, the stack is leaked with all that is on it.
+///
+/// # What does not compile
+/// Anything may be on its stack, so a continuation stays on its thread:
+///
+/// ```compile_fail,E0277
+/// fn sent<T: Send>() {}
+/// sent::<parkway::Continuation<(), (), ()>>();
+/// ```
+///
+/// It may be leaked, so neither its body nor its values may borrow. Those of [`scope`](Self::scope)
+/// may.
+///
+/// ```compile_fail,E0373
+/// # use parkway::{Continuation, Yielder};
+/// let local = 1;
+/// Continuation::new(|_: &Yielder<(), ()>, ()| local + 1);
+/// ```
+///
+/// ```compile_fail,E0597
+/// # use parkway::{Continuation, Yielder};
+/// let local = 1;
+/// Continuation::new(|_: &Yielder<&u8, ()>, _| ()).resume(&local);
+/// ```
+///
+/// ```compile_fail,E0597
+/// # use parkway::{Continuation, Yielder};
+/// Continuation::new(|yielder: &Yielder<(), &u8>, ()| {
+///     let local = 1;
+///     yielder.suspend(&local);
+/// });
+/// ```
+pub struct Continuation<In, Out, Ret> {
+    raw: Raw<In, Out, Ret>,
+    /// Dropped only once the body has ended: other threads may hold borrows of what is on it.
+    stack: ManuallyDrop<Stack>,
+}
+
+impl<In: 'static, Out: 'static, Ret: 'static> Continuation<In, Out, Ret> {
+    /// Makes a continuation on a pooled stack of at least 256 KiB. `body` starts at the first
+    /// [`resume`](Self::resume), whose input is its second argument.
+    ///
+    /// # Panics
+    /// If no stack can be had. [`Stack::new`] returns that as an error.
+    #[inline]
+    #[track_caller]
+    pub fn new<F>(body: F) -> Self
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret + 'static,
+    {
+        Self::with_stack(default_stack::<(F, In, Out, Ret)>(), body)
+    }
+
+    /// As [`new`](Self::new), on the given stack. It neither allocates nor makes a system call,
+    /// unless it is the thread's first continuation or `body` takes about 1 KiB or more.
+    #[inline]
+    pub fn with_stack<F>(stack: Stack, body: F) -> Self
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret + 'static,
+    {
+        // SAFETY: nothing is borrowed, and the stack is kept until the body has ended.
+        Self { raw: unsafe { Raw::new(&stack, body) }, stack: ManuallyDrop::new(stack) }
+    }
+}
+
+impl<In, Out, Ret> Continuation<In, Out, Ret> {
+    /// Runs the body until it suspends or returns.
+    ///
+    /// # Panics
+    /// If the continuation has finished. A panic in the body finishes it, and comes out here.
+    #[inline(always)]
+    #[track_caller]
+    pub fn resume(&mut self, input: In) -> Step<Out, Ret> {
+        self.raw.resume(input)
+    }
+
+    /// Whether the body has returned or panicked.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.raw.is_done()
+    }
+
+    /// Gives the stack back for another use.
+    ///
+    /// # Errors
+    /// Returns the continuation itself if it has not finished.
+    #[inline]
+    pub fn into_stack(self) -> Result<Stack, Self> {
+        if !self.is_done() {
+            return Err(self);
+        }
+        // SAFETY: the body has ended, and `self` is not dropped.
+        Ok(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).stack) })
+    }
+}
+
+impl<In, Out, Ret> Drop for Continuation<In, Out, Ret> {
+    #[inline]
+    fn drop(&mut self) {
+        struct FreeStack<'a, In, Out, Ret>(&'a mut Continuation<In, Out, Ret>);
+
+        impl<In, Out, Ret> Drop for FreeStack<'_, In, Out, Ret> {
+            #[inline]
+            fn drop(&mut self) {
+                if self.0.is_done() {
+                    // SAFETY: the body has ended, and the continuation is not used again.
+                    unsafe { ManuallyDrop::drop(&mut self.0.stack) };
+                }
+            }
+        }
+
+        FreeStack(self).0.raw.close();
+    }
+}
+
+impl<In, Out, Ret> fmt::Debug for Continuation<In, Out, Ret> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Continuation")
+            .field("done", &self.is_done())
+            .field("stack", &*self.stack)
+            .finish()
+    }
+}
+
+/// A stack of the default size, and more if `Values` would take a real part of that.
+#[inline]
+#[track_caller]
+pub(super) fn default_stack<Values>() -> Stack {
+    let extra: usize = (size_of::<Values>() + align_of::<Values>()).saturating_mul(COPIES);
+    let base: usize = Class::DEFAULT.size();
+    let size: usize = if extra < base / 16 { base } else { base.saturating_add(extra) };
+    match Class::for_size(size).and_then(Reservation::new) {
+        Ok(reservation) => reservation.into_stack(),
+        Err(error) => panic!("cannot make a continuation: {error}"),
+    }
+}

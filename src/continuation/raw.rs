@@ -1,0 +1,263 @@
+//! Both sides of a continuation's switch, without regard to who owns the stack.
+//!
+//! A [`Control`] sits at the top of the stack, with the body below it until the first thaw. Each
+//! thaw carries an [`Order`]; each freeze an `Out`; the finish a `thread::Result<Option<Ret>>`.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr::NonNull;
+use std::thread;
+
+use super::chain::{self, Frame};
+use super::switch::{self, Sp};
+use super::word::{self, Word};
+use super::{Step, Yielder};
+use crate::stack::{Stack, overflow, valgrind};
+
+/// A body that may need more than this, aligned, waits on the heap. The control block and this much
+/// fit in the 2 KiB that a stack has beyond its size.
+const MAX_INLINE_BODY: usize = 1024;
+
+/// How often a body may catch the unwind of a drop and suspend again before it is given up on.
+const MAX_UNWINDS: usize = 10_000;
+
+/// What a thawed continuation is to do.
+struct Order;
+
+impl Order {
+    /// Go on, with the `In` that came along.
+    const RUN: usize = 0;
+    /// End, since nobody will resume it again.
+    const CLOSE: usize = 1;
+}
+
+/// Names a continuation's types. It is invariant in each, and neither `Send` nor `Sync`.
+pub(super) type Types<T> = PhantomData<*mut T>;
+
+/// What the two sides share.
+#[repr(C, align(16))]
+pub(super) struct Control {
+    /// First, so that the address of the block is its address on the chain.
+    frame: Frame,
+    /// The resumer's frozen stack, while the continuation runs.
+    link: Cell<Sp>,
+    closing: Cell<bool>,
+}
+
+/// The payload that unwinds a continuation which is being closed. It holds the address of that
+/// one's [`Control`], because it passes through those inside it as any panic does.
+struct Closed(usize);
+
+impl Control {
+    #[inline]
+    pub(super) fn frame(&self) -> *const Frame {
+        &self.frame
+    }
+
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.get()
+    }
+
+    /// Freezes the continuation, and returns with it at the top of the chain.
+    ///
+    /// # Safety
+    /// It is on the chain with no pin inside it, and these are its types. `restore` puts back
+    /// whatever was inside it.
+    #[inline(always)]
+    pub(super) unsafe fn suspend<In, Out>(&self, out: Out, restore: impl FnOnce()) -> In {
+        let out = ManuallyDrop::new(out);
+        // SAFETY: being on the chain, the continuation has a resumer that waits at `link`.
+        unsafe {
+            let (input, order) = switch::freeze(self.link.as_ptr(), word::pack(&out));
+            restore();
+            if order != Order::RUN {
+                self.unwind();
+            }
+            word::unpack(input)
+        }
+    }
+
+    #[cold]
+    fn unwind(&self) -> ! {
+        panic::resume_unwind(Box::new(Closed(self.frame().addr())))
+    }
+}
+
+/// The resumer's side. Dropping it does nothing.
+pub(super) struct Raw<In, Out, Ret> {
+    /// Null once the body has ended.
+    sp: Sp,
+    control: NonNull<Control>,
+    _types: Types<(In, Out, Ret)>,
+}
+
+impl<In, Out, Ret> Raw<In, Out, Ret> {
+    /// # Safety
+    /// Nothing else runs on `stack`. It, and all that the types and `body` borrow, stays valid
+    /// until [`is_done`](Self::is_done), or else for ever.
+    #[inline]
+    pub(super) unsafe fn new<F>(stack: &Stack, body: F) -> Self
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret,
+    {
+        // Without a stack for the signal handler the guard still holds; only the report is lost.
+        let _ = overflow::protect_this_thread();
+        // SAFETY: passed on, and a box is small.
+        unsafe {
+            if const { size_of::<F>() + align_of::<F>() <= MAX_INLINE_BODY } {
+                Self::lay_out(stack, body)
+            } else {
+                Self::lay_out(stack, Box::new(body))
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new), and `F` is within [`MAX_INLINE_BODY`].
+    #[inline]
+    unsafe fn lay_out<F>(stack: &Stack, body: F) -> Self
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret,
+    {
+        // SAFETY: the top of the stack is aligned and unused, and has room for all three.
+        unsafe {
+            let control: *mut Control = stack.top().cast::<Control>().sub(1);
+            let place: *mut F = body_below(control);
+            valgrind::allow_writes(place.addr() - switch::FRESH_REACH..stack.top().addr());
+            control.write(Control {
+                frame: Frame::continuation(stack),
+                link: Cell::new(Sp::NULL),
+                closing: Cell::new(false),
+            });
+            place.write(body);
+            let sp: Sp = switch::prepare(place.cast(), enter::<In, Out, Ret, F>);
+            Self { sp, control: NonNull::new_unchecked(control), _types: PhantomData }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_done(&self) -> bool {
+        self.sp == Sp::NULL
+    }
+
+    #[inline]
+    fn control(&self) -> &Control {
+        // SAFETY: the stack is valid, as `new` requires, and the block is only ever shared.
+        unsafe { self.control.as_ref() }
+    }
+
+    /// Runs the continuation until it freezes or finishes, and returns the word that it sends.
+    ///
+    /// # Safety
+    /// It is not done. With [`Order::RUN`], `input` is a packed `In`.
+    #[inline(always)]
+    unsafe fn thaw(&mut self, input: Word, order: usize) -> Word {
+        let outer: *const Frame = chain::top();
+        self.control().frame.set_parent(outer);
+        // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. `outer` is the
+        // caller's own, and so is running again when the caller is.
+        unsafe {
+            // Done on this side, since the body's first frame may already overflow its stack.
+            chain::set_top(self.control.as_ptr().cast());
+            let link: *mut Sp = (&raw mut (*self.control.as_ptr()).link).cast();
+            let (sent, sp) = switch::thaw(self.sp, link, input, order);
+            chain::set_top(outer);
+            self.sp = sp;
+            sent
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn resume(&mut self, input: In) -> Step<Out, Ret> {
+        assert!(!self.is_done(), "cannot resume a continuation that has finished");
+        let input = ManuallyDrop::new(input);
+        // SAFETY: it is not done, and what comes back is as the top of this file says.
+        unsafe {
+            let sent: Word = self.thaw(word::pack(&input), Order::RUN);
+            if !self.is_done() {
+                return Step::Yielded(word::unpack(sent));
+            }
+            match word::unpack::<Ending<Ret>>(sent) {
+                // Only a body that is closed before it starts has no result.
+                Ok(result) => Step::Done(result.unwrap_unchecked()),
+                Err(payload) => panic::resume_unwind(payload),
+            }
+        }
+    }
+
+    /// Makes the body end if it can, running its destructors. Ask [`is_done`](Self::is_done)
+    /// afterwards, also if this panics, as it does when they do.
+    #[inline]
+    pub(super) fn close(&mut self) {
+        if !self.is_done() {
+            self.close_unfinished();
+        }
+    }
+
+    #[cold]
+    fn close_unfinished(&mut self) {
+        let started: bool = self.control().link.get() != Sp::NULL;
+        if started && !cfg!(panic = "unwind") {
+            return;
+        }
+        self.control().closing.set(true);
+        let mut first_panic: thread::Result<()> = Ok(());
+        for _ in 0..MAX_UNWINDS {
+            // SAFETY: it is not done, and what comes back is as the top of this file says.
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
+                let sent: Word = self.thaw(Word::uninit(), Order::CLOSE);
+                if self.is_done() {
+                    word::unpack::<Ending<Ret>>(sent).map(drop)
+                } else {
+                    drop(word::unpack::<Out>(sent));
+                    Ok(())
+                }
+            }));
+            first_panic = first_panic.and(outcome.flatten());
+            if self.is_done() {
+                break;
+            }
+        }
+        let own: usize = self.control.addr().get();
+        if let Err(payload) = first_panic
+            && payload.downcast_ref::<Closed>().is_none_or(|closed| closed.0 != own)
+            // A second panic would abort, and the hook has reported this one.
+            && !thread::panicking()
+        {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+type Ending<Ret> = thread::Result<Option<Ret>>;
+
+/// Where the body waits. The stack proper begins there, so it is aligned for that too.
+#[inline(always)]
+fn body_below<F>(control: *mut Control) -> *mut F {
+    let alignment: usize = align_of::<F>().max(align_of::<Control>());
+    control.map_addr(|address| (address - size_of::<F>()) & !(alignment - 1)).cast()
+}
+
+/// The outermost function on a continuation's stack.
+///
+/// # Safety
+/// It is reached by the first thaw of a stack that `lay_out` prepared with these types.
+unsafe extern "C" fn enter<In, Out, Ret, F>(input: Word, _: Sp, link: *mut Sp, order: usize) -> !
+where
+    F: FnOnce(&Yielder<In, Out>, In) -> Ret,
+{
+    // SAFETY: `link` is a field of the control block, which outlives everything on this stack.
+    // The body is read once, and the resumer takes the ending before it lets the stack go.
+    unsafe {
+        let control: *mut Control = link.byte_sub(std::mem::offset_of!(Control, link)).cast();
+        let ending: Ending<Ret> = panic::catch_unwind(AssertUnwindSafe(|| {
+            let body: F = body_below::<F>(control).read();
+            (order == Order::RUN).then(|| body(Yielder::new(&*control), word::unpack(input)))
+        }));
+        switch::finish(link, word::pack(&ManuallyDrop::new(ending)))
+    }
+}

@@ -1,0 +1,145 @@
+//! A continuation that may borrow, because it cannot outlive a call.
+
+use std::fmt;
+
+use super::owned::default_stack;
+use super::raw::Raw;
+use super::{Continuation, Step, Yielder};
+use crate::stack::Stack;
+use crate::sys::fatal;
+
+impl<In, Out, Ret> Continuation<In, Out, Ret> {
+    /// Makes a continuation whose body and values may borrow, and lends it to `driver`. If it is
+    /// unfinished when `driver` returns or panics, it is unwound, as a dropped one is.
+    ///
+    /// It may borrow the [`Yielder`] of a continuation that it runs in. Suspending that one
+    /// suspends both, and resuming it goes on in the inner one:
+    ///
+    /// ```
+    /// use parkway::{Continuation, Step, Yielder};
+    ///
+    /// let mut outer = Continuation::new(|outer: &Yielder<u32, &str>, _| {
+    ///     Continuation::scope(
+    ///         |_: &Yielder<(), ()>, ()| outer.suspend("from the inner one") + 1,
+    ///         |mut inner| inner.resume(()),
+    ///     )
+    /// });
+    /// assert_eq!(outer.resume(0), Step::Yielded("from the inner one"));
+    /// assert_eq!(outer.resume(41), Step::Done(Step::Done(42)));
+    /// ```
+    ///
+    /// # Panics
+    /// If no stack can be had.
+    ///
+    /// # Aborts
+    /// If the body cannot be made to end, where a dropped continuation would leak its stack. With
+    /// `panic = "abort"`, a body that has started must therefore be run to its end.
+    #[inline]
+    #[track_caller]
+    pub fn scope<F, T>(body: F, driver: impl FnOnce(ScopedContinuation<'_, In, Out, Ret>) -> T) -> T
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret,
+    {
+        Self::scope_with_stack(&mut default_stack::<(F, In, Out, Ret)>(), body, driver)
+    }
+
+    /// As [`scope`](Self::scope), on the given stack.
+    #[inline]
+    pub fn scope_with_stack<F, T>(
+        stack: &mut Stack,
+        body: F,
+        driver: impl FnOnce(ScopedContinuation<'_, In, Out, Ret>) -> T,
+    ) -> T
+    where
+        F: FnOnce(&Yielder<In, Out>, In) -> Ret,
+    {
+        // SAFETY: the stack and all borrows outlast this call, which `Lent` lets end only after the
+        // body has. The driver gets a mere reference, so it can neither leak nor replace the guard.
+        let mut lent = Lent(unsafe { Raw::new(stack, body) });
+        let closing = Closing(&mut lent.0);
+        driver(ScopedContinuation { raw: closing.0 })
+    }
+}
+
+struct Closing<'a, In, Out, Ret>(&'a mut Raw<In, Out, Ret>);
+
+impl<In, Out, Ret> Drop for Closing<'_, In, Out, Ret> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Apart from [`Closing`], so that it also runs if that panics.
+struct Lent<In, Out, Ret>(Raw<In, Out, Ret>);
+
+impl<In, Out, Ret> Drop for Lent<In, Out, Ret> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.is_done() {
+            let why: &str = if cfg!(panic = "unwind") {
+                "its body keeps catching the unwind"
+            } else {
+                "it cannot be unwound with panic = \"abort\""
+            };
+            fatal(format_args!("a borrowing continuation would outlive its scope: {why}"));
+        }
+    }
+}
+
+/// The continuation that [`Continuation::scope`] lends. Dropping or forgetting this handle does
+/// nothing; the scope ends the continuation.
+///
+/// It cannot leave the scope:
+///
+/// ```compile_fail
+/// # use parkway::{Continuation, Yielder};
+/// Continuation::scope(|_: &Yielder<(), ()>, ()| (), |scoped| scoped);
+/// ```
+///
+/// ```compile_fail,E0521
+/// # use parkway::{Continuation, Yielder};
+/// let mut kept = None;
+/// Continuation::scope(|_: &Yielder<(), ()>, ()| (), |scoped| kept = Some(scoped));
+/// ```
+///
+/// Nor its thread:
+///
+/// ```compile_fail,E0277
+/// fn sent<T: Send>() {}
+/// sent::<parkway::ScopedContinuation<'static, (), (), ()>>();
+/// ```
+///
+/// What it is given must outlive the whole scope, since the body may keep it:
+///
+/// ```compile_fail,E0597
+/// # use parkway::{Continuation, Yielder};
+/// Continuation::scope(|_: &Yielder<&u8, ()>, _| (), |mut scoped| {
+///     let local = 1;
+///     scoped.resume(&local);
+/// });
+/// ```
+pub struct ScopedContinuation<'scope, In, Out, Ret> {
+    raw: &'scope mut Raw<In, Out, Ret>,
+}
+
+impl<In, Out, Ret> ScopedContinuation<'_, In, Out, Ret> {
+    /// See [`Continuation::resume`].
+    #[inline(always)]
+    #[track_caller]
+    pub fn resume(&mut self, input: In) -> Step<Out, Ret> {
+        self.raw.resume(input)
+    }
+
+    /// Whether the body has returned or panicked.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.raw.is_done()
+    }
+}
+
+impl<In, Out, Ret> fmt::Debug for ScopedContinuation<'_, In, Out, Ret> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopedContinuation").field("done", &self.is_done()).finish()
+    }
+}

@@ -1,0 +1,197 @@
+//! The body's side of a continuation.
+
+use std::error::Error;
+use std::panic::Location;
+use std::{fmt, ptr};
+
+use super::chain::{self, Frame};
+use super::raw::{Control, Types};
+
+/// Lets the body of a [`Continuation`](crate::Continuation) suspend it, from any depth of calls.
+///
+/// That includes the inside of other continuations: see
+/// [`Continuation::scope`](crate::Continuation::scope).
+///
+/// A yielder cannot leave its body:
+///
+/// ```compile_fail
+/// # use parkway::{Continuation, Yielder};
+/// Continuation::new(|yielder: &Yielder<(), ()>, ()| yielder);
+/// ```
+///
+/// Nor its thread:
+///
+/// ```compile_fail,E0277
+/// fn shared<T: Sync>() {}
+/// shared::<parkway::Yielder<(), ()>>();
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn sent<T: Send>() {}
+/// sent::<parkway::Yielder<(), ()>>();
+/// ```
+///
+/// And it is invariant, so that a short borrow cannot pass for a long one in either direction:
+///
+/// ```compile_fail
+/// # use parkway::Yielder;
+/// fn shorten<'y, 'a>(y: &'y Yielder<(), &'static str>) -> &'y Yielder<(), &'a str> { y }
+/// ```
+///
+/// ```compile_fail
+/// # use parkway::Yielder;
+/// fn lengthen<'y, 'a>(y: &'y Yielder<&'a str, ()>) -> &'y Yielder<&'static str, ()> { y }
+/// ```
+#[repr(transparent)]
+pub struct Yielder<In, Out> {
+    control: Control,
+    _types: Types<(In, Out)>,
+}
+
+impl<In, Out> Yielder<In, Out> {
+    /// # Safety
+    /// These are the types of the continuation that `control` belongs to.
+    #[inline]
+    pub(super) unsafe fn new(control: &Control) -> &Self {
+        // SAFETY: a yielder is a transparent wrapper.
+        unsafe { &*ptr::from_ref(control).cast() }
+    }
+
+    /// Makes `resume` return `out`, and returns the input of the next `resume`.
+    ///
+    /// If the continuation is dropped instead, this call unwinds, without running the panic hook.
+    ///
+    /// # Panics
+    /// If the suspension would cross a [`pinned`](crate::pinned) call, or the continuation is not
+    /// running. [`try_suspend`](Self::try_suspend) returns these as errors.
+    #[inline(always)]
+    #[track_caller]
+    pub fn suspend(&self, out: Out) -> In {
+        if chain::top() != self.control.frame() {
+            return self.suspend_from_within(out);
+        }
+        // SAFETY: the continuation is the top of the chain.
+        unsafe { self.control.suspend(out, || ()) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn suspend_from_within(&self, out: Out) -> In {
+        if let Some(reason) = refusal(self.control.frame()) {
+            panic!("{reason}");
+        }
+        // SAFETY: nothing refuses it.
+        unsafe { self.suspend_chain(out) }
+    }
+
+    /// Suspends the continuation and all that run inside it.
+    ///
+    /// # Safety
+    /// [`refusal`] has found nothing.
+    #[inline]
+    unsafe fn suspend_chain(&self, out: Out) -> In {
+        let top: *const Frame = chain::top();
+        // SAFETY: the frames from `top` to the continuation's are frozen with it, and whoever
+        // resumes it links that one to the rest.
+        unsafe { self.control.suspend(out, || chain::set_top(top)) }
+    }
+
+    /// As [`suspend`](Self::suspend), but gives `out` back, with the reason, if it cannot suspend.
+    ///
+    /// A destructor should use this one. It may be running because the continuation is being
+    /// dropped, and `suspend` would then unwind out of it, which aborts the process.
+    ///
+    /// ```
+    /// use parkway::{Continuation, Refusal, Step, Yielder, pinned};
+    ///
+    /// let mut c = Continuation::new(|yielder: &Yielder<(), u8>, ()| {
+    ///     let error = pinned(|| yielder.try_suspend(7)).unwrap_err();
+    ///     assert!(matches!(error.reason(), Refusal::Pinned(_)));
+    ///     yielder.suspend(error.into_inner());
+    /// });
+    /// assert_eq!(c.resume(()), Step::Yielded(7));
+    /// ```
+    #[inline]
+    pub fn try_suspend(&self, out: Out) -> Result<In, SuspendError<Out>> {
+        let closing: Option<Refusal> = self.control.is_closing().then_some(Refusal::Dropped);
+        match refusal(self.control.frame()).or(closing) {
+            Some(reason) => Err(SuspendError { reason, out }),
+            // SAFETY: nothing refuses it.
+            None => Ok(unsafe { self.suspend_chain(out) }),
+        }
+    }
+}
+
+impl<In, Out> fmt::Debug for Yielder<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Yielder").finish_non_exhaustive()
+    }
+}
+
+/// What on the chain keeps the continuation at `frame` from being suspended.
+#[inline]
+fn refusal(frame: *const Frame) -> Option<Refusal> {
+    // SAFETY: the chain does not change while this function runs.
+    unsafe {
+        if !chain::walk(chain::top()).any(|running| ptr::eq(running, frame)) {
+            return Some(Refusal::NotRunning);
+        }
+        chain::pin_between(chain::top(), frame).map(Refusal::Pinned)
+    }
+}
+
+/// Why a continuation could not be suspended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The suspension would cross the call to [`pinned`](crate::pinned) made here.
+    Pinned(&'static Location<'static>),
+    /// The caller is not running inside the yielder's continuation.
+    NotRunning,
+    /// The continuation is being dropped, so nobody would resume it.
+    Dropped,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("cannot suspend a continuation that is ")?;
+        match self {
+            Self::Pinned(location) => write!(f, "pinned at {location}"),
+            Self::NotRunning => f.write_str("not running"),
+            Self::Dropped => f.write_str("being dropped"),
+        }
+    }
+}
+
+/// The error of [`Yielder::try_suspend`]: the reason, and the value that was not yielded.
+pub struct SuspendError<Out> {
+    reason: Refusal,
+    out: Out,
+}
+
+impl<Out> SuspendError<Out> {
+    /// Why the suspension was refused.
+    pub fn reason(&self) -> Refusal {
+        self.reason
+    }
+
+    /// The value that was not yielded.
+    pub fn into_inner(self) -> Out {
+        self.out
+    }
+}
+
+impl<Out> fmt::Debug for SuspendError<Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SuspendError").field("reason", &self.reason).finish_non_exhaustive()
+    }
+}
+
+impl<Out> fmt::Display for SuspendError<Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+impl<Out> Error for SuspendError<Out> {}
