@@ -6,7 +6,7 @@
  * A frozen stack:                                    A fresh one:
  *
  *             |  the frames     |                              +-----------------+ 16-aligned
- *     sp + 24 |  where to go on |                              |  start          |
+ *     sp + 24 |  where to go on |                              |  in start       |
  *     sp + 16 |  x29            |                              |  0              |
  *     sp +  8 |  padding        |                              |  padding        |
  *     sp      |  x19            |                              |  entry function |
@@ -81,6 +81,7 @@ END(finish)
 /* Branches through x16, since a function's landing pad accepts a jump only from x16 or x17. */
 ROUTINE(start)
     .cfi_undefined x30
+    nop
     BTI_J
     adr x30, 1f
     mov x16, x19

@@ -8,7 +8,7 @@
  * A frozen stack, whichever routine froze it:        A fresh one, as `prepare` lays it out:
  *
  *             |  the frames     |                              +-----------------+ 16-aligned
- *     sp + 16 |  where to go on |                              |  start          |
+ *     sp + 16 |  where to go on |                              |  in start       |
  *     sp +  8 |  rbp            |                              |  0              |
  *     sp      |  rbx            |                              |  entry function |
  *             +-----------------+                              +-----------------+
@@ -106,9 +106,13 @@ END(finish)
  * The trampoline, where `thaw` lands on a fresh stack. rbx holds the entry function, whose
  * arguments are already in place. A `call` would leave the return predictor an address that is
  * never returned to, so the return address is pushed by hand. Backtraces end at it.
+ *
+ * A fresh frame points past the first instruction, because an unwinder takes the address for a
+ * return address and looks up the byte before it.
  */
 ROUTINE(start)
     .cfi_undefined rip
+    nop
     lea rax, [rip + 1f]
     push rax
     jmp rbx

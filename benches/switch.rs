@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::Criterion;
 use parkway::{Continuation, Stack, Step, Yielder};
 
 const STACK_SIZE: usize = 256 << 10;
@@ -96,11 +96,14 @@ fn create_with_default_stack(criterion: &mut Criterion) {
     });
 }
 
-criterion_group! {
-    name = benches;
-    config = Criterion::default()
+fn main() {
+    let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(1));
-    targets = round_trip, round_trip_at_depth, create_and_finish, create_with_default_stack
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
+    round_trip(&mut criterion);
+    round_trip_at_depth(&mut criterion);
+    create_and_finish(&mut criterion);
+    create_with_default_stack(&mut criterion);
+    criterion.final_summary();
 }
-criterion_main!(benches);

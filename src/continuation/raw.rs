@@ -181,6 +181,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
+            once_in_a_lifetime();
             match word::unpack::<Ending<Ret>>(sent) {
                 // Only a body that is closed before it starts has no result.
                 Ok(result) => Step::Done(result.unwrap_unchecked()),
@@ -234,6 +235,11 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
 }
 
 type Ending<Ret> = thread::Result<Option<Ret>>;
+
+/// Moves the path that calls it out of the way of the one that yields.
+#[cold]
+#[inline(always)]
+fn once_in_a_lifetime() {}
 
 /// Where the body waits. The stack proper begins there, so it is aligned for that too.
 #[inline(always)]

@@ -103,7 +103,17 @@ impl<In, Out, Ret> Drop for Lent<In, Out, Ret> {
 /// Continuation::scope(|_: &Yielder<(), ()>, ()| (), |scoped| kept = Some(scoped));
 /// ```
 ///
-/// Nor its thread:
+/// Nor be swapped for one that lasts longer:
+///
+/// ```compile_fail,E0521
+/// # use parkway::{Continuation, Yielder};
+/// let body = |_: &Yielder<(), ()>, ()| ();
+/// Continuation::scope(body, |mut outer| {
+///     Continuation::scope(body, |mut inner| std::mem::swap(&mut outer, &mut inner));
+/// });
+/// ```
+///
+/// Nor leave its thread:
 ///
 /// ```compile_fail,E0277
 /// fn sent<T: Send>() {}

@@ -86,7 +86,7 @@ pub(super) unsafe fn prepare(top: *mut u8, entry: Entry) -> Sp {
         #[cfg(target_arch = "aarch64")]
         padding: Word::uninit(),
         frame_pointer: 0,
-        pc: asm_start as *const () as usize,
+        pc: asm_start as *const () as usize + arch::NOP_SIZE,
     };
     // SAFETY: the caller lends the memory below `top`, which is aligned.
     unsafe {

@@ -4,6 +4,9 @@ use std::arch::asm;
 
 use super::{Landing, Sp, Word};
 
+/// The length of the `nop` that the trampoline begins with.
+pub(super) const NOP_SIZE: usize = 1;
+
 /// An `asm!` that loses every register but the two that the routines save.
 macro_rules! switch {
     ($($templates_and_operands:tt)*) => {

@@ -1,0 +1,88 @@
+//! Stacks: their sizes, their guards, and what they ask of the system.
+
+#[path = "../common/child.rs"]
+mod child;
+#[path = "../common/seccomp.rs"]
+mod seccomp;
+
+mod faults;
+mod limits;
+mod memory;
+mod sizes;
+
+use std::fs;
+use std::hint::black_box;
+
+use parkway::{Continuation, Stack, Step, Yielder, remaining_stack};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// Ways to set up a child's kernel: as it is, without guard regions, and lying about them.
+const KERNELS: [fn(); 3] = [|| (), seccomp::deny_guard_regions, seccomp::fake_guard_regions];
+
+fn run_on<T>(stack: &mut Stack, f: impl FnOnce() -> T) -> T {
+    let body = |_: &Yielder<(), ()>, ()| f();
+    match Continuation::scope_with_stack(stack, body, |mut c| c.resume(())) {
+        Step::Done(result) => result,
+        Step::Yielded(()) => unreachable!("the body has no way to suspend"),
+    }
+}
+
+fn page_size() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The lowest usable address of the running stack.
+fn limit() -> usize {
+    let local = 0_u8;
+    let near: usize = black_box(&raw const local).addr() - remaining_stack().unwrap();
+    (near + page_size() / 2) / page_size() * page_size()
+}
+
+/// Writes to the running stack until about `floor` bytes of it are left.
+fn descend_to(floor: usize) {
+    let mut frame = [0xff_u8; 256];
+    black_box(&mut frame);
+    if remaining_stack().unwrap() > floor {
+        descend_to(floor);
+    }
+    black_box(&mut frame);
+}
+
+fn recurse_for_ever() {
+    descend_for_ever(0);
+}
+
+fn descend_for_ever(depth: u64) -> u64 {
+    if black_box(true) { black_box(descend_for_ever(depth + 1)) } else { depth }
+}
+
+#[track_caller]
+fn assert_guarded(stack: &mut Stack) {
+    let limit: usize = run_on(stack, limit);
+    assert!(seccomp::is_readable(limit));
+    assert!(!seccomp::is_readable(limit - 1));
+    assert!(!seccomp::is_readable(limit - 64 * KIB));
+}
+
+fn mappings() -> usize {
+    fs::read_to_string("/proc/self/maps").unwrap().lines().count()
+}
+
+/// A line of `/proc/self/status`, in bytes.
+fn status(field: &str) -> usize {
+    let status: String = fs::read_to_string("/proc/self/status").unwrap();
+    let line: &str = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * KIB
+}
+
+/// Whether the page that starts at `address` is mapped and has memory.
+fn is_resident(address: usize) -> bool {
+    // An emulated page may be several of the kernel's.
+    let mut pages = [0_u8; 16];
+    // SAFETY: the kernel only looks the address up, and writes a byte for each page.
+    let result = unsafe { libc::mincore(address as *mut _, 1, pages.as_mut_ptr()) };
+    result == 0 && pages[0] & 1 == 1
+}
