@@ -4,9 +4,10 @@
 #define PASTE(name, suffix) PASTE_EXPANDED(name, suffix)
 #define SYMBOL(name) PASTE(name, SYMBOL_SUFFIX)
 
-/* Hidden, so that a shared library neither exports it nor calls it through the PLT. */
+/* Hidden, so that a shared library neither exports it nor calls it through the PLT. Each starts a
+ * cache line, which takes a cycle or two off a round trip. */
 #define ROUTINE(name)                 \
-    .p2align 5;                       \
+    .p2align 6;                       \
     .globl SYMBOL(name);              \
     .hidden SYMBOL(name);             \
     .type SYMBOL(name), %function;    \
