@@ -99,12 +99,13 @@ fn lost(errno: Errno) -> ! {
     fatal(format_args!("a poller's descriptor failed ({errno}); did other code close it?"))
 }
 
-fn explain(what: &str, errno: Errno) -> io::Error {
+pub(crate) fn explain(what: &str, errno: Errno) -> io::Error {
     let hint = match errno {
         Errno::EMFILE => "; raise the descriptor limit (RLIMIT_NOFILE, `ulimit -n`)",
         Errno::ENFILE => "; raise the system's descriptor limit (fs.file-max)",
         Errno::ENOSPC => "; raise fs.epoll.max_user_watches",
         Errno::EPERM => "; epoll does not support it, so use it inside `parkway::blocking`",
+        Errno::EEXIST => "; it is wrapped twice, so give one of the wrappers a duplicate",
         _ => "",
     };
     let cause = io::Error::from(errno);

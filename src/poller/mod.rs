@@ -17,6 +17,7 @@ use std::sync::Arc;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use crate::sys::{Deadline, Lock};
+pub(crate) use epoll::explain;
 use epoll::{ALARM, BELL, Control, Epoll};
 use slab::{Slab, Token};
 pub(crate) use source::{Direction, Edge, Source};

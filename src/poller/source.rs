@@ -33,7 +33,7 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
-    const BOTH: [Self; 2] = [Self::Read, Self::Write];
+    pub(crate) const BOTH: [Self; 2] = [Self::Read, Self::Write];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
