@@ -8,7 +8,9 @@ use super::Deadline;
 use atomic::{AtomicU32, Ordering::Relaxed, Ordering::Release};
 
 macro_rules! os_thread_local {
-    ($($declaration:tt)*) => { loom::thread_local! { $($declaration)* } };
+    ($($(#[$attribute:meta])* static $name:ident: $kind:ty = const $value:block;)*) => {
+        loom::thread_local! { $(static $name: $kind = $value;)* }
+    };
 }
 pub(crate) use os_thread_local;
 

@@ -1,3 +1,32 @@
-//! The virtual thread.
+//! The virtual thread: its state, its control block, and how it gets on and off an OS thread.
+//!
+//! This layer knows schedulers only as traits. A thread's [`Home`] takes it back when it is woken,
+//! and a [`Feed`] gives an OS thread's [`Dispatcher`] more to run.
 
-mod state;
+mod body;
+mod control;
+pub(crate) mod current;
+mod dispatcher;
+mod handle;
+mod home;
+mod life;
+mod local;
+mod mount;
+mod pin;
+mod queue;
+mod runnable;
+pub(crate) mod state;
+mod unwinding;
+
+pub(crate) use body::{Joiner, create};
+pub(crate) use control::{Control, Extras, Spec};
+pub(crate) use dispatcher::{Dispatcher, Offers, Pulse};
+pub use handle::{Thread, ThreadId};
+pub(crate) use home::{Alarms, Feed, Home, Supervisor, Turn};
+pub use local::{AccessError, LocalKey};
+pub(crate) use mount::{give_way, park, yield_now};
+pub use pin::pinned;
+pub(crate) use pin::{park_pinned, pinned_quietly};
+pub(crate) use queue::{Roster, RunQueue};
+pub use runnable::{Refused, Runnable, Scheduler};
+pub use unwinding::panicking;

@@ -134,6 +134,7 @@ fn settled(word: u32) -> (u32, Owed) {
     }
 }
 
+#[repr(transparent)]
 pub(crate) struct StateWord(AtomicU32);
 
 impl StateWord {
@@ -255,11 +256,6 @@ impl StateWord {
         while self.0.fetch_update(AcqRel, Relaxed, leave).is_err() {
             backoff.snooze();
         }
-    }
-
-    /// The address to wake when [`Owed::Unblock`] is owed.
-    pub(crate) fn futex(&self) -> *const AtomicU32 {
-        &self.0
     }
 
     /// To Terminated, by the holder. Nothing leaves it, since there is no holder afterwards.

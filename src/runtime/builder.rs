@@ -1,0 +1,59 @@
+//! Configuring a runtime.
+
+use std::io;
+
+use super::Runtime;
+use super::settings::Settings;
+use super::shared::Shared;
+
+/// Configures a [`Runtime`]. What is not set here comes from the environment, or else the default.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    pub(super) carriers: Option<usize>,
+    pub(super) stack_size: Option<usize>,
+    pub(super) roaming: Option<bool>,
+    pub(super) blocking_threads: Option<usize>,
+}
+
+impl RuntimeBuilder {
+    /// How many OS threads run virtual threads, from 1 to 4,096. Each takes three descriptors.
+    ///
+    /// The default is `PARKWAY_CARRIERS`, or else [`std::thread::available_parallelism`].
+    pub fn carriers(mut self, count: usize) -> Self {
+        self.carriers = Some(count);
+        self
+    }
+
+    /// The least size of a thread's stack in bytes, up to 1 GiB. No stack is smaller than 64 KiB.
+    ///
+    /// The default is `PARKWAY_STACK_SIZE`, such as `65536`, `64k` or `1MiB`, or else 256 KiB.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+
+    /// Whether threads [roam](crate::thread::Builder::roaming) unless they ask otherwise.
+    ///
+    /// The default is `PARKWAY_ROAMING`, which is `0` or `1`, or else `false`.
+    pub fn roaming(mut self, roaming: bool) -> Self {
+        self.roaming = Some(roaming);
+        self
+    }
+
+    /// The most OS threads that [`blocking`](crate::blocking) uses at once. The default is 512.
+    pub fn blocking_threads(mut self, most: usize) -> Self {
+        self.blocking_threads = Some(most);
+        self
+    }
+
+    /// Starts the carriers.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a setting or variable makes no sense, `Unsupported` if roaming threads are
+    /// asked for and cannot work here, or the system's refusal of a thread or descriptor.
+    pub fn build(self) -> io::Result<Runtime> {
+        let (shared, monitor) = Shared::start(Settings::resolve(&self)?)?;
+        Ok(Runtime { shared, monitor: Some(monitor) })
+    }
+}

@@ -1,0 +1,114 @@
+//! Which runtime the caller belongs to, and the two that nobody builds.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::RuntimeBuilder;
+use super::blocking::Pool;
+use super::settings::Settings;
+use super::shared::Shared;
+use super::worker::Worker;
+use crate::poller::Poller;
+use crate::sys::fork;
+use crate::vthread::{self, Scheduler, current};
+
+/// What a virtual thread's children inherit from it.
+#[derive(Clone)]
+pub(crate) struct Context {
+    /// The driver, for a thread that has a scheduler of its own.
+    pub(super) runtime: Arc<Shared>,
+    pub(super) scheduler: Option<Arc<dyn Scheduler>>,
+    pub(super) roaming: bool,
+}
+
+thread_local! {
+    static ENTERED: RefCell<Option<Context>> = const { RefCell::new(None) };
+}
+
+impl Context {
+    /// That of the calling virtual thread, or the one that this OS thread has entered.
+    pub(crate) fn current() -> io::Result<Option<Self>> {
+        let Some(me) = current::virtual_thread() else { return Ok(entered()) };
+        fork::check()?;
+        let runtime: Arc<Shared> = match Worker::with(|worker, _| worker.shared.clone()) {
+            Some(runtime) => runtime,
+            None => driver()?.clone(),
+        };
+        Ok(Some(Self { runtime, scheduler: me.scheduler().cloned(), roaming: me.is_roaming() }))
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.runtime.pool
+    }
+
+    /// Makes this the context of the calling OS thread during `f`.
+    pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Context>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ENTERED.replace(self.0.take());
+            }
+        }
+
+        let _restore = Restore(ENTERED.replace(Some(self.clone())));
+        f()
+    }
+}
+
+fn entered() -> Option<Context> {
+    ENTERED.try_with(|entered| entered.borrow().clone()).ok().flatten()
+}
+
+/// Whether `runtime` cannot stop until the caller has gone on.
+pub(super) fn is_inside(runtime: &Arc<Shared>) -> bool {
+    Worker::with(|worker, _| Arc::ptr_eq(&worker.shared, runtime))
+        .unwrap_or_else(|| entered().is_some_and(|context| Arc::ptr_eq(&context.runtime, runtime)))
+}
+
+/// Calls `f`, which must not park, with a poller that keeps running while the caller waits.
+#[inline]
+pub(crate) fn with_poller<R>(f: impl FnOnce(&Arc<Poller>) -> R) -> io::Result<R> {
+    fork::check()?;
+    let mut f = Some(f);
+    let mut call = |poller: &Arc<Poller>| f.take().expect("it is called once")(poller);
+    if current::virtual_thread().is_some_and(|me| me.can_unmount())
+        && let Some(result) = Worker::with(|worker, _| call(&worker.carrier().poller))
+    {
+        return Ok(result);
+    }
+    Ok(call(&driver()?.carriers[0].poller))
+}
+
+/// The runtime of threads that are spawned outside any other. It never stops.
+pub(super) fn default_runtime() -> io::Result<&'static Arc<Shared>> {
+    static DEFAULT: OnceLock<Arc<Shared>> = OnceLock::new();
+    started(&DEFAULT, || Ok(Shared::start(Settings::resolve(&RuntimeBuilder::default())?)?.0))
+}
+
+/// One carrier that runs no threads. It watches the sockets and deadlines of those who have no
+/// carrier to do that: OS threads, pinned threads, and the threads of custom schedulers.
+pub(super) fn driver() -> io::Result<&'static Arc<Shared>> {
+    static DRIVER: OnceLock<Arc<Shared>> = OnceLock::new();
+    started(&DRIVER, || {
+        Ok(Shared::start_carriers(Settings::resolve(&RuntimeBuilder::default().carriers(1))?)?.0)
+    })
+}
+
+/// A start that fails is tried again by the next caller.
+#[inline]
+fn started(cell: &'static OnceLock<Arc<Shared>>, start: fn() -> io::Result<Arc<Shared>>) -> io::Result<&'static Arc<Shared>> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    if let Some(runtime) = cell.get() {
+        return Ok(runtime);
+    }
+    fork::check()?;
+    vthread::pinned_quietly(|| {
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        match cell.get() {
+            Some(runtime) => Ok(runtime),
+            None => start().map(|runtime| cell.get_or_init(|| runtime)),
+        }
+    })
+}

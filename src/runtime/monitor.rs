@@ -1,0 +1,93 @@
+//! The runtime's background thread. It gives unused memory back, and clears up at the end.
+//!
+//! It ticks while carriers are at work. When they have all gone quiet and there is nothing left to
+//! trim, it sleeps until one of them rouses it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::thread::{self as os, JoinHandle};
+use std::time::Duration;
+
+use std::sync::Arc;
+
+use super::shared::Shared;
+use crate::stack::{self, Trimmer};
+use crate::sys::Deadline;
+use crate::tls;
+
+/// Memory that has lain unused for a whole period goes back to the system.
+const TRIM_PERIOD: Duration = Duration::from_secs(1);
+
+/// How others wake the monitor.
+#[derive(Default)]
+pub(super) struct Bell {
+    /// The monitor has stopped ticking.
+    dormant: AtomicBool,
+    thread: OnceLock<os::Thread>,
+}
+
+impl Bell {
+    /// Called by a carrier that is no longer asleep.
+    #[inline]
+    pub(super) fn rouse(&self) {
+        // Pairs with the fence in `goes_dormant`: it sees the carrier awake, or this sees it dormant.
+        fence(SeqCst);
+        if self.dormant.load(Relaxed) && self.dormant.swap(false, Relaxed) {
+            self.ring();
+        }
+    }
+
+    /// Makes the monitor tick now.
+    pub(super) fn ring(&self) {
+        if let Some(thread) = self.thread.get() {
+            thread.unpark();
+        }
+    }
+}
+
+pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
+    shared.monitor.thread.get_or_init(os::current);
+    let mut trimmer: Option<Trimmer> = None;
+    let mut trim_at: Deadline = Deadline::NEVER;
+    let (mut switches, mut dormant): (u64, bool) = (0, false);
+    while !shared.has_stopped() {
+        let now = Deadline::now();
+        let roused: bool = dormant && !shared.monitor.dormant.load(Relaxed);
+        let latest: u64 = shared.carriers.iter().map(|carrier| carrier.pulse.switches.load(Relaxed)).sum();
+        let active: bool = std::mem::replace(&mut switches, latest) != latest || roused;
+        dormant = !active && goes_dormant(shared);
+
+        if now >= trim_at {
+            let more: bool = stack::trim() | tls::trim();
+            trim_at = if more { Deadline::after(TRIM_PERIOD) } else { Deadline::NEVER };
+        }
+        if !dormant {
+            trim_at = trim_at.min(now.plus(TRIM_PERIOD));
+        }
+        if trim_at == Deadline::NEVER {
+            trimmer = None;
+            os::park();
+        } else {
+            trimmer.get_or_insert_with(Trimmer::new);
+            os::park_timeout(trim_at.since(Deadline::now()));
+        }
+    }
+
+    carriers.into_iter().for_each(|carrier| drop(carrier.join()));
+    shared.pool.shutdown();
+    shared.carriers.iter().for_each(|carrier| carrier.poller.close());
+    drop(trimmer);
+    stack::trim_all();
+    tls::trim_all();
+}
+
+fn goes_dormant(shared: &Shared) -> bool {
+    shared.monitor.dormant.store(true, Relaxed);
+    fence(SeqCst);
+    let quiet: bool = shared.carriers.iter().all(|carrier| carrier.asleep.load(Relaxed));
+    if !quiet {
+        shared.monitor.dormant.store(false, Relaxed);
+    }
+    quiet
+}

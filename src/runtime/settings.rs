@@ -1,0 +1,109 @@
+//! A runtime's settings, from its builder, the environment and the defaults, in that order.
+
+use std::num::NonZeroUsize;
+use std::{env, io, thread};
+
+use super::RuntimeBuilder;
+use crate::stack::Class;
+use crate::tls::Block;
+
+const MAX_CARRIERS: usize = 4096;
+const BLOCKING_THREADS: usize = 512;
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) carriers: usize,
+    pub(super) stack: Class,
+    pub(super) roaming: bool,
+    pub(super) blocking_threads: usize,
+}
+
+impl Settings {
+    pub(super) fn resolve(builder: &RuntimeBuilder) -> io::Result<Self> {
+        let carriers: usize = match builder.carriers {
+            Some(count) => check_carriers(count).map_err(invalid)?,
+            None => variable("PARKWAY_CARRIERS", parse_carriers)?.unwrap_or_else(|| {
+                thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_CARRIERS)
+            }),
+        };
+        let stack: Class = match builder.stack_size {
+            Some(bytes) => Class::for_size(bytes)?,
+            None => variable("PARKWAY_STACK_SIZE", parse_stack_size)?.unwrap_or(Class::DEFAULT),
+        };
+        let roaming: bool = match builder.roaming {
+            Some(roaming) => roaming,
+            None => variable("PARKWAY_ROAMING", parse_switch)?.unwrap_or(false),
+        };
+        if roaming {
+            Block::acquire()?;
+        }
+        let blocking_threads: usize = builder.blocking_threads.unwrap_or(BLOCKING_THREADS);
+        if blocking_threads == 0 {
+            return Err(invalid("the blocking pool needs room for at least one thread".into()));
+        }
+        Ok(Self { carriers, stack, roaming, blocking_threads })
+    }
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message)
+}
+
+/// An empty variable counts as unset.
+fn variable<T>(name: &str, parse: fn(&str) -> Result<T, String>) -> io::Result<Option<T>> {
+    let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let parsed = parse(value.to_string_lossy().trim());
+    parsed.map(Some).map_err(|problem| invalid(format!("{name}={value:?}: {problem}")))
+}
+
+fn check_carriers(count: usize) -> Result<usize, String> {
+    match count {
+        1..=MAX_CARRIERS => Ok(count),
+        _ => Err(format!("the number of carriers must be from 1 to {MAX_CARRIERS}, not {count}")),
+    }
+}
+
+fn parse_carriers(text: &str) -> Result<usize, String> {
+    check_carriers(text.parse().map_err(|_| format!("expected a number from 1 to {MAX_CARRIERS}"))?)
+}
+
+fn parse_stack_size(text: &str) -> Result<Class, String> {
+    let unit: &str = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let scale: Option<usize> = match unit.trim_start().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let count: Option<NonZeroUsize> = text[..text.len() - unit.len()].parse().ok();
+    let bytes: Option<usize> = count.zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
+    let bytes: usize = bytes.ok_or("expected a size of up to 1 GiB, such as 65536, 64k or 1MiB")?;
+    Class::for_size(bytes).map_err(|error| error.to_string())
+}
+
+fn parse_switch(text: &str) -> Result<bool, String> {
+    match text {
+        "0" => Ok(false),
+        "1" => Ok(true),
+        _ => Err("expected 0 or 1".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        let size = |text| parse_stack_size(text).map(Class::size).ok();
+        for text in ["65536", "64k", "64K", "64KiB", "64 kB", "1"] {
+            assert_eq!(size(text), Some(64 << 10), "{text}");
+        }
+        assert_eq!(size("1M"), Some(1 << 20));
+        assert_eq!(size("1G"), Some(1 << 30));
+        for text in ["0", "k", "-1", "1.5M", "64q", "2G", "99999999999999999999", "18014398509481984k", "６４"] {
+            assert_eq!(size(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Making a thread, and choosing where it goes.
+
+use std::io;
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::context::{self, Context};
+use super::custom;
+use super::settings::Settings;
+use super::shared::Shared;
+use super::worker::Worker;
+use crate::stack::Class;
+use crate::sys::fork;
+use crate::vthread::{self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current};
+
+/// What the spawner asked for. The rest is inherited, or is the runtime's default.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) name: Option<String>,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) roaming: Option<bool>,
+    pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
+    pub(crate) runtime: Option<Arc<Shared>>,
+    pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
+}
+
+pub(crate) enum Destination {
+    /// The carrier of whoever starts the thread, who is of the right runtime.
+    Here,
+    Runtime(Arc<Shared>),
+    /// The scheduler that the thread holds.
+    Custom,
+}
+
+impl Destination {
+    /// The same place, for a thread that somebody else may start.
+    pub(crate) fn detach(self) -> Self {
+        match self {
+            Self::Here => Self::Runtime(Worker::with(|worker, _| worker.shared.clone()).expect(ON_CARRIER)),
+            elsewhere => elsewhere,
+        }
+    }
+
+    /// If this fails, the thread's closure has been dropped.
+    #[inline]
+    pub(crate) fn start(self, runnable: Runnable) -> io::Result<()> {
+        match self {
+            Self::Here => {
+                start_here(runnable);
+                Ok(())
+            }
+            Self::Runtime(runtime) => runtime.admit(runnable),
+            Self::Custom => custom::start(runnable),
+        }
+    }
+}
+
+const ON_CARRIER: &str = "the spawner was on a carrier a moment ago";
+
+fn start_here(runnable: Runnable) {
+    runnable.control().state.start();
+    Worker::with(|worker, _| worker.start(runnable)).expect(ON_CARRIER);
+}
+
+/// Settles everything about a new thread, and gets all that it could fail for want of.
+pub(crate) fn prepare(mut options: Options, spawned_at: &'static Location<'static>) -> io::Result<(Spec, Destination)> {
+    fork::check()?;
+    let (default_class, inherits_roaming, destination) = choose(&mut options)?;
+    let Options { name, stack_size, roaming, scheduler, supervisor, .. } = options;
+    let class: Class = stack_size.map_or(Ok(default_class), Class::for_size)?;
+    let (id, reservation, block) = Dispatcher::provide(class, roaming.unwrap_or(inherits_roaming))?;
+    let extras: Option<Box<Extras>> = (name.is_some() || scheduler.is_some() || supervisor.is_some())
+        .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));
+    Ok((Spec { id, stack: Some(reservation), block, spawned_at, extras }, destination))
+}
+
+/// The default stack, whether the thread roams by default, and where it goes.
+#[inline]
+fn choose(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
+    if options.runtime.is_none()
+        && options.scheduler.is_none()
+        && let Some(parent) = current::virtual_thread()
+        && let Some(class) = Worker::with(|worker, _| worker.shared.settings.stack)
+    {
+        return Ok((class, parent.is_roaming(), Destination::Here));
+    }
+    choose_elsewhere(options)
+}
+
+#[inline(never)]
+fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
+    let inherited: Option<Context> = if options.runtime.is_some() { None } else { Context::current()? };
+    let roaming: Option<bool> = inherited.as_ref().map(|context| context.roaming);
+    let (runtime, scheduler) = inherited.map_or((None, None), |context| (Some(context.runtime), context.scheduler));
+    options.scheduler = options.scheduler.take().or(scheduler);
+    let runtime: Arc<Shared> = match options.runtime.take().or(runtime) {
+        _ if options.scheduler.is_some() => context::driver()?.clone(),
+        Some(runtime) => runtime,
+        None => context::default_runtime()?.clone(),
+    };
+    let Settings { stack, roaming: by_default, .. } = runtime.settings;
+    let destination = if options.scheduler.is_some() { Destination::Custom } else { Destination::Runtime(runtime) };
+    Ok((stack, roaming.unwrap_or(by_default), destination))
+}
+
+/// Makes a thread and starts it.
+///
+/// # Safety
+/// What `body` and its result borrow must last until the thread has ended and the joiner is gone.
+#[inline]
+pub(crate) unsafe fn spawn<F, T>(options: Options, spawned_at: &'static Location<'static>, body: F) -> io::Result<Joiner<T>>
+where
+    F: FnOnce() -> T + Send,
+    T: Send,
+{
+    let (spec, destination) = prepare(options, spawned_at)?;
+    // SAFETY: the caller's promise.
+    let (runnable, joiner) = unsafe { vthread::create(spec, body) };
+    if let Some(supervisor) = runnable.control().supervisor() {
+        supervisor.adopt(joiner.thread());
+    }
+    destination.start(runnable).map(|()| joiner)
+}

@@ -1,0 +1,224 @@
+//! A hierarchical timing wheel. Adding and cancelling take constant time, and its nodes sit
+//! together in one vector, so that keeping them in order touches no thread's stack.
+//!
+//! A timer is on the level of the highest digit in which its tick differs from the wheel's, and
+//! moves down each time the wheel reaches its slot.
+
+use crate::sys::Deadline;
+
+/// A tick is 1,024 ns.
+const TICK_BITS: u32 = 10;
+const SLOT_BITS: u32 = 6;
+const SLOTS: usize = 1 << SLOT_BITS;
+/// Enough for every deadline, so there is no overflow list.
+const LEVELS: usize = ((u64::BITS - TICK_BITS) / SLOT_BITS) as usize;
+const LAST_TICK: u64 = u64::MAX >> TICK_BITS;
+
+/// An empty wheel keeps room for this many nodes.
+const SPARE_NODES: usize = 4096;
+const NONE: u32 = u32::MAX;
+
+struct Node<T> {
+    tick: u64,
+    value: T,
+    /// The nodes of a slot form a ring. Free nodes are linked through `next`.
+    previous: u32,
+    next: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    head: u32,
+    /// No later than any tick in the slot. It lets a sleeper skip the moves between levels.
+    soonest: u64,
+}
+
+pub(super) struct Wheel<T> {
+    nodes: Vec<Node<T>>,
+    free: u32,
+    len: usize,
+    /// No slot that starts before this tick is occupied.
+    tick: u64,
+    occupied: [u64; LEVELS],
+    slots: Box<[[Slot; SLOTS]; LEVELS]>,
+}
+
+impl<T: Copy> Wheel<T> {
+    pub(super) fn new() -> Self {
+        let slots = Box::new([[Slot { head: NONE, soonest: 0 }; SLOTS]; LEVELS]);
+        Self { nodes: Vec::new(), free: NONE, len: 0, tick: 0, occupied: [0; LEVELS], slots }
+    }
+
+    /// Returns a key, which is good until the timer has expired or been removed.
+    pub(super) fn insert(&mut self, deadline: Deadline, value: T) -> u32 {
+        let tick: u64 = deadline.0.div_ceil(1 << TICK_BITS).clamp(self.tick, LAST_TICK);
+        let node = Node { tick, value, previous: NONE, next: NONE };
+        let mut key: u32 = self.free;
+        if key == NONE {
+            // Each timer is a thread, and there is no address space for 2^32 stacks.
+            key = self.nodes.len() as u32;
+            self.nodes.push(node);
+        } else {
+            self.free = std::mem::replace(self.node(key), node).next;
+        }
+        self.len += 1;
+        self.link(key);
+        key
+    }
+
+    pub(super) fn remove(&mut self, key: u32) {
+        let Node { tick, previous, next, .. } = *self.node(key);
+        let (level, index) = self.place(tick);
+        if next == key {
+            self.occupied[level] &= !(1 << index);
+        } else {
+            self.node(previous).next = next;
+            self.node(next).previous = previous;
+            if self.slots[level][index].head == key {
+                self.slots[level][index].head = next;
+            }
+        }
+        self.release(key);
+    }
+
+    /// No timer expires before this.
+    pub(super) fn earliest(&self) -> Deadline {
+        self.first_slot().map_or(Deadline::NEVER, |(level, index)| {
+            Deadline(self.slots[level][index].soonest << TICK_BITS)
+        })
+    }
+
+    /// Passes every timer that is due at `now` to `expired`, in order.
+    pub(super) fn expire(&mut self, now: Deadline, mut expired: impl FnMut(T)) {
+        let now: u64 = self.tick.max(now.0 >> TICK_BITS);
+        while let Some((level, index)) = self.first_slot() {
+            let shift: u32 = level as u32 * SLOT_BITS;
+            let start: u64 = (self.tick >> shift & !(SLOTS as u64 - 1) | index as u64) << shift;
+            if start > now {
+                break;
+            }
+            self.tick = start;
+            self.occupied[level] &= !(1 << index);
+            let mut key: u32 = self.slots[level][index].head;
+            let last: u32 = self.node(key).previous;
+            loop {
+                let Node { tick, value, next, .. } = *self.node(key);
+                if tick == start {
+                    self.release(key);
+                    expired(value);
+                } else {
+                    self.link(key);
+                }
+                if key == last {
+                    break;
+                }
+                key = next;
+            }
+        }
+        self.tick = now;
+    }
+
+    fn node(&mut self, key: u32) -> &mut Node<T> {
+        &mut self.nodes[key as usize]
+    }
+
+    /// The level and slot of `tick`. They stay the same until the wheel reaches that slot.
+    fn place(&self, tick: u64) -> (usize, usize) {
+        let level: u32 = (tick ^ self.tick | 1).ilog2() / SLOT_BITS;
+        (level as usize, (tick >> (level * SLOT_BITS)) as usize % SLOTS)
+    }
+
+    fn first_slot(&self) -> Option<(usize, usize)> {
+        let level: usize = self.occupied.iter().position(|&slots| slots != 0)?;
+        Some((level, self.occupied[level].trailing_zeros() as usize))
+    }
+
+    /// Adds the node at the back of its slot.
+    fn link(&mut self, key: u32) {
+        let tick: u64 = self.node(key).tick;
+        let (level, index) = self.place(tick);
+        let slot: &mut Slot = &mut self.slots[level][index];
+        let (previous, next) = if self.occupied[level] & 1 << index == 0 {
+            self.occupied[level] |= 1 << index;
+            *slot = Slot { head: key, soonest: tick };
+            (key, key)
+        } else {
+            slot.soonest = slot.soonest.min(tick);
+            (self.nodes[slot.head as usize].previous, slot.head)
+        };
+        (self.node(key).previous, self.node(key).next) = (previous, next);
+        self.node(previous).next = key;
+        self.node(next).previous = key;
+    }
+
+    fn release(&mut self, key: u32) {
+        self.len -= 1;
+        self.node(key).next = std::mem::replace(&mut self.free, key);
+        if self.len == 0 {
+            self.free = NONE;
+            self.nodes.clear();
+            self.nodes.shrink_to(SPARE_NODES);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn random_use_matches_a_sorted_map() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut wheel, mut model, mut now) = (Wheel::new(), BTreeMap::new(), 5_000_000_000_u64);
+        for id in 0..60_000_u32 {
+            let span = random.u64(..) >> random.u32(20..64);
+            match random.u8(..10) {
+                0..=4 => {
+                    let deadline = now + span;
+                    model.insert((deadline, id), wheel.insert(Deadline(deadline), (deadline, id)));
+                }
+                5..=6 => {
+                    if let Some((&timer, &key)) = model.range((now + span / 2, 0)..).next() {
+                        wheel.remove(key);
+                        model.remove(&timer);
+                    }
+                }
+                _ => {
+                    now += span >> 6;
+                    let mut last_tick = 0;
+                    wheel.expire(Deadline(now), |timer| {
+                        assert!(timer.0 <= now, "early");
+                        assert!(model.remove(&timer).is_some(), "twice, or after its removal");
+                        assert!(std::mem::replace(&mut last_tick, timer.0.div_ceil(1024)) <= last_tick);
+                    });
+                    assert!(wheel.earliest().0 > now);
+                    assert!(model.keys().next().is_none_or(|first| first.0 + 1024 > now), "late");
+                }
+            }
+            let first = model.keys().next().map_or(u64::MAX, |timer| timer.0.next_multiple_of(1024));
+            assert!(wheel.earliest().0 <= first);
+            assert_eq!(wheel.len, model.len());
+        }
+    }
+
+    #[test]
+    fn the_farthest_deadline_does_not_hide_a_near_one() {
+        let mut wheel = Wheel::new();
+        wheel.insert(Deadline(u64::MAX - 1), "far");
+        wheel.insert(Deadline(3_000_000), "near");
+        assert_eq!(wheel.earliest(), Deadline(3_000_000_u64.next_multiple_of(1024)));
+        let mut expired = Vec::new();
+        wheel.expire(Deadline(1 << 60), |name| expired.push(name));
+        assert_eq!(expired, ["near"]);
+    }
+
+    #[test]
+    fn cancelled_timers_are_freed() {
+        let mut wheel = Wheel::new();
+        let keys: Vec<_> = (0..50_000).map(|i| wheel.insert(Deadline(u64::MAX / 2 + i), ())).collect();
+        keys.into_iter().for_each(|key| wheel.remove(key));
+        assert_eq!(wheel.earliest(), Deadline::NEVER);
+        assert!(wheel.nodes.capacity() <= SPARE_NODES);
+    }
+}

@@ -1,0 +1,160 @@
+//! [`Thread`], a counted reference to a control block.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::num::NonZeroU64;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::Control;
+use super::state::{State, Wake};
+use crate::sys;
+
+/// Names one thread, and is never used for another in the same process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(NonZeroU64);
+
+/// A handle to a thread, virtual or not.
+///
+/// It comes from [`current`](crate::thread::current) or
+/// [`JoinHandle::thread`](crate::thread::JoinHandle::thread), and stays valid after the thread has
+/// ended.
+pub struct Thread(NonNull<Control>);
+
+// SAFETY: a handle reaches only the parts of the block that anyone may touch, and what is left to
+// drop with the block is `Send`.
+unsafe impl Send for Thread {}
+// SAFETY: as above.
+unsafe impl Sync for Thread {}
+impl UnwindSafe for Thread {}
+impl RefUnwindSafe for Thread {}
+
+impl Thread {
+    /// # Safety
+    /// The caller gives up one reference to the block. The pointer covers the whole allocation.
+    #[inline]
+    pub(super) unsafe fn from_raw(control: NonNull<Control>) -> Self {
+        Self(control)
+    }
+
+    /// # Safety
+    /// The block is alive. The pointer covers the whole allocation.
+    #[inline]
+    pub(crate) unsafe fn cloned_from(control: NonNull<Control>) -> Self {
+        Self::clone(&ManuallyDrop::new(Self(control)))
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> NonNull<Control> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn control(&self) -> &Control {
+        // SAFETY: this handle keeps the block alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    fn wake(&self, wake: Wake) {
+        // SAFETY: the debt is this thread's.
+        unsafe { Control::settle(self.0, self.control().state.wake(wake)) };
+    }
+
+    /// Gives the thread its permit, which ends its present or next [`park`](crate::thread::park).
+    ///
+    /// Permits do not add up. What the caller wrote before is visible after that `park`. This must
+    /// not be called from a signal handler.
+    #[inline]
+    pub fn unpark(&self) {
+        self.wake(Wake::Permit);
+    }
+
+    /// Asks the thread to stop waiting.
+    ///
+    /// It sets a flag that stays until the thread [clears](crate::thread::clear_interrupt) it.
+    /// While it is set, [`park`](crate::thread::park) returns, and socket calls and every call
+    /// named `…_interruptibly` fail with [`Interrupted`](crate::thread::Interrupted). Other calls
+    /// go on waiting.
+    pub fn interrupt(&self) {
+        self.wake(Wake::Interrupt);
+    }
+
+    /// Whether the thread has been interrupted and has not cleared that yet.
+    pub fn is_interrupted(&self) -> bool {
+        self.control().state.has(Wake::Interrupt)
+    }
+
+    /// The thread's unique identifier.
+    #[must_use]
+    pub fn id(&self) -> ThreadId {
+        ThreadId(NonZeroU64::new(self.control().id).expect("ids start at one"))
+    }
+
+    /// The name that the thread was built with.
+    #[must_use]
+    pub fn name(&self) -> Option<&str> {
+        self.control().name()
+    }
+
+    /// Where the thread is in its life.
+    #[must_use]
+    pub fn state(&self) -> State {
+        self.control().state.get()
+    }
+
+    /// Whether this is a virtual thread, and not an ordinary OS thread.
+    #[must_use]
+    pub fn is_virtual(&self) -> bool {
+        self.control().is_virtual()
+    }
+
+    /// Whether the thread has thread-locals of its own and may change carrier.
+    #[must_use]
+    pub fn is_roaming(&self) -> bool {
+        self.control().is_roaming()
+    }
+
+    /// Which of its runtime's carriers the thread is mounted on, counting from zero.
+    ///
+    /// `None` unless it is Running or Pinned on a runtime. A spare has the number of the carrier
+    /// that it stands in for.
+    #[must_use]
+    pub fn carrier(&self) -> Option<usize> {
+        let mounted: bool = matches!(self.state(), State::Running | State::Pinned);
+        self.control().last_carrier().filter(|_| mounted)
+    }
+}
+
+impl Clone for Thread {
+    #[inline]
+    fn clone(&self) -> Self {
+        if self.control().references.fetch_add(1, Relaxed) > u32::MAX / 2 {
+            sys::fatal(format_args!("a thread has more than 2^31 handles"));
+        }
+        Self(self.0)
+    }
+}
+
+impl Drop for Thread {
+    #[inline]
+    fn drop(&mut self) {
+        let references = &self.control().references;
+        // Each handle releases its uses of the block, and the last acquires them all. Nobody can
+        // clone the only handle, so that case needs no write.
+        if references.load(Acquire) == 1 || references.fetch_sub(1, AcqRel) == 1 {
+            // SAFETY: that was the last reference.
+            unsafe { (self.control().vtable.free)(self.0) };
+        }
+    }
+}
+
+impl fmt::Debug for Thread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Thread")
+            .field("id", &self.id())
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! The first frame of every thread: its start, its body and its end.
+
+use std::fmt;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr::{self, NonNull};
+use std::task::Waker;
+
+use super::mount::Leaving;
+use super::{Control, Dispatcher, Runnable, Thread, Turn, current, unwinding};
+use crate::continuation::chain::{self, Frame, Owner};
+use crate::continuation::switch::Landing;
+use crate::stack::{Stack, overflow};
+use crate::sys;
+use crate::tls::{self, Block};
+
+/// What a thread cannot free while it is still using it.
+pub(super) struct Remains {
+    pub(super) stack: Stack,
+    pub(super) block: Option<Block>,
+}
+
+/// Runs on a new thread's stack, with its thread pointer. Like the other switch that changes the
+/// thread pointer, it uses no thread-local itself.
+///
+/// # Safety
+/// `dispatcher` is this OS thread's, and has just mounted a fresh thread.
+pub(super) unsafe extern "C" fn entry(dispatcher: usize) -> Landing {
+    // SAFETY: the caller's promise. `live` returns the pointer that the next thread runs with.
+    unsafe {
+        let (landing, thread_pointer) = live(ptr::with_exposed_provenance(dispatcher));
+        if thread_pointer != 0 {
+            tls::set_thread_pointer(thread_pointer);
+        }
+        landing
+    }
+}
+
+/// Runs the mounted thread to its end, and then any fresh ones that can take over its stack.
+/// Returns where to go next, and the thread pointer to go there with if that has to change.
+///
+/// # Safety
+/// As for [`entry`].
+#[inline(never)]
+unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
+    // SAFETY: a dispatcher stays in place while it has a thread mounted. It is looked up again
+    // after the body, in which a roaming thread may have moved.
+    unsafe {
+        let mut me: NonNull<Control> = (*dispatcher).running.get().expect("a thread is mounted");
+        let stack: Stack = (*dispatcher).fresh_stack.take().expect("the mount gave it a stack");
+        loop {
+            let thread: &Control = me.as_ref();
+            let roaming: bool = thread.is_roaming();
+            let root = Frame::root(&stack, Owner { data: me.as_ptr().cast(), describe });
+            thread.root.set(&root);
+            if (*dispatcher).is_carrier() && !roaming {
+                thread.anchor.set(dispatcher);
+            }
+            (*dispatcher).arrive(me, &root);
+            run_body(me, &root);
+
+            // From here on this is the OS thread's own code, though still on the thread's stack.
+            dispatcher = current::dispatcher();
+            current::set_thread(None);
+            let block: Option<Block> = thread.block.take();
+            let own_reference: Thread = terminate(me, Turn::Next);
+            chain::set_top(ptr::null());
+            drop(own_reference);
+
+            let next: Option<Runnable> = match (*dispatcher).next() {
+                Some(next) if !next.control().is_fresh() => Some(next),
+                Some(next) if !roaming && can_take_over(next.control(), &stack) => {
+                    let reservation = next.control().reservation.take();
+                    (*dispatcher).release(reservation.expect("a stack is reserved at spawn"));
+                    me = next.as_raw();
+                    (*dispatcher).set_running(next);
+                    continue;
+                }
+                // A return cannot start a thread on another stack, so the base does that.
+                Some(next) => {
+                    (*dispatcher).enqueue(next, Turn::Next);
+                    None
+                }
+                None => None,
+            };
+            let target = (*dispatcher).mount(next);
+            (*dispatcher).remains.set(Some(Remains { stack, block }));
+            (*dispatcher).leaving.set(Leaving::Ended);
+            let mut thread_pointer: usize = target.thread_pointer;
+            if roaming {
+                current::set_dispatcher(ptr::null());
+                thread_pointer = (*dispatcher).or_own(thread_pointer);
+            }
+            return (Landing { to: target.frozen, arg: dispatcher.expose_provenance() }, thread_pointer);
+        }
+    }
+}
+
+#[inline]
+fn can_take_over(thread: &Control, stack: &Stack) -> bool {
+    !thread.is_roaming() && thread.class == Some(stack.class())
+}
+
+/// Runs all of the user's code that belongs to the thread.
+///
+/// # Safety
+/// The caller is `me`, at its first mount, and `root` is its frame.
+#[inline(always)]
+unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
+    // SAFETY: the caller's promise. A roaming thread is on its own fresh block, and has no
+    // thread-local borrowed once its body is over.
+    unsafe {
+        let thread: &Control = me.as_ref();
+        if thread.is_roaming() {
+            tls::begin(root.bounds().start, root.bounds().end);
+            overflow::assume_protected();
+        }
+        (thread.vtable.run)(me, true);
+        thread.locals.close();
+        if thread.is_roaming() {
+            tls::run_destructors();
+        }
+        unwinding::at_end(thread);
+    }
+}
+
+/// Makes the thread Terminated and tells those who wait for that. Returns its own reference.
+///
+/// # Safety
+/// The caller is the holder, and none of the thread's code will run again.
+#[inline]
+pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
+    // SAFETY: the holder has the thread's own reference to give away.
+    let handle = unsafe { Thread::from_raw(me) };
+    let thread: &Control = handle.control();
+    if thread.has_home() {
+        // SAFETY: the caller's promise.
+        unsafe { thread.home().retire(me) };
+    }
+    let mut ended = thread.ended.lock();
+    thread.state.terminate();
+    ended.notify_all(0);
+    let waker: Option<Waker> = ended.take();
+    ended.unlock_with(joiners);
+    if let Some(supervisor) = thread.supervisor() {
+        supervisor.ended(thread);
+    }
+    if let Some(waker) = waker {
+        // The panic hook has reported it, and there is no thread left for it to end.
+        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
+    }
+    handle
+}
+
+/// Gives up on a frozen thread. Its stack and what is on it stay for good, since others may point
+/// there and none of it can be dropped from outside.
+pub(super) fn leak_frozen(thread: &Control) {
+    if thread.supervisor().is_some() {
+        sys::fatal(format_args!(
+            "a scheduler dropped the Runnable of a scoped thread that has begun, so its scope can never end"
+        ));
+    }
+    mem::forget(thread.block.take());
+}
+
+/// # Safety
+/// `data` points at a live control block.
+unsafe fn describe(data: *const (), out: &mut dyn fmt::Write) -> fmt::Result {
+    // SAFETY: the caller's promise.
+    let thread: &Control = unsafe { &*data.cast() };
+    match thread.name() {
+        Some(name) => write!(out, "thread '{}'", name.escape_debug()),
+        None => write!(out, "thread '<unnamed>' (spawned at {})", thread.spawned_at),
+    }
+}

@@ -1,0 +1,122 @@
+//! The two kinds of list that threads are kept in.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use super::control::{QUEUE, ROSTER};
+use super::{Control, Runnable, Thread};
+use crate::sys::list::List;
+
+/// Runnables, first in and first out. It has no destructor: its owner empties it.
+pub(crate) struct RunQueue {
+    list: List<Control, QUEUE>,
+    len: Cell<usize>,
+}
+
+// SAFETY: it holds runnables, which are `Send`.
+unsafe impl Send for RunQueue {}
+
+impl RunQueue {
+    #[inline]
+    pub(crate) const fn new() -> Self {
+        Self { list: List::new(), len: Cell::new(0) }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len.get()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.list.front().is_none()
+    }
+
+    #[inline]
+    pub(crate) fn push(&self, runnable: Runnable) {
+        self.len.set(self.len() + 1);
+        // SAFETY: a thread has one runnable, so it is in no other queue, and cannot end in this.
+        unsafe { self.list.push_back(runnable.into_raw()) };
+    }
+
+    #[inline]
+    pub(crate) fn pop(&self) -> Option<Runnable> {
+        let thread: NonNull<Control> = self.list.pop_front()?;
+        self.len.set(self.len() - 1);
+        // SAFETY: `push` gave the runnable to the list.
+        Some(unsafe { Runnable::from_raw(thread) })
+    }
+
+    #[inline]
+    pub(crate) fn front(&mut self) -> Option<&Control> {
+        // SAFETY: the thread stays in the queue while that is borrowed exclusively.
+        self.list.front().map(|thread| unsafe { thread.as_ref() })
+    }
+
+    /// # Safety
+    /// `thread` is in this queue.
+    #[inline]
+    pub(crate) unsafe fn remove(&self, thread: &Thread) -> Runnable {
+        self.len.set(self.len() - 1);
+        // SAFETY: the caller's promise; `push` gave the runnable to the list.
+        unsafe {
+            self.list.remove(thread.as_raw());
+            Runnable::from_raw(thread.as_raw())
+        }
+    }
+
+    /// Moves all of `other` to the back of this queue.
+    #[inline]
+    pub(crate) fn append(&self, other: &Self) {
+        self.len.set(other.len.take() + self.len());
+        self.list.append(&other.list);
+    }
+
+    pub(crate) fn threads(&mut self) -> impl Iterator<Item = Thread> {
+        // SAFETY: a queued thread is alive.
+        self.list.iter().map(|thread| unsafe { Thread::cloned_from(thread) })
+    }
+}
+
+/// The threads that have one home, for shutting down and for dumps.
+pub(crate) struct Roster {
+    list: List<Control, ROSTER>,
+    len: usize,
+}
+
+// SAFETY: it touches only its own links, and makes handles, which are `Send`.
+unsafe impl Send for Roster {}
+
+impl Roster {
+    pub(crate) const fn new() -> Self {
+        Self { list: List::new(), len: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// # Safety
+    /// The thread is in no roster, and is removed from this one before it ends.
+    #[inline]
+    pub(crate) unsafe fn add(&mut self, runnable: &Runnable) {
+        self.len += 1;
+        // SAFETY: the caller's promise.
+        unsafe { self.list.push_back(runnable.as_raw()) };
+    }
+
+    /// # Safety
+    /// `thread` is in this roster.
+    #[inline]
+    pub(crate) unsafe fn remove(&mut self, thread: NonNull<Control>) {
+        self.len -= 1;
+        // SAFETY: the caller's promise.
+        unsafe { self.list.remove(thread) };
+    }
+
+    pub(crate) fn threads(&mut self) -> impl Iterator<Item = Thread> {
+        // SAFETY: a thread in a roster has not ended, so it still has its own reference.
+        self.list.iter().map(|thread| unsafe { Thread::cloned_from(thread) })
+    }
+}

@@ -1,0 +1,72 @@
+//! How everything in the crate waits: one queue, one signal, and one loop around park.
+//!
+//! These waits neither take nor leave the user's permit. They work on virtual threads, pinned or
+//! not, and on OS threads.
+
+mod block;
+mod interrupted;
+mod queue;
+mod signal;
+
+pub(crate) use crate::vthread::current::thread_id;
+pub(crate) use crate::vthread::give_way;
+pub(crate) use block::{check_interrupt, park, sleep};
+pub use interrupted::Interrupted;
+pub(crate) use queue::{Locked, WaitQueue};
+pub(crate) use signal::{Signal, Wakeups};
+
+use crate::sys::Deadline;
+use crate::sys::atomic::AtomicU64;
+use crate::vthread::{Dispatcher, current};
+
+/// Where a lock's word keeps the id of the thread that holds it.
+pub(crate) const HOLDER_SHIFT: u32 = 8;
+
+/// What a thread waits for, as a dump shows it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Blocker<'a> {
+    Permit,
+    Sleep,
+    Join { thread: u64 },
+    Lock { kind: &'static str, address: usize, holder: Option<&'a AtomicU64> },
+    Socket { fd: i32, direction: &'static str },
+    Other(&'static str),
+}
+
+/// What a wait is for, and what may cut it short.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait<'a> {
+    pub(crate) blocker: Blocker<'a>,
+    pub(crate) deadline: Deadline,
+    pub(crate) interruptible: bool,
+}
+
+impl<'a> Wait<'a> {
+    #[inline]
+    pub(crate) fn new(blocker: Blocker<'a>) -> Self {
+        Self { blocker, deadline: Deadline::NEVER, interruptible: false }
+    }
+
+    #[inline]
+    pub(crate) fn until(self, deadline: Deadline) -> Self {
+        Self { deadline, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn interruptible(self, interruptible: bool) -> Self {
+        Self { interruptible, ..self }
+    }
+}
+
+/// Why a wait ended without what it was for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cancel {
+    TimedOut,
+    Interrupted,
+}
+
+/// Whether other threads are waiting for the caller's carrier, so that spinning would be a waste.
+#[inline]
+pub(crate) fn carrier_is_contended() -> bool {
+    current::with_dispatcher(Dispatcher::has_work).unwrap_or(false)
+}

@@ -1,0 +1,189 @@
+//! The waiter queue under every lock, channel, socket and join.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use super::block::after_cancel;
+use super::{Cancel, Signal, Wait, Wakeups};
+use crate::sys::list::{Linked, Links, List};
+use crate::sys::{Lock, LockGuard, const_fn};
+use crate::vthread::Turn;
+
+/// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
+struct Node<M> {
+    links: Links<Self>,
+    signal: NonNull<Signal>,
+    message: NonNull<M>,
+    queued: Cell<bool>,
+}
+
+impl<M> Node<M> {
+    #[inline]
+    fn new(signal: &Signal, message: &mut M) -> Self {
+        let (signal, message) = (NonNull::from(signal), NonNull::from(message));
+        Self { links: Links::new(), signal, message, queued: Cell::new(true) }
+    }
+}
+
+impl<M> Linked<0> for Node<M> {
+    #[inline(always)]
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+}
+
+struct Inner<S, M, const LINES: usize> {
+    state: S,
+    lines: [List<Node<M>>; LINES],
+}
+
+// SAFETY: the nodes belong to the lock, and lend their messages to whoever holds it.
+unsafe impl<S: Send, M: Send, const LINES: usize> Send for Inner<S, M, LINES> {}
+
+/// Some state `S` and some lines of waiters, under one short lock. Each waiter lends an `M`, through
+/// which a notifier can give or take a value.
+pub(crate) struct WaitQueue<S, M = (), const LINES: usize = 1>(Lock<Inner<S, M, LINES>>);
+
+impl<S, M, const LINES: usize> WaitQueue<S, M, LINES> {
+    const_fn! {
+        #[inline]
+        pub(crate) const fn new(state: S) -> Self {
+            Self(Lock::new(Inner { state, lines: [const { List::new() }; LINES] }))
+        }
+    }
+
+    /// The holder must not park, block or run users' code.
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, S, M, LINES> {
+        Locked { inner: self.0.lock(), wakeups: Wakeups::new(), queue: self }
+    }
+
+    /// Takes `node` out of its line, unless a notifier has. Returns whether one has.
+    ///
+    /// # Safety
+    /// `node` was put in `line` of this queue.
+    unsafe fn withdraw(&self, line: usize, node: &Node<M>) -> bool {
+        let inner = self.0.lock();
+        if node.queued.get() {
+            // SAFETY: the node is still where it was put.
+            unsafe { inner.lines[line].remove(node.into()) };
+        }
+        !node.queued.get()
+    }
+}
+
+/// A locked [`WaitQueue`]. Those whom it has notified are submitted after it is unlocked.
+pub(crate) struct Locked<'a, S, M = (), const LINES: usize = 1> {
+    // Fields are dropped in order.
+    inner: LockGuard<'a, Inner<S, M, LINES>>,
+    wakeups: Wakeups,
+    queue: &'a WaitQueue<S, M, LINES>,
+}
+
+impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
+    #[inline]
+    pub(crate) fn has_waiters(&self, line: usize) -> bool {
+        self.inner.lines[line].front().is_some()
+    }
+
+    /// What the longest waiter of `line` lends.
+    #[inline]
+    pub(crate) fn front(&mut self, line: usize) -> Option<&mut M> {
+        // SAFETY: a queued node and its message belong to the lock, which is borrowed exclusively.
+        self.inner.lines[line].front().map(|node| unsafe { &mut *node.as_ref().message.as_ptr() })
+    }
+
+    /// Notifies the longest waiter of `line`, if there is one. Its wait will not report a `Cancel`.
+    #[inline]
+    pub(crate) fn notify_one(&mut self, line: usize) -> bool {
+        let Some(node) = self.inner.lines[line].pop_front() else { return false };
+        // SAFETY: the waiter stays until it has seen the notification or has taken this lock.
+        unsafe {
+            node.as_ref().queued.set(false);
+            Signal::notify(node.as_ref().signal, &mut self.wakeups);
+        }
+        true
+    }
+
+    #[inline]
+    pub(crate) fn notify_all(&mut self, line: usize) {
+        while self.notify_one(line) {}
+    }
+
+    /// Unlocks, and asks for `turn` for those who have been notified.
+    #[inline]
+    pub(crate) fn unlock_with(mut self, turn: Turn) {
+        self.wakeups.turn = turn;
+    }
+
+    /// Joins the back of `line`, unlocks, and waits to be notified.
+    #[inline]
+    pub(crate) fn wait(self, line: usize, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
+        self.wait_at(line, false, message, wait)
+    }
+
+    /// As [`wait`](Self::wait), at the front of the line.
+    #[inline]
+    pub(crate) fn wait_first(self, line: usize, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
+        self.wait_at(line, true, message, wait)
+    }
+
+    #[inline]
+    fn wait_at(self, line: usize, first: bool, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
+        Signal::with(|signal| {
+            let (node, queue) = (Node::new(signal, message), self.queue);
+            // SAFETY: nothing here unwinds, and the node is out of the line before this returns: a
+            // notifier has taken it out, or it is withdrawn.
+            unsafe {
+                let list: &List<Node<M>> = &self.inner.lines[line];
+                if first { list.push_front((&node).into()) } else { list.push_back((&node).into()) }
+                drop(self);
+                match signal.wait_without_yield(wait) {
+                    Err(cancel) if !queue.withdraw(line, &node) => Err(after_cancel(cancel)),
+                    _ => Ok(()),
+                }
+            }
+        })
+    }
+
+    /// Joins the back of `line`, unlocks, calls `f`, and leaves the line. Also returns whether this
+    /// queue notified `signal` meanwhile. Nested calls wait on several queues with one signal.
+    pub(crate) fn enqueue<R>(self, line: usize, message: &mut M, signal: &Signal, f: impl FnOnce() -> R) -> (R, bool) {
+        struct Withdraw<F: FnMut()>(F);
+
+        impl<F: FnMut()> Drop for Withdraw<F> {
+            fn drop(&mut self) {
+                self.0();
+            }
+        }
+
+        let (node, queue) = (Node::new(signal, message), self.queue);
+        let mut notified = false;
+        // SAFETY: the guard takes the node out again, even if `f` unwinds.
+        let withdraw = unsafe {
+            self.inner.lines[line].push_back((&node).into());
+            Withdraw(|| notified = queue.withdraw(line, &node))
+        };
+        drop(self);
+        let result: R = f();
+        drop(withdraw);
+        (result, notified)
+    }
+}
+
+impl<S, M, const LINES: usize> Deref for Locked<'_, S, M, LINES> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        &self.inner.state
+    }
+}
+
+impl<S, M, const LINES: usize> DerefMut for Locked<'_, S, M, LINES> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.inner.state
+    }
+}

@@ -1,0 +1,139 @@
+//! A one-shot notification that lives on the waiter's stack.
+
+use std::ptr::NonNull;
+
+use super::block::{after_cancel, block};
+use super::{Cancel, Wait};
+use crate::sys::Backoff;
+use crate::sys::atomic::AtomicU8;
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::vthread::state::{Owed, Wake};
+use crate::vthread::{Control, RunQueue, Runnable, Turn, current};
+
+const WAITING: u8 = 0;
+/// The notifier is waking the thread, which must stay until that is over. This spares the notifier
+/// a reference to the thread, and so two read-modify-writes.
+const NOTIFYING: u8 = 1;
+const NOTIFIED: u8 = 2;
+
+/// Tells one thread that one wait is over. It is not `Sync`, so only that thread can wait on it.
+pub(crate) struct Signal {
+    thread: NonNull<Control>,
+    state: AtomicU8,
+}
+
+impl Signal {
+    /// # Safety
+    /// `thread` is the caller, and outlives the signal.
+    #[inline]
+    pub(super) unsafe fn new(thread: NonNull<Control>) -> Self {
+        Self { thread, state: AtomicU8::new(WAITING) }
+    }
+
+    /// Calls `f`, which must run no user's code, with a signal for the calling thread.
+    #[inline]
+    pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
+        let me = current::me();
+        // SAFETY: `me` is the caller, and is kept until `f` returns.
+        f(&unsafe { Self::new(me.as_raw()) })
+    }
+
+    /// Once this is true, the notifier has let go of the signal and its writes are visible.
+    #[inline]
+    pub(crate) fn is_notified(&self) -> bool {
+        #[cold]
+        fn outwait(state: &AtomicU8) -> bool {
+            let mut backoff = Backoff::default();
+            while state.load(Acquire) != NOTIFIED {
+                backoff.snooze();
+            }
+            true
+        }
+
+        // Acquire pairs with the last store in `notify`.
+        match self.state.load(Acquire) {
+            WAITING => false,
+            NOTIFIED => true,
+            _ => outwait(&self.state),
+        }
+    }
+
+    /// Waits to be notified. After an error a notification may still come.
+    #[inline]
+    pub(crate) fn wait(&self, wait: &Wait<'_>) -> Result<(), Cancel> {
+        self.wait_without_yield(wait).map_err(after_cancel)
+    }
+
+    #[inline]
+    pub(super) fn wait_without_yield(&self, wait: &Wait<'_>) -> Result<(), Cancel> {
+        // SAFETY: only the signal's own thread has a reference to it.
+        unsafe { block(self.thread, wait, false, || self.is_notified()) }
+    }
+
+    /// # Safety
+    /// The caller holds a lock that the waiter takes before it drops the signal, unless it has seen
+    /// the signal notified and has no other notifier.
+    #[inline]
+    pub(crate) unsafe fn notify(this: NonNull<Self>, wakeups: &mut Wakeups) {
+        // SAFETY: the waiter stays, and so does its block, until the last store here.
+        unsafe {
+            let (thread, state) = (this.as_ref().thread, &raw const (*this.as_ptr()).state);
+            // The wake releases this store to the thread, which takes the wake before it looks.
+            (*state).store(NOTIFYING, Relaxed);
+            let owed: Owed = thread.as_ref().state.wake(Wake::Notice);
+            (*state).store(NOTIFIED, Release);
+            match owed {
+                Owed::Nothing => {}
+                Owed::Submit => wakeups.runnables.push(Runnable::from_raw(thread)),
+                Owed::Unblock => wakeups.unblock_later(thread),
+            }
+        }
+    }
+}
+
+/// Threads that have been woken under a lock, and are sent on their way when this is dropped.
+/// Submitting may make a system call or call a user's scheduler, so the lock goes first.
+pub(crate) struct Wakeups {
+    runnables: RunQueue,
+    /// Only its address is used.
+    blocked: Option<NonNull<Control>>,
+    pub(super) turn: Turn,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(crate) const fn new() -> Self {
+        Self { runnables: RunQueue::new(), blocked: None, turn: Turn::Last }
+    }
+
+    /// There is room for one, so an earlier one is unblocked now.
+    fn unblock_later(&mut self, thread: NonNull<Control>) {
+        self.unblock();
+        self.blocked = Some(thread);
+    }
+
+    #[inline]
+    fn unblock(&mut self) {
+        if let Some(thread) = self.blocked.take() {
+            // SAFETY: `notify` was told that this is owed.
+            unsafe { Control::settle(thread, Owed::Unblock) };
+        }
+    }
+
+    #[inline(never)]
+    fn deliver(&mut self) {
+        self.unblock();
+        while let Some(runnable) = self.runnables.pop() {
+            runnable.submit(self.turn);
+        }
+    }
+}
+
+impl Drop for Wakeups {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.runnables.is_empty() || self.blocked.is_some() {
+            self.deliver();
+        }
+    }
+}
