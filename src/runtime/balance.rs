@@ -44,7 +44,13 @@ pub(super) struct Patience {
 
 impl Patience {
     pub(super) const fn new() -> Self {
-        Self { grace: Mark::new(GRACE), overdue: Mark::new(OVERDUE), switches: 0, quota: 0, left: 0 }
+        Self {
+            grace: Mark::new(GRACE),
+            overdue: Mark::new(OVERDUE),
+            switches: 0,
+            quota: 0,
+            left: 0,
+        }
     }
 }
 
@@ -61,7 +67,8 @@ impl Carrier {
             if std::mem::replace(&mut patience.switches, switches) == switches {
                 self.hints.stalled_at.store(switches + 1, Relaxed);
             }
-            let behind: bool = queues.fresh.front().is_some_and(|thread| patience.overdue.has_passed(thread));
+            let behind: bool =
+                queues.fresh.front().is_some_and(|thread| patience.overdue.has_passed(thread));
             patience.quota = if behind { patience.quota.saturating_mul(2).max(1) } else { 0 };
             patience.left = patience.quota;
         }

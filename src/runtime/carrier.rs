@@ -48,7 +48,8 @@ impl Queues {
         let was_empty: bool = !self.has_movable();
         let ticket: u32 = self.next_ticket;
         self.next_ticket = ticket.wrapping_add(1);
-        let lane = if runnable.control().is_roaming() { &mut self.roaming } else { &mut self.fresh };
+        let lane =
+            if runnable.control().is_roaming() { &mut self.roaming } else { &mut self.fresh };
         lane.push(runnable, ticket);
         was_empty
     }
@@ -110,13 +111,15 @@ impl Carrier {
     /// Whether the caller is this carrier's own OS thread.
     #[inline]
     fn is_caller(&self) -> bool {
-        Worker::with(|worker, _| !worker.is_spare && ptr::eq(worker.carrier(), self)).unwrap_or(false)
+        Worker::with(|worker, _| !worker.is_spare && ptr::eq(worker.carrier(), self))
+            .unwrap_or(false)
     }
 
     /// Queues unstarted and roaming threads, and sees that somebody will come for them.
     pub(super) fn offer(&self, shared: &Shared, runnables: impl Iterator<Item = Runnable>) {
         let mut queues: Locked<'_> = self.lock();
-        let was_empty: bool = runnables.fold(false, |was, runnable| queues.push_movable(runnable) | was);
+        let was_empty: bool =
+            runnables.fold(false, |was, runnable| queues.push_movable(runnable) | was);
         let asleep: bool = self.asleep.load(Relaxed);
         drop(queues);
         if asleep && !self.is_caller() {
@@ -132,7 +135,8 @@ impl Carrier {
         let queues: Locked<'_> = self.lock();
         let first: bool = queues.woken.is_empty();
         queues.woken.push(runnable);
-        let poller: Option<Arc<Poller>> = (first && self.asleep.load(Relaxed)).then(|| self.poller.clone());
+        let poller: Option<Arc<Poller>> =
+            (first && self.asleep.load(Relaxed)).then(|| self.poller.clone());
         drop(queues);
         if let Some(poller) = poller {
             poller.wake();
@@ -152,7 +156,8 @@ impl Carrier {
             }
         });
         if let Some(runnable) = runnable {
-            let shared: Arc<Shared> = self.runtime.upgrade().expect("a runtime outlives its threads");
+            let shared: Arc<Shared> =
+                self.runtime.upgrade().expect("a runtime outlives its threads");
             let last: Option<usize> = runnable.control().last_carrier();
             shared.carriers[last.unwrap_or(0)].offer(&shared, [runnable].into_iter());
         }

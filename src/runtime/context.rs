@@ -98,7 +98,10 @@ pub(super) fn driver() -> io::Result<&'static Arc<Shared>> {
 
 /// A start that fails is tried again by the next caller.
 #[inline]
-fn started(cell: &'static OnceLock<Arc<Shared>>, start: fn() -> io::Result<Arc<Shared>>) -> io::Result<&'static Arc<Shared>> {
+fn started(
+    cell: &'static OnceLock<Arc<Shared>>,
+    start: fn() -> io::Result<Arc<Shared>>,
+) -> io::Result<&'static Arc<Shared>> {
     static STARTING: Mutex<()> = Mutex::new(());
     if let Some(runtime) = cell.get() {
         return Ok(runtime);

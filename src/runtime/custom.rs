@@ -29,7 +29,8 @@ pub(super) fn start(runnable: Runnable) -> io::Result<()> {
 impl Home for Custom {
     fn submit(&self, runnable: Runnable, _turn: Turn) {
         // A copy, because the thread may end and take its own with it before `execute` returns.
-        let scheduler: Arc<dyn Scheduler> = runnable.control().scheduler().expect("it is custom").clone();
+        let scheduler: Arc<dyn Scheduler> =
+            runnable.control().scheduler().expect("it is custom").clone();
         // The caller may be in the middle of a wait of its own, so it must neither unmount nor
         // unwind. The panic hook has reported a panic, and dropping its payload could raise another.
         vthread::pinned_quietly(|| {

@@ -93,7 +93,12 @@ impl Lane {
     }
 
     /// Moves up to `most` threads from the front to `loot`, for as long as `wanted` agrees.
-    pub(super) fn give_up(&mut self, most: usize, loot: &RunQueue, wanted: impl Fn(&Control) -> bool) -> usize {
+    pub(super) fn give_up(
+        &mut self,
+        most: usize,
+        loot: &RunQueue,
+        wanted: impl Fn(&Control) -> bool,
+    ) -> usize {
         let mut count: usize = 0;
         while count < most && self.front().is_some_and(&wanted) {
             let runnable: Runnable = self.pop().expect("there is a front");

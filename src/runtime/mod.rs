@@ -168,7 +168,9 @@ impl Drop for Runtime {
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("carriers", &self.shared.carriers.len()).finish_non_exhaustive()
+        f.debug_struct("Runtime")
+            .field("carriers", &self.shared.carriers.len())
+            .finish_non_exhaustive()
     }
 }
 

@@ -3,13 +3,11 @@
 //! It ticks while carriers are at work. When they have all gone quiet and there is nothing left to
 //! trim, it sleeps until one of them rouses it.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self as os, JoinHandle};
 use std::time::Duration;
-
-use std::sync::Arc;
 
 use super::shared::Shared;
 use crate::stack::{self, Trimmer};
@@ -54,7 +52,8 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
     while !shared.has_stopped() {
         let now = Deadline::now();
         let roused: bool = dormant && !shared.monitor.dormant.load(Relaxed);
-        let latest: u64 = shared.carriers.iter().map(|carrier| carrier.pulse.switches.load(Relaxed)).sum();
+        let latest: u64 =
+            shared.carriers.iter().map(|carrier| carrier.pulse.switches.load(Relaxed)).sum();
         let active: bool = std::mem::replace(&mut switches, latest) != latest || roused;
         dormant = !active && goes_dormant(shared);
 

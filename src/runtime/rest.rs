@@ -33,7 +33,11 @@ pub(super) struct Rest {
 
 impl Rest {
     /// Returns the time at which there is work, or `None` when the runtime has stopped.
-    pub(super) fn until_there_is_work(&mut self, base: &mut Base<'_>, now: Deadline) -> Option<Deadline> {
+    pub(super) fn until_there_is_work(
+        &mut self,
+        base: &mut Base<'_>,
+        now: Deadline,
+    ) -> Option<Deadline> {
         let (shared, carrier) = (&*base.worker.shared, base.worker.carrier());
         if self.polls_first {
             self.polls_first = carrier.poller.poll(&mut base.events, Deadline::PAST);
@@ -98,7 +102,8 @@ impl Rest {
         let tickets = base.worker.others().map(|other| other.hints.next_ticket.load(Relaxed));
         let tickets: u32 = tickets.fold(0, u32::wrapping_add);
         let stirred: bool = std::mem::replace(&mut self.tickets, tickets) != tickets;
-        shared.carriers.len() > 1 && shared.idle.rest(base.worker.index, stirred, || shared.has_movable())
+        shared.carriers.len() > 1
+            && shared.idle.rest(base.worker.index, stirred, || shared.has_movable())
     }
 }
 

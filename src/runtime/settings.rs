@@ -77,7 +77,8 @@ fn parse_stack_size(text: &str) -> Result<Class, String> {
         _ => None,
     };
     let count: Option<NonZeroUsize> = text[..text.len() - unit.len()].parse().ok();
-    let bytes: Option<usize> = count.zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
+    let bytes: Option<usize> =
+        count.zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
     let bytes: usize = bytes.ok_or("expected a size of up to 1 GiB, such as 65536, 64k or 1MiB")?;
     Class::for_size(bytes).map_err(|error| error.to_string())
 }
@@ -102,7 +103,17 @@ mod tests {
         }
         assert_eq!(size("1M"), Some(1 << 20));
         assert_eq!(size("1G"), Some(1 << 30));
-        for text in ["0", "k", "-1", "1.5M", "64q", "2G", "99999999999999999999", "18014398509481984k", "６４"] {
+        for text in [
+            "0",
+            "k",
+            "-1",
+            "1.5M",
+            "64q",
+            "2G",
+            "99999999999999999999",
+            "18014398509481984k",
+            "６４",
+        ] {
             assert_eq!(size(text), None, "{text}");
         }
     }

@@ -46,13 +46,16 @@ impl Shared {
         vthread::pinned_quietly(|| {
             let (shared, carriers) = Self::start_carriers(settings)?;
             let watched: Arc<Self> = shared.clone();
-            let monitor = start_os_thread("parkway-monitor".into(), move || monitor::run(&watched, carriers));
+            let monitor =
+                start_os_thread("parkway-monitor".into(), move || monitor::run(&watched, carriers));
             let monitor: JoinHandle<()> = monitor.inspect_err(|_| shared.close())?;
             Ok((shared, monitor))
         })
     }
 
-    pub(super) fn start_carriers(settings: Settings) -> io::Result<(Arc<Self>, Vec<JoinHandle<()>>)> {
+    pub(super) fn start_carriers(
+        settings: Settings,
+    ) -> io::Result<(Arc<Self>, Vec<JoinHandle<()>>)> {
         extern "C" fn in_child() {
             // The parent's other threads must not run here too.
             current::with_dispatcher(|dispatcher| dispatcher.refuel(0));
@@ -62,7 +65,10 @@ impl Shared {
 
         let pollers = carrier::pollers(settings.carriers)?;
         let shared: Arc<Self> = Arc::new_cyclic(|weak| Self {
-            carriers: pollers.into_iter().map(|poller| Carrier::new(poller, weak.clone())).collect(),
+            carriers: pollers
+                .into_iter()
+                .map(|poller| Carrier::new(poller, weak.clone()))
+                .collect(),
             idle: Idle::new(settings.carriers),
             is_parallel: os::available_parallelism().is_ok_and(|cores| cores.get() > 1),
             pool: Pool::new(settings.blocking_threads),
@@ -181,18 +187,27 @@ impl Shared {
 
 /// Starts one of the runtime's own OS threads, ready to have threads mounted on it. A panic in
 /// `body` ends the process, since threads may be anchored there.
-pub(super) fn start_os_thread(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub(super) fn start_os_thread(
+    name: String,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let (report, outcome) = mpsc::sync_channel::<io::Result<()>>(1);
     let started = os::Builder::new().name(name).spawn(move || {
         let protected: io::Result<()> = overflow::protect_this_thread();
         let go: bool = protected.is_ok();
-        if report.send(protected).is_ok() && go && panic::catch_unwind(AssertUnwindSafe(body)).is_err() {
+        if report.send(protected).is_ok()
+            && go
+            && panic::catch_unwind(AssertUnwindSafe(body)).is_err()
+        {
             sys::fatal(format_args!("one of the runtime's own threads panicked"));
         }
     });
     let handle: JoinHandle<()> = started.map_err(|cause| {
         let limits = "check the limits on threads (RLIMIT_NPROC, pids.max) and on memory";
-        io::Error::new(cause.kind(), format!("cannot start an OS thread for the runtime: {cause}; {limits}"))
+        io::Error::new(
+            cause.kind(),
+            format!("cannot start an OS thread for the runtime: {cause}; {limits}"),
+        )
     })?;
     outcome.recv().map_err(io::Error::other)?.map(|()| handle)
 }

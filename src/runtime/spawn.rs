@@ -11,7 +11,9 @@ use super::shared::Shared;
 use super::worker::Worker;
 use crate::stack::Class;
 use crate::sys::fork;
-use crate::vthread::{self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current};
+use crate::vthread::{
+    self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current,
+};
 
 /// What the spawner asked for. The rest is inherited, or is the runtime's default.
 #[derive(Default)]
@@ -36,7 +38,9 @@ impl Destination {
     /// The same place, for a thread that somebody else may start.
     pub(crate) fn detach(self) -> Self {
         match self {
-            Self::Here => Self::Runtime(Worker::with(|worker, _| worker.shared.clone()).expect(ON_CARRIER)),
+            Self::Here => {
+                Self::Runtime(Worker::with(|worker, _| worker.shared.clone()).expect(ON_CARRIER))
+            }
             elsewhere => elsewhere,
         }
     }
@@ -63,14 +67,18 @@ fn start_here(runnable: Runnable) {
 }
 
 /// Settles everything about a new thread, and gets all that it could fail for want of.
-pub(crate) fn prepare(mut options: Options, spawned_at: &'static Location<'static>) -> io::Result<(Spec, Destination)> {
+pub(crate) fn prepare(
+    mut options: Options,
+    spawned_at: &'static Location<'static>,
+) -> io::Result<(Spec, Destination)> {
     fork::check()?;
     let (default_class, inherits_roaming, destination) = choose(&mut options)?;
     let Options { name, stack_size, roaming, scheduler, supervisor, .. } = options;
     let class: Class = stack_size.map_or(Ok(default_class), Class::for_size)?;
     let (id, reservation, block) = Dispatcher::provide(class, roaming.unwrap_or(inherits_roaming))?;
-    let extras: Option<Box<Extras>> = (name.is_some() || scheduler.is_some() || supervisor.is_some())
-        .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));
+    let extras: Option<Box<Extras>> =
+        (name.is_some() || scheduler.is_some() || supervisor.is_some())
+            .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));
     Ok((Spec { id, stack: Some(reservation), block, spawned_at, extras }, destination))
 }
 
@@ -89,9 +97,11 @@ fn choose(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
 
 #[inline(never)]
 fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
-    let inherited: Option<Context> = if options.runtime.is_some() { None } else { Context::current()? };
+    let inherited: Option<Context> =
+        if options.runtime.is_some() { None } else { Context::current()? };
     let roaming: Option<bool> = inherited.as_ref().map(|context| context.roaming);
-    let (runtime, scheduler) = inherited.map_or((None, None), |context| (Some(context.runtime), context.scheduler));
+    let (runtime, scheduler) =
+        inherited.map_or((None, None), |context| (Some(context.runtime), context.scheduler));
     options.scheduler = options.scheduler.take().or(scheduler);
     let runtime: Arc<Shared> = match options.runtime.take().or(runtime) {
         _ if options.scheduler.is_some() => context::driver()?.clone(),
@@ -99,7 +109,11 @@ fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destinati
         None => context::default_runtime()?.clone(),
     };
     let Settings { stack, roaming: by_default, .. } = runtime.settings;
-    let destination = if options.scheduler.is_some() { Destination::Custom } else { Destination::Runtime(runtime) };
+    let destination = if options.scheduler.is_some() {
+        Destination::Custom
+    } else {
+        Destination::Runtime(runtime)
+    };
     Ok((stack, roaming.unwrap_or(by_default), destination))
 }
 
@@ -108,7 +122,11 @@ fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destinati
 /// # Safety
 /// What `body` and its result borrow must last until the thread has ended and the joiner is gone.
 #[inline]
-pub(crate) unsafe fn spawn<F, T>(options: Options, spawned_at: &'static Location<'static>, body: F) -> io::Result<Joiner<T>>
+pub(crate) unsafe fn spawn<F, T>(
+    options: Options,
+    spawned_at: &'static Location<'static>,
+    body: F,
+) -> io::Result<Joiner<T>>
 where
     F: FnOnce() -> T + Send,
     T: Send,

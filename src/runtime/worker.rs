@@ -40,7 +40,13 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(shared: Arc<Shared>, index: usize, is_spare: bool) -> Self {
-        Self { shared, index, is_spare, least_load: Cell::new(0), roaming_is_next: Cell::new(false) }
+        Self {
+            shared,
+            index,
+            is_spare,
+            least_load: Cell::new(0),
+            roaming_is_next: Cell::new(false),
+        }
     }
 
     /// Calls `f`, which must not park, if the caller is on a carrier.
@@ -109,7 +115,8 @@ impl Feed for Worker {
             return None;
         }
         let mut queues: Locked<'_> = self.carrier().lock();
-        let runnable: Runnable = if roaming { &mut queues.roaming } else { &mut queues.fresh }.claim(thread)?;
+        let runnable: Runnable =
+            if roaming { &mut queues.roaming } else { &mut queues.fresh }.claim(thread)?;
         queues.enrol(&runnable);
         Some(runnable)
     }
@@ -137,7 +144,16 @@ impl<'a> Base<'a> {
     pub(super) fn new(worker: &'a Worker, dispatcher: &'a Dispatcher) -> Self {
         let never = Deadline::PAST;
         let events = Events::new();
-        Self { worker, dispatcher, events, fuel: 1, polled: never, demoted: never, looked: never, looks: 0 }
+        Self {
+            worker,
+            dispatcher,
+            events,
+            fuel: 1,
+            polled: never,
+            demoted: never,
+            looked: never,
+            looks: 0,
+        }
     }
 
     /// Does the chores that are due at `start`, and runs threads for about a round. Returns when
@@ -180,7 +196,9 @@ impl<'a> Base<'a> {
             (self.looked, self.looks) = (now, self.looks + 1);
             worker.least_load.set(0);
             let others: usize = worker.shared.carriers.len() - 1;
-            if let Some(other) = worker.others().nth(self.looks % others.max(1)).filter(|_| !worker.is_spare) {
+            if let Some(other) =
+                worker.others().nth(self.looks % others.max(1)).filter(|_| !worker.is_spare)
+            {
                 worker.steal_from(other, now, true);
             }
         }
@@ -189,8 +207,10 @@ impl<'a> Base<'a> {
 
 /// The whole life of carrier number `index`.
 pub(super) fn run(shared: Arc<Shared>, index: usize) {
-    let (pulse, offers) = (shared.carriers[index].pulse.clone(), shared.carriers[index].offers.clone());
-    let dispatcher = Dispatcher::new(index, Box::new(Worker::new(shared, index, false)), pulse, offers);
+    let (pulse, offers) =
+        (shared.carriers[index].pulse.clone(), shared.carriers[index].offers.clone());
+    let dispatcher =
+        Dispatcher::new(index, Box::new(Worker::new(shared, index, false)), pulse, offers);
     dispatcher.install(|| {
         let mut base = Base::new(dispatcher.feed().expect("it was given above"), &dispatcher);
         let mut rest = Rest::default();

@@ -113,7 +113,11 @@ impl Builder {
     /// # Errors
     /// As for [`spawn`](Self::spawn).
     #[track_caller]
-    pub fn spawn_scoped<'scope, 'env, F, T>(mut self, scope: &'scope Scope<'scope, 'env>, f: F) -> io::Result<ScopedJoinHandle<'scope, T>>
+    pub fn spawn_scoped<'scope, 'env, F, T>(
+        mut self,
+        scope: &'scope Scope<'scope, 'env>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
     where
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
@@ -168,8 +172,14 @@ impl<T> ScopedJoinHandle<'_, T> {
         self.try_join(Deadline::NEVER, true)
     }
 
-    fn try_join(self, deadline: Deadline, interruptible: bool) -> std::result::Result<Result<T>, Self> {
-        self.joiner.try_join(deadline, interruptible).map_err(|joiner| Self { joiner, _scope: PhantomData })
+    fn try_join(
+        self,
+        deadline: Deadline,
+        interruptible: bool,
+    ) -> std::result::Result<Result<T>, Self> {
+        self.joiner
+            .try_join(deadline, interruptible)
+            .map_err(|joiner| Self { joiner, _scope: PhantomData })
     }
 }
 

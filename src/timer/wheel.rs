@@ -190,13 +190,16 @@ mod tests {
                     wheel.expire(Deadline(now), |timer| {
                         assert!(timer.0 <= now, "early");
                         assert!(model.remove(&timer).is_some(), "twice, or after its removal");
-                        assert!(std::mem::replace(&mut last_tick, timer.0.div_ceil(1024)) <= last_tick);
+                        assert!(
+                            std::mem::replace(&mut last_tick, timer.0.div_ceil(1024)) <= last_tick
+                        );
                     });
                     assert!(wheel.earliest().0 > now);
                     assert!(model.keys().next().is_none_or(|first| first.0 + 1024 > now), "late");
                 }
             }
-            let first = model.keys().next().map_or(u64::MAX, |timer| timer.0.next_multiple_of(1024));
+            let first =
+                model.keys().next().map_or(u64::MAX, |timer| timer.0.next_multiple_of(1024));
             assert!(wheel.earliest().0 <= first);
             assert_eq!(wheel.len, model.len());
         }
@@ -216,7 +219,8 @@ mod tests {
     #[test]
     fn cancelled_timers_are_freed() {
         let mut wheel = Wheel::new();
-        let keys: Vec<_> = (0..50_000).map(|i| wheel.insert(Deadline(u64::MAX / 2 + i), ())).collect();
+        let keys: Vec<_> =
+            (0..50_000).map(|i| wheel.insert(Deadline(u64::MAX / 2 + i), ())).collect();
         keys.into_iter().for_each(|key| wheel.remove(key));
         assert_eq!(wheel.earliest(), Deadline::NEVER);
         assert!(wheel.nodes.capacity() <= SPARE_NODES);

@@ -44,13 +44,12 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     unsafe fn run(control: NonNull<Control>, call: bool) {
         // SAFETY: this vtable is only ever put in a packet of this type, which the holder keeps.
         let packet: &Self = unsafe { control.cast().as_ref() };
-        let outcome: Outcome<T> = panic::catch_unwind(AssertUnwindSafe(|| {
-            match packet.stage.replace(Stage::Empty) {
+        let outcome: Outcome<T> =
+            panic::catch_unwind(AssertUnwindSafe(|| match packet.stage.replace(Stage::Empty) {
                 Stage::Body(body) if call => Ok(body()),
                 _ => Err(Box::new(ABANDONED) as _),
-            }
-        }))
-        .flatten();
+            }))
+            .flatten();
         packet.stage.set(Stage::Outcome(outcome));
         // Pairs with the same swap in the handle's drop.
         if packet.control.half_done.swap(true, AcqRel)
@@ -63,7 +62,9 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     unsafe fn take(control: NonNull<Control>, place: *mut ()) {
         // SAFETY: as in `run`; the caller owns the stage, and passes a place of the right type.
         unsafe {
-            if let Stage::Outcome(outcome) = control.cast::<Self>().as_ref().stage.replace(Stage::Empty) {
+            if let Stage::Outcome(outcome) =
+                control.cast::<Self>().as_ref().stage.replace(Stage::Empty)
+            {
                 place.cast::<Option<Outcome<T>>>().write(Some(outcome));
             }
         }
@@ -153,7 +154,11 @@ impl<T> Joiner<T> {
     }
 
     /// Gives itself back if the wait is cancelled.
-    pub(crate) fn try_join(mut self, deadline: Deadline, interruptible: bool) -> Result<Outcome<T>, Self> {
+    pub(crate) fn try_join(
+        mut self,
+        deadline: Deadline,
+        interruptible: bool,
+    ) -> Result<Outcome<T>, Self> {
         match wait_for(self.thread.control(), deadline, interruptible) {
             Ok(()) => Ok(self.outcome()),
             Err(_) => Err(self),
@@ -186,7 +191,9 @@ impl<T> Joiner<T> {
     unsafe fn take(&mut self) -> Option<Outcome<T>> {
         let mut outcome: Option<Outcome<T>> = None;
         // SAFETY: `create` made the packet with this `T`.
-        unsafe { (self.thread.control().vtable.take)(self.thread.as_raw(), (&raw mut outcome).cast()) };
+        unsafe {
+            (self.thread.control().vtable.take)(self.thread.as_raw(), (&raw mut outcome).cast())
+        };
         outcome
     }
 }

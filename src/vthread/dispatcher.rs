@@ -99,7 +99,12 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     /// For the calling OS thread, as carrier number `index`.
-    pub(crate) fn new(index: usize, feed: Box<dyn Feed>, pulse: Arc<Pulse>, offers: Arc<Offers>) -> Self {
+    pub(crate) fn new(
+        index: usize,
+        feed: Box<dyn Feed>,
+        pulse: Arc<Pulse>,
+        offers: Arc<Offers>,
+    ) -> Self {
         Self { supply: Some(Supply { feed, pulse, offers }), index: index as u32, ..Self::bare() }
     }
 
@@ -277,9 +282,13 @@ impl Dispatcher {
 
     /// An id, a stack and perhaps a block for a new thread, from the caller's carrier if it has one.
     #[inline]
-    pub(crate) fn provide(class: Class, roaming: bool) -> io::Result<(u64, Reservation, Option<Block>)> {
+    pub(crate) fn provide(
+        class: Class,
+        roaming: bool,
+    ) -> io::Result<(u64, Reservation, Option<Block>)> {
         // SAFETY: nothing below parks.
-        let Some(this) = unsafe { current::dispatcher().as_ref() }.filter(|this| this.is_carrier()) else {
+        let Some(this) = unsafe { current::dispatcher().as_ref() }.filter(|this| this.is_carrier())
+        else {
             let block: Option<Block> = roaming.then(Block::acquire).transpose()?;
             return Ok((current::new_ids(1), Reservation::new(class)?, block));
         };
@@ -301,7 +310,11 @@ impl Dispatcher {
 
     #[inline]
     pub(super) fn take_stack(&self, reservation: Reservation) -> Stack {
-        if self.is_carrier() { self.stacks.borrow_mut().take(reservation) } else { reservation.into_stack() }
+        if self.is_carrier() {
+            self.stacks.borrow_mut().take(reservation)
+        } else {
+            reservation.into_stack()
+        }
     }
 
     #[inline]

@@ -91,7 +91,10 @@ unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
                 current::set_dispatcher(ptr::null());
                 thread_pointer = (*dispatcher).or_own(thread_pointer);
             }
-            return (Landing { to: target.frozen, arg: dispatcher.expose_provenance() }, thread_pointer);
+            return (
+                Landing { to: target.frozen, arg: dispatcher.expose_provenance() },
+                thread_pointer,
+            );
         }
     }
 }

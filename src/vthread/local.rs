@@ -172,7 +172,8 @@ impl<T: 'static> LocalKey<T> {
     /// Stores `value`, without running the key's initialiser.
     fn store<V>(&'static self, value: V, wrap: fn(V) -> T, assign: fn(&T, V)) {
         let mut unused: Option<V> = Some(value);
-        let cell: Rc<T> = self.value(|| wrap(unused.take().expect("it is called once"))).expect(GONE);
+        let cell: Rc<T> =
+            self.value(|| wrap(unused.take().expect("it is called once"))).expect(GONE);
         if let Some(value) = unused {
             assign(&cell, value);
         }

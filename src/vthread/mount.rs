@@ -78,7 +78,8 @@ impl Dispatcher {
             return Target { frozen: self.base.get(), top: ptr::null_mut(), thread_pointer: 0 };
         };
         let thread: &Control = self.set_running(runnable);
-        let top: *mut u8 = if thread.is_fresh() { self.give_stack(thread) } else { ptr::null_mut() };
+        let top: *mut u8 =
+            if thread.is_fresh() { self.give_stack(thread) } else { ptr::null_mut() };
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer }
     }
 
@@ -97,7 +98,8 @@ impl Dispatcher {
 
     #[inline(never)]
     fn give_stack(&self, thread: &Control) -> *mut u8 {
-        let stack = self.take_stack(thread.reservation.take().expect("a stack is reserved at spawn"));
+        let stack =
+            self.take_stack(thread.reservation.take().expect("a stack is reserved at spawn"));
         let top: *mut u8 = stack.top();
         self.fresh_stack.set(Some(stack));
         top
@@ -190,7 +192,13 @@ unsafe fn jump(save: *mut Sp, to: Sp, top: *mut u8, dispatcher: usize) -> usize 
 /// # Safety
 /// As for [`jump`], and `thread_pointer` is the one that the target runs with.
 #[inline(never)]
-unsafe fn jump_with_block(save: *mut Sp, to: Sp, top: *mut u8, dispatcher: usize, thread_pointer: usize) -> usize {
+unsafe fn jump_with_block(
+    save: *mut Sp,
+    to: Sp,
+    top: *mut u8,
+    dispatcher: usize,
+    thread_pointer: usize,
+) -> usize {
     // SAFETY: the caller's promise. One of the two sides has a block, so the CPU allows this.
     unsafe {
         tls::set_thread_pointer(thread_pointer);

@@ -105,7 +105,7 @@ impl Runnable {
     pub(super) fn submit_home(self, turn: Turn) {
         // SAFETY: the home is there while the thread is; its `submit` looks after itself from the
         // moment that the thread can end.
-        let home: &dyn Home = unsafe { &*ptr::from_ref(self.control().home()) };
+        let home: &dyn Home = unsafe { self.0.as_ref() }.home();
         home.submit(self, turn);
     }
 

@@ -112,9 +112,11 @@ pub(crate) fn check_interrupt() -> Result<(), Interrupted> {
 /// Waits for the user's permit, and takes it.
 #[inline]
 pub(crate) fn park(deadline: Deadline) {
-    let (me, wait) = (current::me(), Wait::new(Blocker::Permit).until(deadline).interruptible(true));
+    let (me, wait) =
+        (current::me(), Wait::new(Blocker::Permit).until(deadline).interruptible(true));
     // SAFETY: `me` is the caller.
-    if let Err(cancel) = unsafe { block(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) } {
+    if let Err(cancel) = unsafe { block(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) }
+    {
         after_cancel(cancel);
     }
 }

@@ -125,19 +125,34 @@ impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
 
     /// As [`wait`](Self::wait), at the front of the line.
     #[inline]
-    pub(crate) fn wait_first(self, line: usize, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
+    pub(crate) fn wait_first(
+        self,
+        line: usize,
+        message: &mut M,
+        wait: &Wait<'_>,
+    ) -> Result<(), Cancel> {
         self.wait_at(line, true, message, wait)
     }
 
     #[inline]
-    fn wait_at(self, line: usize, first: bool, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
+    fn wait_at(
+        self,
+        line: usize,
+        first: bool,
+        message: &mut M,
+        wait: &Wait<'_>,
+    ) -> Result<(), Cancel> {
         Signal::with(|signal| {
             let (node, queue) = (Node::new(signal, message), self.queue);
             // SAFETY: nothing here unwinds, and the node is out of the line before this returns: a
             // notifier has taken it out, or it is withdrawn.
             unsafe {
                 let list: &List<Node<M>> = &self.inner.lines[line];
-                if first { list.push_front((&node).into()) } else { list.push_back((&node).into()) }
+                if first {
+                    list.push_front((&node).into())
+                } else {
+                    list.push_back((&node).into())
+                }
                 drop(self);
                 match signal.wait_without_yield(wait) {
                     Err(cancel) if !queue.withdraw(line, &node) => Err(after_cancel(cancel)),
@@ -149,7 +164,13 @@ impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
 
     /// Joins the back of `line`, unlocks, calls `f`, and leaves the line. Also returns whether this
     /// queue notified `signal` meanwhile. Nested calls wait on several queues with one signal.
-    pub(crate) fn enqueue<R>(self, line: usize, message: &mut M, signal: &Signal, f: impl FnOnce() -> R) -> (R, bool) {
+    pub(crate) fn enqueue<R>(
+        self,
+        line: usize,
+        message: &mut M,
+        signal: &Signal,
+        f: impl FnOnce() -> R,
+    ) -> (R, bool) {
         struct Withdraw<F: FnMut()>(F);
 
         impl<F: FnMut()> Drop for Withdraw<F> {
