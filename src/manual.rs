@@ -6,4 +6,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    continuations: "../docs/continuations.md",
+    stacks: "../docs/stacks.md",
+    switch: "../docs/switch.md",
 }

@@ -154,3 +154,61 @@ impl Cache {
         self.others.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    /// Two carriers pass stacks and reservations of more classes than they have bins for between
+    /// them, while the pools are trimmed. No other test uses these classes.
+    #[test]
+    fn no_stack_is_given_out_twice_or_trimmed_in_use_and_all_go_back() {
+        let classes = [80, 96, 112, 160, 192].map(|kib| Class::for_size(kib << 10).unwrap());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut caches = [Cache::new(), Cache::new()];
+        let (mut reservations, mut stacks) = (Vec::new(), Vec::<Stack>::new());
+        let mut out = HashSet::new();
+        let mark = |stack: &Stack| stack.top().cast::<*mut u8>().wrapping_sub(1);
+
+        for _ in 0..400 {
+            let cache: &mut Cache = &mut caches[rng.usize(..2)];
+            let (class, count) = (classes[rng.usize(..classes.len())], rng.usize(1..200));
+            match rng.u8(..12) {
+                0..3 => reservations.extend((0..count).map(|_| cache.reserve(class).unwrap())),
+                3 => last(&mut reservations, count).for_each(|unused| cache.release(unused)),
+                4..7 => last(&mut reservations, count).for_each(|reservation| {
+                    let class: Class = reservation.class();
+                    let stack: Stack = cache.take(reservation);
+                    assert!(stack.class() == class && out.insert(stack.top()));
+                    // SAFETY: the stack is this test's, and nothing runs on it.
+                    unsafe { mark(&stack).write(stack.top()) };
+                    stacks.push(stack);
+                }),
+                7..10 => last(&mut stacks, count).for_each(|stack| {
+                    // SAFETY: as above.
+                    assert_eq!(unsafe { mark(&stack).read() }, stack.top());
+                    out.remove(&stack.top());
+                    cache.give(stack);
+                    assert!(cache.current.stacks.len() <= 2 * BATCH);
+                }),
+                10 => _ = pool::trim(),
+                _ => {
+                    cache.flush();
+                    assert!(cache.is_empty());
+                    pool::trim_all();
+                }
+            }
+        }
+
+        assert!(classes.into_iter().any(|class| pool::slots(class) > 0));
+        drop((caches, reservations, stacks));
+        pool::trim_all();
+        assert_eq!(classes.map(pool::slots), [0; 5]);
+    }
+
+    fn last<T>(items: &mut Vec<T>, count: usize) -> impl Iterator<Item = T> {
+        items.drain(items.len().saturating_sub(count)..)
+    }
+}

@@ -23,6 +23,11 @@ fn pool(class: Class) -> &'static Lock<Ledger> {
     &POOLS[class.index()]
 }
 
+/// How many slots are mapped.
+pub(super) fn slots(class: Class) -> usize {
+    pool(class).lock().total()
+}
+
 /// Promises from one to `wanted` slots, and says how many.
 pub(super) fn promise(class: Class, wanted: usize) -> io::Result<usize> {
     loop {
@@ -44,7 +49,7 @@ fn grow(class: Class) -> io::Result<()> {
         mappings::claim(2 * class.slots_per_chunk())?;
         return add_chunks(class, 1, true);
     }
-    let chunks: usize = pool(class).lock().total() / class.slots_per_chunk();
+    let chunks: usize = slots(class) / class.slots_per_chunk();
     add_chunks(class, (chunks / 4).clamp(1, MAX_GROWTH), false)
         .or_else(|_| add_chunks(class, 1, false))
 }

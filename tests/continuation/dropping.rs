@@ -94,7 +94,8 @@ fn a_panic_in_the_dropped_body_comes_out_of_the_drop() {
 #[test]
 fn a_yielded_value_that_panics_when_dropped_does_not_keep_the_body_from_ending() {
     let ended = Cell::new(false);
-    let body = |yielder: &Yielder<(), Option<Defer<fn()>>>, ()| {
+    type Bomb = Defer<fn()>;
+    let body = |yielder: &Yielder<(), Option<Bomb>>, ()| {
         let _end = Defer(|| ended.set(true));
         let _ = catch(|| yielder.suspend(None));
         yielder.suspend(Some(Defer(|| panic!("the value's"))));

@@ -67,38 +67,17 @@ pub fn assert_preserved(seed: u64, mut f: impl FnMut()) {
     assert_eq!(values, expected);
 }
 
-/// On aarch64 every function restores the frame pointer from its own frame, which would hide its
-/// loss. So this looks in the very function that the switch is inlined into.
-macro_rules! keeping_the_frame_pointer {
-    ($switch:expr) => {{
-        #[cfg(target_arch = "aarch64")]
-        let before: usize = frame_pointer();
-        $switch;
-        #[cfg(target_arch = "aarch64")]
-        assert_eq!(frame_pointer(), before);
-    }};
-}
-
-#[cfg(target_arch = "aarch64")]
-#[inline(always)]
-fn frame_pointer() -> usize {
-    let value: usize;
-    // SAFETY: it only copies a register.
-    unsafe { std::arch::asm!("mov {}, x29", out(reg) value) };
-    value
-}
-
 /// Switches back and forth for as long as `go_on` says, with other values in each side's registers.
 pub fn switch_and_check(stack: &mut Stack, mut go_on: impl FnMut(u64) -> bool) {
     let body = |yielder: &Plain, ()| {
         for round in (0..).take_while(|&round| go_on(round)) {
-            assert_preserved(!round, || keeping_the_frame_pointer!(yielder.suspend(())));
+            assert_preserved(!round, || yielder.suspend(()));
         }
     };
     Continuation::scope_with_stack(stack, body, |mut c| {
         let mut round = 0;
         while !c.is_done() {
-            assert_preserved(round, || keeping_the_frame_pointer!(c.resume(())));
+            assert_preserved(round, || _ = c.resume(()));
             round += 1;
         }
     });

@@ -17,6 +17,8 @@ macro_rules! switch {
         )
     };
 }
+#[cfg(test)]
+pub(super) use switch;
 
 /// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `order`. Returns
 /// the word that comes back and the continuation's frozen stack, which is null if it has finished.
