@@ -158,6 +158,7 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
+    use std::time::Instant;
 
     use super::*;
 
@@ -204,8 +205,12 @@ mod tests {
 
         assert!(classes.into_iter().any(|class| pool::slots(class) > 0));
         drop((caches, reservations, stacks));
-        pool::trim_all();
-        assert_eq!(classes.map(pool::slots), [0; 5]);
+        // Another test's runtime may be in the middle of trimming the same slots.
+        let start = Instant::now();
+        while classes.map(pool::slots) != [0; 5] {
+            assert!(start.elapsed().as_secs() < 30, "{:?} are left", classes.map(pool::slots));
+            pool::trim_all();
+        }
     }
 
     fn last<T>(items: &mut Vec<T>, count: usize) -> impl Iterator<Item = T> {

@@ -82,7 +82,25 @@ impl Drop for SignalStack {
     }
 }
 
+/// Keeps `dlclose` from unmapping the handler, if it is in a shared library.
+#[cfg(not(target_feature = "crt-static"))]
+fn stay_loaded() {
+    let flags: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    // SAFETY: zeros are a valid `Dl_info`, and these flags load and run nothing.
+    unsafe {
+        let mut object: libc::Dl_info = mem::zeroed();
+        if libc::dladdr(on_fault as *const c_void, &mut object) != 0
+            && libc::dlopen(object.dli_fname, flags).is_null()
+        {
+            // It is in the program itself. The error is not for the next caller to find.
+            libc::dlerror();
+        }
+    }
+}
+
 fn install_handler() {
+    #[cfg(not(target_feature = "crt-static"))]
+    stay_loaded();
     // SAFETY: zeros are a valid `sigaction`, and `on_fault` has the signature of `SA_SIGINFO`.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
