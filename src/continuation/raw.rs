@@ -156,15 +156,19 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     #[inline(always)]
     unsafe fn thaw(&mut self, input: Word, order: usize) -> Word {
         let outer: *const Frame = chain::top();
-        self.control().frame.set_parent(outer);
-        // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. `outer` is the
+        // Storing it every time would make each switch wait for the last one's stores.
+        if self.control().frame.parent() != outer {
+            seldom();
+            self.control().frame.set_parent(outer);
+        }
+        // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. The parent is the
         // caller's own, and so is running again when the caller is.
         unsafe {
             // Done on this side, since the body's first frame may already overflow its stack.
             chain::set_top(self.control.as_ptr().cast());
             let link: *mut Sp = (&raw mut (*self.control.as_ptr()).link).cast();
             let (sent, sp) = switch::thaw(self.sp, link, input, order);
-            chain::set_top(outer);
+            chain::set_top(self.control().frame.parent());
             self.sp = sp;
             sent
         }
@@ -181,7 +185,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
-            once_in_a_lifetime();
+            seldom();
             match word::unpack::<Ending<Ret>>(sent) {
                 // Only a body that is closed before it starts has no result.
                 Ok(result) => Step::Done(result.unwrap_unchecked()),
@@ -236,10 +240,10 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
 
 type Ending<Ret> = thread::Result<Option<Ret>>;
 
-/// Moves the path that calls it out of the way of the one that yields.
+/// Moves the path that calls it out of the way of a plain round trip.
 #[cold]
 #[inline(always)]
-fn once_in_a_lifetime() {}
+fn seldom() {}
 
 /// Where the body waits. The stack proper begins there, so it is aligned for that too.
 #[inline(always)]
