@@ -9,6 +9,7 @@ mod model;
 mod nesting;
 mod registers;
 mod signals;
+mod threads;
 mod values;
 
 use std::cell::RefCell;

@@ -17,8 +17,9 @@ fn make_until_refused(size: usize) -> (Vec<Stack>, io::Error) {
     panic!("no limit was reached");
 }
 
-/// Leaves about `room` mappings under `vm.max_map_count`, unless that limit is out of reach.
-fn use_up_mappings(room: usize) -> bool {
+/// Leaves stacks about `room` mappings. Returns false, having done nothing, if `vm.max_map_count`
+/// is so high that reaching it would take gigabytes of the kernel's memory.
+pub fn use_up_mappings(room: usize) -> bool {
     let limit: usize =
         fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
     if limit > 1 << 21 {

@@ -9,6 +9,7 @@ mod faults;
 mod limits;
 mod memory;
 mod sizes;
+mod threads;
 
 use std::fs;
 use std::hint::black_box;
@@ -59,9 +60,12 @@ fn descend_for_ever(depth: u64) -> u64 {
     if black_box(true) { black_box(descend_for_ever(depth + 1)) } else { depth }
 }
 
-#[track_caller]
 fn assert_guarded(stack: &mut Stack) {
-    let limit: usize = run_on(stack, limit);
+    run_on(stack, assert_running_stack_is_guarded);
+}
+
+fn assert_running_stack_is_guarded() {
+    let limit: usize = limit();
     assert!(seccomp::is_readable(limit));
     assert!(!seccomp::is_readable(limit - 1));
     assert!(!seccomp::is_readable(limit - 64 * KIB));
