@@ -9,4 +9,5 @@ pages! {
     continuations: "../docs/continuations.md",
     stacks: "../docs/stacks.md",
     switch: "../docs/switch.md",
+    sync: "../docs/sync.md",
 }

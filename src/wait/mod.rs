@@ -6,6 +6,7 @@
 mod block;
 mod interrupted;
 mod queue;
+mod roster;
 mod signal;
 
 pub(crate) use crate::vthread::current::thread_id;
@@ -13,6 +14,7 @@ pub(crate) use crate::vthread::give_way;
 pub(crate) use block::{check_interrupt, park, sleep};
 pub use interrupted::Interrupted;
 pub(crate) use queue::{Locked, WaitQueue};
+pub(crate) use roster::Roster;
 pub(crate) use signal::{Signal, Wakeups};
 
 use crate::sys::Deadline;

@@ -1,6 +1,7 @@
 //! The waiter queue under every lock, channel, socket and join.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
@@ -11,22 +12,23 @@ use crate::sys::{Lock, LockGuard, const_fn};
 use crate::vthread::Turn;
 
 /// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
-struct Node<M> {
+pub(super) struct Node {
     links: Links<Self>,
     signal: NonNull<Signal>,
-    message: NonNull<M>,
+    /// An `M` of the queue that the node is in.
+    message: NonNull<()>,
     queued: Cell<bool>,
 }
 
-impl<M> Node<M> {
+impl Node {
     #[inline]
-    fn new(signal: &Signal, message: &mut M) -> Self {
-        let (signal, message) = (NonNull::from(signal), NonNull::from(message));
+    pub(super) fn new<M>(signal: &Signal, message: &mut M) -> Self {
+        let (signal, message) = (NonNull::from(signal), NonNull::from(message).cast());
         Self { links: Links::new(), signal, message, queued: Cell::new(true) }
     }
 }
 
-impl<M> Linked<0> for Node<M> {
+impl Linked<0> for Node {
     #[inline(always)]
     fn links(&self) -> &Links<Self> {
         &self.links
@@ -35,7 +37,8 @@ impl<M> Linked<0> for Node<M> {
 
 struct Inner<S, M, const LINES: usize> {
     state: S,
-    lines: [List<Node<M>>; LINES],
+    lines: [List<Node>; LINES],
+    _lent: PhantomData<*mut M>,
 }
 
 // SAFETY: the nodes belong to the lock, and lend their messages to whoever holds it.
@@ -49,7 +52,7 @@ impl<S, M, const LINES: usize> WaitQueue<S, M, LINES> {
     const_fn! {
         #[inline]
         pub(crate) const fn new(state: S) -> Self {
-            Self(Lock::new(Inner { state, lines: [const { List::new() }; LINES] }))
+            Self(Lock::new(Inner { state, lines: [const { List::new() }; LINES], _lent: PhantomData }))
         }
     }
 
@@ -58,12 +61,19 @@ impl<S, M, const LINES: usize> WaitQueue<S, M, LINES> {
     pub(crate) fn lock(&self) -> Locked<'_, S, M, LINES> {
         Locked { inner: self.0.lock(), wakeups: Wakeups::new(), queue: self }
     }
+}
 
+/// A [`WaitQueue`] of any type, as a waiter that leaves sees it.
+pub(super) trait Lines {
     /// Takes `node` out of its line, unless a notifier has. Returns whether one has.
     ///
     /// # Safety
     /// `node` was put in `line` of this queue.
-    unsafe fn withdraw(&self, line: usize, node: &Node<M>) -> bool {
+    unsafe fn withdraw(&self, line: usize, node: &Node) -> bool;
+}
+
+impl<S, M, const LINES: usize> Lines for WaitQueue<S, M, LINES> {
+    unsafe fn withdraw(&self, line: usize, node: &Node) -> bool {
         let inner = self.0.lock();
         if node.queued.get() {
             // SAFETY: the node is still where it was put.
@@ -81,7 +91,20 @@ pub(crate) struct Locked<'a, S, M = (), const LINES: usize = 1> {
     queue: &'a WaitQueue<S, M, LINES>,
 }
 
-impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
+impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
+    pub(super) fn queue(&self) -> &'a WaitQueue<S, M, LINES> {
+        self.queue
+    }
+
+    /// Puts `node` at the back of `line`, and unlocks.
+    ///
+    /// # Safety
+    /// `node` is new and lends an `M`. It stays in place until it has been withdrawn.
+    pub(super) unsafe fn join(self, line: usize, node: &Node) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.lines[line].push_back(node.into()) };
+    }
+
     #[inline]
     pub(crate) fn has_waiters(&self, line: usize) -> bool {
         self.inner.lines[line].front().is_some()
@@ -91,7 +114,14 @@ impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
     #[inline]
     pub(crate) fn front(&mut self, line: usize) -> Option<&mut M> {
         // SAFETY: a queued node and its message belong to the lock, which is borrowed exclusively.
-        self.inner.lines[line].front().map(|node| unsafe { &mut *node.as_ref().message.as_ptr() })
+        self.inner.lines[line].front().map(|node| unsafe { node.as_ref().message.cast().as_mut() })
+    }
+
+    /// Whether `test` holds for what any waiter of `line` lends.
+    pub(crate) fn any(&mut self, line: usize, test: impl FnMut(&M) -> bool) -> bool {
+        // SAFETY: as in `front`.
+        let message = |node: NonNull<Node>| unsafe { node.as_ref().message.cast().as_ref() };
+        self.inner.lines[line].iter().map(message).any(test)
     }
 
     /// Notifies the longest waiter of `line`, if there is one. Its wait will not report a `Cancel`.
@@ -147,7 +177,7 @@ impl<S, M, const LINES: usize> Locked<'_, S, M, LINES> {
             // SAFETY: nothing here unwinds, and the node is out of the line before this returns: a
             // notifier has taken it out, or it is withdrawn.
             unsafe {
-                let list: &List<Node<M>> = &self.inner.lines[line];
+                let list: &List<Node> = &self.inner.lines[line];
                 if first {
                     list.push_front((&node).into())
                 } else {

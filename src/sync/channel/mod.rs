@@ -1,0 +1,221 @@
+//! The one channel behind [`mpsc`](super::mpsc), [`mpmc`](super::mpmc) and
+//! [`Select`](super::Select): a buffer and two lines of waiters under one short lock.
+//!
+//! Whoever finds a waiter finishes that waiter's operation for it, through the [`Slot`] that it
+//! lends. So an operation takes the lock once, a woken thread has nothing left to race for, and
+//! nobody is overtaken. Two rules follow, leaving aside selects that are already decided:
+//!
+//! 1. Receivers wait only while the buffer is empty, and senders only while it is full.
+//! 2. A waiter that is notified with its slot unchanged has been disconnected.
+
+mod buffer;
+mod ends;
+mod error;
+pub(super) mod surface;
+mod watch;
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::mpsc::{TryRecvError, TrySendError};
+
+pub(super) use ends::{Receiving, Sending, open};
+pub use error::{SendInterruptiblyError, SendTimeoutError};
+
+use super::limit::Limit;
+use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::wait::{Blocker, Locked, WaitQueue};
+use buffer::{Block, Buffer};
+
+const RECEIVERS: usize = 0;
+const SENDERS: usize = 1;
+
+/// The capacity of a channel whose senders never wait.
+const UNBOUNDED: usize = usize::MAX;
+
+/// Public only so that `Select`'s sealed traits can name it.
+#[allow(missing_debug_implementations)]
+pub struct Channel<T> {
+    queue: WaitQueue<State<T>, Slot<T>, 2>,
+}
+
+type Guard<'a, T> = Locked<'a, State<T>, Slot<T>, 2>;
+
+struct State<T> {
+    buffer: Buffer<T>,
+    capacity: usize,
+    senders: usize,
+    receivers: usize,
+}
+
+/// What a waiter lends: a sender's message, or the place for a receiver's.
+pub(super) struct Slot<T> {
+    pub(super) message: Option<T>,
+    /// Shared by all the slots of one select.
+    pub(super) claim: Option<Arc<Claim>>,
+}
+
+/// The right to finish one of a select's operations, which only one thread gets. The channels'
+/// locks order the messages, so this needs only to be atomic.
+#[derive(Default)]
+pub(super) struct Claim(AtomicBool);
+
+impl<T> Slot<T> {
+    pub(super) fn new(message: Option<T>) -> Self {
+        Self { message, claim: None }
+    }
+
+    #[inline]
+    fn try_claim(&self) -> bool {
+        self.claim.as_ref().is_none_or(|claim| !claim.0.swap(true, Relaxed))
+    }
+}
+
+/// Why a send or a receive did not happen.
+#[derive(Clone, Copy)]
+pub(super) enum Failure {
+    Disconnected,
+    /// The [`Limit`] ended the wait.
+    Cancelled,
+}
+
+impl<T> Channel<T> {
+    fn new(capacity: Option<usize>) -> Self {
+        let buffer = Buffer::with_room(capacity.unwrap_or(0));
+        let capacity: usize = capacity.unwrap_or(UNBOUNDED);
+        Self { queue: WaitQueue::new(State { buffer, capacity, senders: 1, receivers: 1 }) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.queue.lock().buffer.len()
+    }
+
+    pub(super) fn capacity(&self) -> Option<usize> {
+        Some(self.queue.lock().capacity).filter(|&capacity| capacity != UNBOUNDED)
+    }
+
+    #[inline]
+    pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+        self.send_or(message, |_, message| Err((message, Failure::Cancelled))).map_err(|failure| {
+            match failure {
+                (message, Failure::Disconnected) => TrySendError::Disconnected(message),
+                (message, Failure::Cancelled) => TrySendError::Full(message),
+            }
+        })
+    }
+
+    #[inline]
+    pub(super) fn send(&self, message: T, limit: Limit) -> Result<(), (T, Failure)> {
+        self.send_or(message, |state, message| {
+            let mut slot = Slot::new(Some(message));
+            let wait = limit.wait_for(Blocker::Other("room in a channel"));
+            let failure: Failure = match state.wait(SENDERS, &mut slot, &wait) {
+                Ok(()) => Failure::Disconnected,
+                Err(_) => Failure::Cancelled,
+            };
+            slot.message.map_or(Ok(()), |message| Err((message, failure)))
+        })
+    }
+
+    /// Sends if that needs no wait, and otherwise leaves it to `when_full`.
+    #[inline(always)]
+    fn send_or(
+        &self,
+        message: T,
+        when_full: impl FnOnce(Guard<'_, T>, T) -> Result<(), (T, Failure)>,
+    ) -> Result<(), (T, Failure)> {
+        let mut block: Option<Block<T>> = None;
+        loop {
+            let mut state = self.queue.lock();
+            if let Some(slot) = claim_first(&mut state, RECEIVERS) {
+                slot.message = Some(message);
+                state.notify_one(RECEIVERS);
+            } else if state.receivers == 0 {
+                return Err((message, Failure::Disconnected));
+            } else if state.buffer.len() == state.capacity {
+                return when_full(state, message);
+            } else if state.buffer.has_room() {
+                state.buffer.push(message);
+            } else if let Some(block) = block.take() {
+                let spent: Option<Block<T>> = state.buffer.push_in(block, message);
+                drop((state, spent));
+            } else {
+                let len: usize = state.buffer.len();
+                drop(state);
+                block = Some(Block::after(len));
+                continue;
+            }
+            return Ok(());
+        }
+    }
+
+    #[inline]
+    pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
+        self.recv_or(|_| Err(Failure::Cancelled)).map_err(|failure| match failure {
+            Failure::Disconnected => TryRecvError::Disconnected,
+            Failure::Cancelled => TryRecvError::Empty,
+        })
+    }
+
+    #[inline]
+    pub(super) fn recv(&self, limit: Limit) -> Result<T, Failure> {
+        self.recv_or(|state| {
+            let mut slot = Slot::new(None);
+            let wait = limit.wait_for(Blocker::Other("a message on a channel"));
+            state.wait(RECEIVERS, &mut slot, &wait).map_err(|_| Failure::Cancelled)?;
+            slot.message.ok_or(Failure::Disconnected)
+        })
+    }
+
+    /// Receives if that needs no wait, and otherwise leaves it to `when_empty`.
+    #[inline(always)]
+    fn recv_or(
+        &self,
+        when_empty: impl FnOnce(Guard<'_, T>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut state = self.queue.lock();
+        let waiting: Option<T> = claim_first(&mut state, SENDERS).and_then(|s| s.message.take());
+        if waiting.is_some() {
+            state.notify_one(SENDERS);
+        }
+        match (state.buffer.pop(), waiting) {
+            (Some((message, spent)), waiting) => {
+                if let Some(next) = waiting {
+                    state.buffer.push(next);
+                }
+                drop((state, spent));
+                Ok(message)
+            }
+            (None, Some(message)) => Ok(message),
+            (None, None) if state.senders == 0 => Err(Failure::Disconnected),
+            (None, None) => when_empty(state),
+        }
+    }
+
+    fn remove_sender(&self) {
+        let mut state = self.queue.lock();
+        state.senders -= 1;
+        if state.senders == 0 {
+            state.notify_all(RECEIVERS);
+        }
+    }
+
+    fn remove_receiver(&self) {
+        let mut state = self.queue.lock();
+        state.receivers -= 1;
+        if state.receivers == 0 {
+            state.notify_all(SENDERS);
+            // A message may own a sender of this channel, or park in its destructor.
+            let unread: Buffer<T> = mem::replace(&mut state.buffer, Buffer::with_room(0));
+            drop((state, unread));
+        }
+    }
+}
+
+/// The slot of the first in `line` that still waits, whom the caller must now serve and notify.
+#[inline(always)]
+fn claim_first<'a, T>(state: &'a mut Guard<'_, T>, line: usize) -> Option<&'a mut Slot<T>> {
+    while !state.front(line)?.try_claim() {
+        state.notify_one(line);
+    }
+    state.front(line)
+}

@@ -1,0 +1,161 @@
+//! The methods and iterators that `mpsc` and `mpmc` have in common, written once.
+
+/// The traits of an end whose field `end` is a handle on the channel.
+macro_rules! end_traits {
+    ($($name:ident $(: $clone:ident)?),*) => {$(
+        impl<T> std::fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+
+        $(impl<T> $clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self { end: self.end.clone() }
+            }
+        })?
+    )*};
+}
+
+/// The methods of a sender whose channel may be full.
+macro_rules! bounded_sender {
+    ($name:ident) => {
+        impl<T> $name<T> {
+            /// Sends `message`, first waiting while the channel is full. It fails, and gives the
+            /// message back, if no receiver is left.
+            #[inline]
+            pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+                self.end.send(message)
+            }
+
+            /// Sends `message` if there is room for it, or a receiver is waiting.
+            #[inline]
+            pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+                self.end.try_send(message)
+            }
+
+            /// Like [`send`](Self::send), but gives the message back once `timeout` has passed.
+            pub fn send_timeout(
+                &self,
+                message: T,
+                timeout: std::time::Duration,
+            ) -> Result<(), SendTimeoutError<T>> {
+                self.end.send_timeout(message, timeout)
+            }
+
+            /// Like [`send`](Self::send), but gives the message back if this thread is
+            /// interrupted, before or while it waits.
+            pub fn send_interruptibly(&self, message: T) -> Result<(), SendInterruptiblyError<T>> {
+                self.end.send_interruptibly(message)
+            }
+        }
+    };
+}
+
+/// The methods and iterators of the `Receiver` in scope.
+macro_rules! receiver {
+    () => {
+        impl<T> Receiver<T> {
+            /// Waits for a message. It fails once the channel is empty and no sender is left.
+            #[inline]
+            pub fn recv(&self) -> Result<T, RecvError> {
+                self.end.recv()
+            }
+
+            /// Takes a message if that needs no wait.
+            #[inline]
+            pub fn try_recv(&self) -> Result<T, TryRecvError> {
+                self.end.try_recv()
+            }
+
+            /// Like [`recv`](Self::recv), but fails once `timeout` has passed.
+            pub fn recv_timeout(
+                &self,
+                timeout: std::time::Duration,
+            ) -> Result<T, RecvTimeoutError> {
+                self.end.recv_timeout(timeout)
+            }
+
+            /// Like [`recv`](Self::recv), but fails if this thread is interrupted, before or while
+            /// it waits. No message is taken then.
+            pub fn recv_interruptibly(
+                &self,
+            ) -> Result<Result<T, RecvError>, crate::thread::Interrupted> {
+                self.end.recv_interruptibly()
+            }
+
+            /// Waits for one message after another, until the channel is empty and no sender is
+            /// left.
+            pub fn iter(&self) -> Iter<'_, T> {
+                Iter { rx: self }
+            }
+
+            /// Takes messages for as long as that needs no wait.
+            pub fn try_iter(&self) -> TryIter<'_, T> {
+                TryIter { rx: self }
+            }
+        }
+
+        /// What [`Receiver::iter`] returns.
+        #[derive(Debug)]
+        pub struct Iter<'a, T: 'a> {
+            rx: &'a Receiver<T>,
+        }
+
+        /// What [`Receiver::try_iter`] returns.
+        #[derive(Debug)]
+        pub struct TryIter<'a, T: 'a> {
+            rx: &'a Receiver<T>,
+        }
+
+        /// Like [`Iter`], but owns its [`Receiver`].
+        #[derive(Debug)]
+        pub struct IntoIter<T> {
+            rx: Receiver<T>,
+        }
+
+        impl<T> Iterator for Iter<'_, T> {
+            type Item = T;
+
+            fn next(&mut self) -> Option<T> {
+                self.rx.recv().ok()
+            }
+        }
+
+        impl<T> Iterator for TryIter<'_, T> {
+            type Item = T;
+
+            fn next(&mut self) -> Option<T> {
+                self.rx.try_recv().ok()
+            }
+        }
+
+        impl<T> Iterator for IntoIter<T> {
+            type Item = T;
+
+            fn next(&mut self) -> Option<T> {
+                self.rx.recv().ok()
+            }
+        }
+
+        impl<'a, T> IntoIterator for &'a Receiver<T> {
+            type Item = T;
+            type IntoIter = Iter<'a, T>;
+
+            fn into_iter(self) -> Iter<'a, T> {
+                self.iter()
+            }
+        }
+
+        impl<T> IntoIterator for Receiver<T> {
+            type Item = T;
+            type IntoIter = IntoIter<T>;
+
+            fn into_iter(self) -> IntoIter<T> {
+                IntoIter { rx: self }
+            }
+        }
+    };
+}
+
+pub(in crate::sync) use {bounded_sender, end_traits, receiver};

@@ -1,0 +1,161 @@
+//! Mutual exclusion without the data: one word and a line of waiters.
+//!
+//! A running thread may take the lock ahead of those in line, since handing it to a parked thread
+//! would cost a switch for every critical section. Two rules keep that cheap and fair:
+//!
+//! 1. Only the first in line is woken, and nobody else until it has had its try (`WOKEN`). An
+//!    unlock in between is as cheap as an uncontended one.
+//! 2. If it loses it goes back to the front. Once it has been losing for [`PATIENCE`], the lock is
+//!    kept for it (`RESERVED`). The clock starts at its first loss, not at its arrival: in a long
+//!    line everybody has waited long, and every unlock would become a hand-over.
+//!
+//! The flags other than `LOCKED` change only while the queue is locked.
+
+use std::time::Duration;
+use std::{hint, ptr};
+
+use crate::sync::limit::Limit;
+use crate::sys::atomic::AtomicU64;
+use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sys::{Deadline, const_fn};
+use crate::wait::{Blocker, Cancel, HOLDER_SHIFT, WaitQueue, carrier_is_contended, thread_id};
+
+/// Somebody holds the lock, and the bits from `HOLDER_SHIFT` up say who.
+const LOCKED: u64 = 1;
+/// The line may have waiters. It is clear only if there are none.
+const QUEUED: u64 = 2;
+/// A waiter has been taken out of the line and has yet to try for the lock.
+const WOKEN: u64 = 4;
+/// Only the waiter that set this may take the lock. It is first in line, or woken.
+const RESERVED: u64 = 8;
+
+const LINE: usize = 0;
+
+/// Long enough that hand-overs, which may wake another carrier, take about a hundredth of a busy
+/// lock's time. Loom needs a run to repeat exactly, so there the first loss is enough.
+const PATIENCE: Duration = Duration::from_micros(if MODELLED { 0 } else { 500 });
+/// Looks at a held lock before parking, with twice the pause each time: about a microsecond.
+const SPINS: u32 = if MODELLED { 0 } else { 5 };
+const MODELLED: bool = cfg!(all(test, parkway_loom));
+
+pub(in crate::sync) struct RawMutex {
+    state: AtomicU64,
+    queue: WaitQueue<()>,
+}
+
+/// What a thread added to the word to take the lock, and gives back to release it.
+#[derive(Clone, Copy)]
+#[must_use]
+pub(in crate::sync) struct Hold(u64);
+
+impl Hold {
+    #[inline]
+    fn by_this_thread() -> Self {
+        Self(thread_id() << HOLDER_SHIFT | LOCKED)
+    }
+}
+
+impl RawMutex {
+    const_fn! {
+        pub(in crate::sync) const fn new() -> Self {
+            Self { state: AtomicU64::new(0), queue: WaitQueue::new(()) }
+        }
+    }
+
+    /// Describes a wait for this lock to a dump.
+    pub(in crate::sync) fn blocker(&self, kind: &'static str) -> Blocker<'_> {
+        Blocker::Lock { kind, address: ptr::from_ref(self).addr(), holder: Some(&self.state) }
+    }
+
+    #[inline]
+    pub(in crate::sync) fn try_lock(&self) -> Option<Hold> {
+        let hold = Hold::by_this_thread();
+        let take = |state| (state & (LOCKED | RESERVED) == 0).then_some(state | hold.0);
+        // Acquire pairs with the release in `unlock`.
+        self.state.fetch_update(Acquire, Relaxed, take).ok().map(|_| hold)
+    }
+
+    #[inline]
+    pub(in crate::sync) fn lock(&self, kind: &'static str, limit: Limit) -> Result<Hold, Cancel> {
+        self.try_lock().map_or_else(|| self.contend(kind, limit), Ok)
+    }
+
+    #[cold]
+    fn contend(&self, kind: &'static str, limit: Limit) -> Result<Hold, Cancel> {
+        if let Some(hold) = self.spin() {
+            return Ok(hold);
+        }
+        let hold = Hold::by_this_thread();
+        let wait = limit.wait_for(self.blocker(kind));
+        // Which of `WOKEN` and `RESERVED` stand for this thread.
+        let mut mine: u64 = 0;
+        let mut first_loss: Option<Deadline> = None;
+        loop {
+            let starving: bool = mine != 0 && {
+                let now = Deadline::now();
+                now.since(*first_loss.get_or_insert(now)) >= PATIENCE
+            };
+            let reserve: u64 = if starving { RESERVED } else { 0 };
+            let is_free = |state: u64| state & (LOCKED | RESERVED) & !mine == 0;
+
+            let queue = self.queue.lock();
+            // Acquire pairs with the release in `unlock`.
+            let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, |state| {
+                Some(state & !mine | if is_free(state) { hold.0 } else { QUEUED | reserve })
+            });
+            if is_free(before) {
+                return Ok(hold);
+            }
+            let outcome: Result<(), Cancel> = match mine {
+                0 => queue.wait(LINE, &mut (), &wait),
+                _ => queue.wait_first(LINE, &mut (), &wait),
+            };
+            if let Err(cancel) = outcome {
+                if starving {
+                    self.wake_first(RESERVED);
+                }
+                return Err(cancel);
+            }
+            mine = WOKEN | reserve;
+        }
+    }
+
+    /// Waits a moment for a holder on another core, unless others are in line or need the carrier.
+    #[inline(never)]
+    fn spin(&self) -> Option<Hold> {
+        (0..SPINS)
+            .take_while(|_| self.state.load(Relaxed) & (QUEUED | WOKEN) == 0)
+            .take_while(|_| !carrier_is_contended())
+            .find_map(|round| {
+                (0..2 << round).for_each(|_| hint::spin_loop());
+                self.try_lock()
+            })
+    }
+
+    /// Releases the lock. `hold` is what taking it returned.
+    #[inline]
+    pub(in crate::sync) fn unlock(&self, hold: Hold) {
+        // Release pairs with the acquires that take the lock.
+        if self.state.fetch_sub(hold.0, Release) & (QUEUED | WOKEN) == QUEUED {
+            self.wake_first(0);
+        }
+    }
+
+    /// Clears the flags in `withdrawn`, then wakes the first waiter unless the lock has been taken
+    /// or another waiter woken, which passes that duty on.
+    #[cold]
+    fn wake_first(&self, withdrawn: u64) {
+        let mut queue = self.queue.lock();
+        if withdrawn != 0 {
+            self.state.fetch_and(!withdrawn, Relaxed);
+        }
+        if !queue.has_waiters(LINE) {
+            self.state.fetch_and(!QUEUED, Relaxed);
+            return;
+        }
+        let claim = |state| (state & (LOCKED | WOKEN) == 0).then_some(state | WOKEN);
+        if self.state.fetch_update(Relaxed, Relaxed, claim).is_ok() {
+            queue.notify_one(LINE);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A limit on how many threads do something at once.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::time::Duration;
+use std::{fmt, mem, ptr};
+
+use super::limit::{Limit, share_carrier, unlimited};
+use crate::sys::const_fn;
+use crate::thread::Interrupted;
+use crate::wait::{Blocker, Cancel, WaitQueue, check_interrupt};
+
+const LINE: usize = 0;
+
+/// A stock of permits that threads take and give back.
+///
+/// Virtual threads are too cheap to pool, so this is how to limit the use of something scarce.
+/// Waiters are served strictly in the order they came, and nobody overtakes them. There is no
+/// poisoning: a panic gives the permit back.
+///
+/// ```
+/// use parkway::sync::Semaphore;
+///
+/// static CONNECTIONS: Semaphore = Semaphore::new(10);
+///
+/// let threads: Vec<_> = (0..100)
+///     .map(|_| {
+///         let permit = CONNECTIONS.acquire();
+///         parkway::thread::spawn(move || {
+///             // At most ten threads are here at once.
+///             drop(permit);
+///         })
+///     })
+///     .collect();
+/// threads.into_iter().for_each(|thread| thread.join().unwrap());
+/// assert_eq!(CONNECTIONS.available_permits(), 10);
+/// ```
+pub struct Semaphore {
+    /// Counts the free permits. There are none while anybody is in line.
+    queue: WaitQueue<usize>,
+}
+
+impl UnwindSafe for Semaphore {}
+impl RefUnwindSafe for Semaphore {}
+
+impl Semaphore {
+    const_fn! {
+        /// Makes a semaphore with `permits` free permits.
+        #[must_use]
+        pub const fn new(permits: usize) -> Self {
+            Self { queue: WaitQueue::new(permits) }
+        }
+    }
+
+    /// Waits for a permit.
+    pub fn acquire(&self) -> SemaphorePermit<'_> {
+        unlimited(self.acquire_within(Limit::None))
+    }
+
+    /// Takes a permit if one is free.
+    pub fn try_acquire(&self) -> Option<SemaphorePermit<'_>> {
+        share_carrier();
+        let mut free = self.queue.lock();
+        *free = free.checked_sub(1)?;
+        Some(SemaphorePermit { semaphore: self })
+    }
+
+    /// Waits for a permit for at most `timeout`.
+    pub fn acquire_timeout(&self, timeout: Duration) -> Option<SemaphorePermit<'_>> {
+        self.try_acquire().or_else(|| self.acquire_within(Limit::after(timeout)).ok())
+    }
+
+    /// Like [`acquire`](Self::acquire), but fails if this thread is interrupted, before or while
+    /// it waits.
+    pub fn acquire_interruptibly(&self) -> Result<SemaphorePermit<'_>, Interrupted> {
+        check_interrupt()?;
+        self.acquire_within(Limit::Interrupt).map_err(|_| Interrupted::new())
+    }
+
+    /// Adds `count` permits, which go to waiting threads first. The number of free permits stops
+    /// at `usize::MAX`.
+    pub fn add_permits(&self, mut count: usize) {
+        let mut free = self.queue.lock();
+        while count > 0 && free.notify_one(LINE) {
+            count -= 1;
+        }
+        *free = free.saturating_add(count);
+    }
+
+    /// How many permits are free at this moment.
+    pub fn available_permits(&self) -> usize {
+        *self.queue.lock()
+    }
+
+    fn acquire_within(&self, limit: Limit) -> Result<SemaphorePermit<'_>, Cancel> {
+        share_carrier();
+        let mut free = self.queue.lock();
+        if *free > 0 {
+            *free -= 1;
+        } else {
+            let address: usize = ptr::from_ref(self).addr();
+            let blocker = Blocker::Lock { kind: "Semaphore", address, holder: None };
+            free.wait(LINE, &mut (), &limit.wait_for(blocker))?;
+        }
+        Ok(SemaphorePermit { semaphore: self })
+    }
+}
+
+impl fmt::Debug for Semaphore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let permits: usize = self.available_permits();
+        f.debug_struct("Semaphore").field("permits", &permits).finish_non_exhaustive()
+    }
+}
+
+/// One permit of a [`Semaphore`], given back when this is dropped, by whichever thread.
+#[derive(Debug)]
+#[must_use = "the permit is given back as soon as it is dropped"]
+#[clippy::has_significant_drop]
+pub struct SemaphorePermit<'a> {
+    semaphore: &'a Semaphore,
+}
+
+impl SemaphorePermit<'_> {
+    /// Uses the permit up. [`Semaphore::add_permits`] can replace it later.
+    pub fn forget(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for SemaphorePermit<'_> {
+    fn drop(&mut self) {
+        self.semaphore.add_permits(1);
+    }
+}
