@@ -10,4 +10,5 @@ pages! {
     stacks: "../docs/stacks.md",
     switch: "../docs/switch.md",
     sync: "../docs/sync.md",
+    sockets: "../docs/sockets.md",
 }

@@ -56,7 +56,11 @@ impl Interest {
 /// assert!(wait_ready(&reader, Interest::Read, None)?);
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub fn wait_ready(fd: impl AsFd, interest: Interest, timeout: Option<Duration>) -> io::Result<bool> {
+pub fn wait_ready(
+    fd: impl AsFd,
+    interest: Interest,
+    timeout: Option<Duration>,
+) -> io::Result<bool> {
     wait_until(fd.as_fd(), interest, timeout.map_or(Deadline::NEVER, Deadline::after))
 }
 

@@ -247,7 +247,7 @@ impl Watch {
     }
 
     #[inline]
-    fn wait_for(&self, direction: Direction, deadline: Deadline) -> Wait {
+    fn wait_for(&self, direction: Direction, deadline: Deadline) -> Wait<'static> {
         let blocker = Blocker::Socket { fd: self.fd, direction: direction.name() };
         Wait::new(blocker).until(deadline).interruptible(true)
     }

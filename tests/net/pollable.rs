@@ -1,0 +1,137 @@
+//! Descriptors other than sockets.
+
+use std::fs::File;
+use std::io::ErrorKind::{InvalidInput, WouldBlock};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::eventfd::EventFd;
+use parkway::io::{Interest, Pollable, wait_ready};
+use parkway::net::unix::UnixStream;
+use parkway::thread;
+
+use crate::support::{FLOOD, MOMENT, assert_times_out, everywhere, kind, noise};
+
+fn is_nonblocking(fd: impl AsFd) -> bool {
+    fcntl(fd, FcntlArg::F_GETFL).unwrap() & libc::O_NONBLOCK != 0
+}
+
+#[test]
+fn a_childs_input_and_output() {
+    everywhere(|| {
+        let mut cat = Command::new("cat");
+        let mut child = cat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut input = Pollable::new(child.stdin.take().unwrap()).unwrap();
+        let mut output = Pollable::new(child.stdout.take().unwrap()).unwrap();
+        let writer = thread::spawn(move || input.write_all(&noise(FLOOD)).unwrap());
+        let mut bytes = Vec::new();
+        output.read_to_end(&mut bytes).unwrap();
+        writer.join().unwrap();
+        assert!(bytes == noise(FLOOD));
+        assert!(parkway::blocking(|| child.wait()).unwrap().success());
+    });
+}
+
+#[test]
+fn an_eventfd_through_its_own_methods() {
+    everywhere(|| {
+        let counter = Pollable::new(EventFd::new().unwrap()).unwrap();
+        thread::scope(|scope| {
+            let reader = scope.spawn(|| counter.read_with(|fd| Ok(fd.read()?)).unwrap());
+            thread::sleep(MOMENT);
+            counter.write_with(|fd| Ok(fd.write(42)?)).unwrap();
+            assert_eq!(reader.join().unwrap(), 42);
+        });
+    });
+}
+
+#[test]
+fn a_pipe_times_out_in_both_directions() {
+    everywhere(|| {
+        let (reader, writer) = io::pipe().unwrap();
+        let (mut reader, mut writer) =
+            (Pollable::new(reader).unwrap(), Pollable::new(writer).unwrap());
+        assert_eq!(kind(reader.set_read_timeout(Some(Duration::ZERO))), InvalidInput);
+        reader.set_read_timeout(Some(MOMENT)).unwrap();
+        writer.set_write_timeout(Some(MOMENT)).unwrap();
+        assert_times_out(MOMENT, || reader.read(&mut [0]));
+        assert_times_out(MOMENT, || writer.write_all(&noise(FLOOD)));
+        assert_eq!(reader.read(&mut [0]).unwrap(), 1);
+    });
+}
+
+/// Sockets wait in the same loop. A deadline that began anew at each wake-up would never pass.
+#[test]
+fn wake_ups_that_bring_nothing_neither_stretch_nor_shrink_a_timeout() {
+    everywhere(|| {
+        let (counter, done) =
+            (Pollable::new(EventFd::new().unwrap()).unwrap(), AtomicBool::new(false));
+        let timeout = Duration::from_millis(100);
+        counter.set_read_timeout(Some(timeout)).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    counter.get_ref().write(1).unwrap();
+                    thread::sleep(Duration::from_micros(100));
+                }
+            });
+            let start = Instant::now();
+            let result = counter.read_with(|_| Err::<(), _>(WouldBlock.into()));
+            done.store(true, Relaxed);
+            assert_eq!(kind(result), WouldBlock);
+            assert!(start.elapsed() >= timeout);
+        });
+    });
+}
+
+#[test]
+fn the_blocking_mode_is_put_back() {
+    let (reader, _writer) = io::pipe().unwrap();
+    let outer = Pollable::new(reader).unwrap();
+    drop(Pollable::new(outer.as_fd()).unwrap());
+    assert!(is_nonblocking(&outer));
+    let reader = outer.into_inner();
+    assert!(!is_nonblocking(&reader));
+    drop(Pollable::new(&reader).unwrap());
+    assert!(!is_nonblocking(&reader));
+}
+
+#[test]
+fn a_file_is_refused_with_a_pointer_to_blocking() {
+    for path in [std::env::current_exe().unwrap(), std::env::temp_dir()] {
+        let error = Pollable::new(File::open(path).unwrap()).unwrap_err();
+        assert_eq!(error.kind(), InvalidInput);
+        assert!(error.to_string().contains("parkway::blocking"), "{error}");
+    }
+}
+
+#[test]
+fn readiness_alone_is_level_triggered() {
+    everywhere(|| {
+        let (mut near, mut far) = UnixStream::pair().unwrap();
+        // This also registers the socket with the poller that the waits below will use.
+        near.set_write_timeout(Some(MOMENT)).unwrap();
+        assert_eq!(kind(near.write_all(&vec![0; FLOOD])), WouldBlock);
+        assert!(!wait_ready(&near, Interest::ReadOrWrite, Some(MOMENT)).unwrap());
+        assert!(!wait_ready(&near, Interest::Read, Some(Duration::ZERO)).unwrap());
+
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| wait_ready(&near, Interest::ReadOrWrite, None).unwrap());
+            thread::sleep(MOMENT);
+            far.write_all(b"a").unwrap();
+            assert!(waiter.join().unwrap());
+            assert!(wait_ready(&near, Interest::Read, None).unwrap());
+
+            let waiter = scope.spawn(|| wait_ready(&near, Interest::Write, None).unwrap());
+            thread::sleep(MOMENT);
+            assert!(!waiter.is_finished());
+            drop(far);
+            assert!(waiter.join().unwrap());
+        });
+        assert!(!is_nonblocking(&near));
+    });
+}
