@@ -4,7 +4,6 @@ mod owned;
 mod pin;
 mod raw;
 mod scope;
-#[allow(dead_code)]
 pub(crate) mod switch;
 mod word;
 mod yielder;

@@ -3,8 +3,6 @@
 //! A thread gets a [`Reservation`] when it is spawned, which is where running out is reported, and
 //! turns it into a [`Stack`] at its first mount, usually from its carrier's [`Cache`].
 
-#![allow(dead_code, unused_imports)]
-
 mod cache;
 pub(crate) mod chain;
 mod class;
@@ -16,7 +14,7 @@ mod pool;
 pub(crate) mod valgrind;
 
 use std::ops::Range;
-use std::{fmt, io, mem, ptr};
+use std::{fmt, io, mem};
 
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use parkway::thread::Builder;
 use parkway::{Continuation, Stack, Step};
 
 use crate::{Plain, catch, child};
@@ -52,4 +53,14 @@ fn a_full_backtrace_fits_on_the_smallest_and_the_default_stack() {
         .assert_success()
         .assert_stderr("parkway_start");
     }
+}
+
+#[test]
+fn a_full_backtrace_fits_on_the_smallest_thread() {
+    child::run_with_env(&[("RUST_BACKTRACE", "full")], || {
+        let thread = Builder::new().stack_size(0).spawn(|| panic!("on purpose")).unwrap();
+        assert!(thread.join().is_err());
+    })
+    .assert_success()
+    .assert_stderr("parkway_launch");
 }

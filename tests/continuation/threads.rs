@@ -9,12 +9,25 @@ use parkway::{Continuation, Runtime, Step, Yielder, pinned, remaining_stack};
 use crate::registers::assert_preserved;
 use crate::{Defer, Plain};
 
+/// Makes each function a test for each kind of thread.
+macro_rules! for_both_kinds {
+    ($($test:ident,)*) => {
+        mod anchored { $(#[test] fn $test() { super::$test(false) })* }
+        mod roaming { $(#[test] fn $test() { super::$test(true) })* }
+    };
+}
+
+for_both_kinds! {
+    a_thread_parks_inside_nested_generators_and_frees_its_carrier,
+    threads_that_take_turns_inside_generators_each_keep_their_own,
+    a_destructor_sleeps_while_its_generator_is_dropped,
+    a_pin_outside_a_generator_holds_the_thread_that_parks_inside_it,
+    callee_saved_registers_survive_a_switch_between_threads,
+}
+
 /// With one carrier, another thread runs only if this one really unmounts.
-fn on_one_carrier(test: impl Fn() + Sync) {
-    for roaming in [false, true] {
-        let runtime: Runtime = Runtime::builder().carriers(1).roaming(roaming).build().unwrap();
-        runtime.run(&test);
-    }
+fn runtime(carriers: usize, roaming: bool) -> Runtime {
+    Runtime::builder().carriers(carriers).roaming(roaming).build().unwrap()
 }
 
 fn wait_for(thread: &Thread, state: State) {
@@ -52,9 +65,8 @@ fn collect(depth: u32, wait: fn()) -> [Step<u32, ()>; 4] {
 const COUNTED: [Step<u32, ()>; 4] =
     [Step::Yielded(0), Step::Yielded(1), Step::Yielded(2), Step::Done(())];
 
-#[test]
-fn a_thread_parks_inside_nested_generators_and_frees_its_carrier() {
-    on_one_carrier(|| {
+fn a_thread_parks_inside_nested_generators_and_frees_its_carrier(roaming: bool) {
+    runtime(1, roaming).run(|| {
         for depth in [0, 1, 20] {
             let parker = thread::spawn(move || collect(depth, thread::park));
             for _ in 0..3 {
@@ -66,20 +78,16 @@ fn a_thread_parks_inside_nested_generators_and_frees_its_carrier() {
     });
 }
 
-#[test]
-fn threads_that_take_turns_inside_generators_each_keep_their_own() {
+fn threads_that_take_turns_inside_generators_each_keep_their_own(roaming: bool) {
     let waits: [fn(); 2] = [thread::yield_now, || thread::sleep(Duration::from_micros(50))];
-    for roaming in [false, true] {
-        let runtime: Runtime = Runtime::builder().carriers(3).roaming(roaming).build().unwrap();
-        let spawn = |n: u32| runtime.spawn(move || collect(n % 5, waits[n as usize % 2]));
-        let threads: Vec<_> = (0..100).map(spawn).collect();
-        threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap(), COUNTED));
-    }
+    let runtime: Runtime = runtime(3, roaming);
+    let spawn = |n: u32| runtime.spawn(move || collect(n % 5, waits[n as usize % 2]));
+    let threads: Vec<_> = (0..100).map(spawn).collect();
+    threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap(), COUNTED));
 }
 
-#[test]
-fn a_destructor_sleeps_while_its_generator_is_dropped() {
-    on_one_carrier(|| {
+fn a_destructor_sleeps_while_its_generator_is_dropped(roaming: bool) {
+    runtime(1, roaming).run(|| {
         let slept = AtomicBool::new(false);
         let body = |yielder: &Plain, ()| {
             let _sleep = Defer(|| {
@@ -93,9 +101,8 @@ fn a_destructor_sleeps_while_its_generator_is_dropped() {
     });
 }
 
-#[test]
-fn a_pin_outside_a_generator_holds_the_thread_that_parks_inside_it() {
-    let runtime: Runtime = Runtime::builder().carriers(1).build().unwrap();
+fn a_pin_outside_a_generator_holds_the_thread_that_parks_inside_it(roaming: bool) {
+    let runtime: Runtime = runtime(1, roaming);
     let parker = runtime.spawn(|| pinned(|| collect(1, thread::park)));
     while !parker.is_finished() {
         assert_ne!(parker.thread().state(), State::Parked);
@@ -107,9 +114,8 @@ fn a_pin_outside_a_generator_holds_the_thread_that_parks_inside_it() {
     assert_eq!(parker.join().unwrap(), COUNTED);
 }
 
-#[test]
-fn callee_saved_registers_survive_a_switch_between_threads() {
-    on_one_carrier(|| {
+fn callee_saved_registers_survive_a_switch_between_threads(roaming: bool) {
+    runtime(1, roaming).run(|| {
         let take_turns = |seed: u64| {
             let turns =
                 move || (0..100).for_each(|n| assert_preserved(seed + n, thread::yield_now));

@@ -123,16 +123,6 @@ fn a_thread_has_at_least_the_stack_it_asked_for() {
 }
 
 #[test]
-fn a_full_backtrace_fits_on_the_smallest_thread() {
-    child::run_with_env(&[("RUST_BACKTRACE", "full")], || {
-        let thread = Builder::new().stack_size(0).spawn(|| panic!("on purpose")).unwrap();
-        assert!(thread.join().is_err());
-    })
-    .assert_success()
-    .assert_stderr("parkway_launch");
-}
-
-#[test]
 fn stacks_that_carriers_take_in_batches_are_all_guarded() {
     for kernel in KERNELS {
         child::run(|| {

@@ -13,7 +13,6 @@ mod tests;
 use std::ptr;
 
 pub(super) use arch::{finish, freeze, thaw};
-#[allow(unused_imports)]
 pub(crate) use arch::{launch, transfer};
 
 use super::word::Word;
