@@ -19,7 +19,9 @@ use std::{fmt, io, mem};
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
-pub(crate) use pool::{Trimmer, Usage, trim, trim_all, usage};
+pub(crate) use pool::{Trimmer, trim, trim_all};
+#[allow(unused_imports)]
+pub(crate) use pool::{Usage, usage};
 
 use crate::sys::StaticLock as Lock;
 use class::{Slot, Top};
