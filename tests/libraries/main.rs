@@ -1,0 +1,108 @@
+//! Real libraries, unmodified, over parkway's sockets: 1,000 connections at once on two carriers.
+
+#[path = "../common/bounded.rs"]
+mod bounded;
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parkway::net::{TcpListener, TcpStream};
+use parkway::sync::Barrier;
+use parkway::thread;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
+use tungstenite::Message;
+
+const CONNECTIONS: usize = 1000;
+
+/// Runs both ends of every connection. A client is given a message of its own, and a barrier at
+/// which to wait once it has shaken hands, so that all the sessions are open together.
+fn converse(
+    server: impl Fn(TcpStream) + Send + Sync + 'static,
+    client: impl Fn(TcpStream, Vec<u8>, &Barrier) + Send + Sync + 'static,
+) {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    assert!(hard >= 4096, "these tests need 4,096 descriptors, and the hard limit is {hard}");
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+    bounded::on_carriers(2, move || {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, all_open) = (listener.local_addr().unwrap(), Barrier::new(CONNECTIONS));
+        let (server, client, all_open) = (&server, &client, &all_open);
+        thread::scope(|scope| {
+            for number in 0..CONNECTIONS {
+                let message = number.to_le_bytes().repeat(1 + number * 3);
+                scope
+                    .spawn(move || client(TcpStream::connect(address).unwrap(), message, all_open));
+            }
+            for stream in listener.incoming().take(CONNECTIONS) {
+                scope.spawn(move || server(stream.unwrap()));
+            }
+        });
+    });
+}
+
+#[test]
+fn tls_with_rustls() {
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let certificate = identity.cert.der().clone();
+    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(certificate.clone()).unwrap();
+    #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let clients = ClientConfig::builder_with_provider(provider.clone());
+    let clients = clients.with_safe_default_protocol_versions().unwrap();
+    let clients = Arc::new(clients.with_root_certificates(roots).with_no_client_auth());
+    let servers = ServerConfig::builder_with_provider(provider);
+    let servers = servers.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let servers = Arc::new(servers.with_single_cert(vec![certificate], key).unwrap());
+
+    converse(
+        move |socket| {
+            let mut tls = StreamOwned::new(ServerConnection::new(servers.clone()).unwrap(), socket);
+            let mut message = Vec::new();
+            tls.read_to_end(&mut message).unwrap();
+            tls.write_all(&message).unwrap();
+            tls.conn.send_close_notify();
+            tls.flush().unwrap();
+        },
+        move |mut socket, message, all_open| {
+            let name = "localhost".try_into().unwrap();
+            let mut connection = ClientConnection::new(clients.clone(), name).unwrap();
+            connection.complete_io(&mut socket).unwrap();
+            assert!(!connection.is_handshaking());
+            all_open.wait();
+            let (mut tls, mut reply) = (StreamOwned::new(connection, socket), Vec::new());
+            tls.write_all(&message).unwrap();
+            tls.conn.send_close_notify();
+            tls.flush().unwrap();
+            tls.read_to_end(&mut reply).unwrap();
+            assert!(reply == message);
+        },
+    );
+}
+
+#[test]
+fn websockets_with_tungstenite() {
+    converse(
+        |stream| {
+            let mut socket = tungstenite::accept(stream).unwrap();
+            while let message @ Message::Binary(_) = socket.read().unwrap() {
+                socket.send(message).unwrap();
+            }
+            assert!(matches!(socket.read(), Err(tungstenite::Error::ConnectionClosed)));
+        },
+        |stream, message, all_open| {
+            let url = format!("ws://{}/", stream.peer_addr().unwrap());
+            let (mut socket, _) = tungstenite::client(url, stream).unwrap();
+            all_open.wait();
+            for _ in 0..3 {
+                socket.send(Message::binary(message.clone())).unwrap();
+                assert!(socket.read().unwrap().into_data() == message);
+            }
+            socket.close(None).unwrap();
+            assert!(socket.read().unwrap().is_close());
+        },
+    );
+}
