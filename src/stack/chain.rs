@@ -1,4 +1,4 @@
-//! The chain of what this OS thread is running: stacks within stacks, and the pins between them.
+//! The chain of what this OS thread is running: stacks within stacks, and the pins and marks between.
 //!
 //! One thread-local word points at the innermost [`Frame`], and each frame at the one outside it.
 //! A switch unlinks nothing. Whoever switches remembers the top and puts it back when thawed,
@@ -29,6 +29,8 @@ pub(super) enum Kind {
     Thread(Slot, Owner),
     Continuation(Slot),
     Pin(&'static Location<'static>),
+    /// Something that a layer above keeps for the length of a call.
+    Mark(*const ()),
 }
 
 /// A link of the chain.
@@ -50,8 +52,43 @@ impl Frame {
     }
 
     #[inline]
-    pub(crate) fn pin(parent: *const Frame, location: &'static Location<'static>) -> Self {
-        Self { parent: Cell::new(parent), kind: Kind::Pin(location) }
+    pub(crate) fn pin(location: &'static Location<'static>) -> Self {
+        Self { parent: Cell::new(top()), kind: Kind::Pin(location) }
+    }
+
+    #[inline]
+    pub(crate) fn mark(mark: *const ()) -> Self {
+        Self { parent: Cell::new(top()), kind: Kind::Mark(mark) }
+    }
+
+    /// Makes this pin or mark, which has just been made, the top during `f`.
+    #[inline]
+    pub(crate) fn around<T>(self, f: impl FnOnce() -> T) -> T {
+        struct Unlink<'a>(&'a Frame);
+
+        impl Drop for Unlink<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                // SAFETY: the parent was the top before, and is running whenever this stack is.
+                unsafe { set_top(self.0.parent()) };
+            }
+        }
+
+        debug_assert_eq!(self.parent(), top());
+        let _unlink = Unlink(&self);
+        // SAFETY: `_unlink` takes the frame off the chain before it goes, even if `f` unwinds.
+        unsafe { set_top(&self) };
+        f()
+    }
+
+    #[inline]
+    pub(crate) fn as_mark(&self) -> Option<*const ()> {
+        if let Kind::Mark(mark) = self.kind { Some(mark) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn is_continuation(&self) -> bool {
+        matches!(self.kind, Kind::Continuation(_))
     }
 
     #[inline]
@@ -67,18 +104,18 @@ impl Frame {
     pub(super) fn slot(&self) -> Option<Slot> {
         match self.kind {
             Kind::Thread(slot, _) | Kind::Continuation(slot) => Some(slot),
-            Kind::Pin(_) => None,
+            Kind::Pin(_) | Kind::Mark(_) => None,
         }
     }
 
-    /// The usable addresses of this frame's stack; none for a pin.
+    /// The usable addresses of this frame's stack; none for a pin or a mark.
     #[inline]
     pub(crate) fn bounds(&self) -> Range<usize> {
         self.slot().map_or(0..0, Slot::bounds)
     }
 }
 
-/// The innermost frame, or null on an OS thread's own stack with nothing pinned.
+/// The innermost frame, or null on an OS thread's own stack with no pin or mark.
 #[inline(always)]
 pub(crate) fn top() -> *const Frame {
     TOP.with(Cell::get)

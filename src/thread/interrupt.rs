@@ -2,23 +2,24 @@
 
 use std::time::Duration;
 
-use super::{Interrupted, Thread};
+use super::Interrupted;
 use crate::sys::Deadline;
 use crate::vthread::current;
+use crate::vthread::marks::{self, Mark};
 use crate::vthread::state::Wake;
 use crate::wait;
 
-/// Whether the calling thread has been [interrupted](Thread::interrupt). A long computation can ask
+/// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation can ask
 /// now and then. The flag stays set, and shows even inside [`uninterruptible`].
 #[inline]
 #[must_use]
 pub fn is_interrupted() -> bool {
-    current::me().state.has(Wake::Interrupt)
+    current::me().state.has(Wake::Interrupt) || marks::out_of_time()
 }
 
 /// Clears the calling thread's interrupt flag, and returns whether it was set.
 pub fn clear_interrupt() -> bool {
-    current::me().state.take(Wake::Interrupt)
+    current::me().state.take(Wake::Interrupt) || marks::out_of_time()
 }
 
 /// As [`sleep`](super::sleep), but ends early if the thread is interrupted.
@@ -42,21 +43,5 @@ pub fn sleep_interruptibly(dur: Duration) -> Result<(), Interrupted> {
 /// assert!(nap().is_err());
 /// ```
 pub fn uninterruptible<T>(f: impl FnOnce() -> T) -> T {
-    struct Shield(Thread);
-
-    impl Drop for Shield {
-        fn drop(&mut self) {
-            // Another thread may be here, if `f` suspended a continuation. It must leave the count
-            // of the first alone.
-            let me = current::me();
-            if me.as_raw() == self.0.as_raw() {
-                me.shields.set(me.shields.get() - 1);
-            }
-        }
-    }
-
-    let shield = Shield(super::current());
-    let shields = &shield.0.control().shields;
-    shields.set(shields.get() + 1);
-    f()
+    Mark::Shield.around(f)
 }

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use super::{Builder, Result, Thread};
 use crate::runtime;
 use crate::sys::Deadline;
-use crate::vthread::{Control, Joiner, Supervisor};
+use crate::vthread::{Control, Joiner, Origin, Supervisor};
 use crate::wait::{Blocker, Wait, WaitQueue};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ struct Count {
 }
 
 /// On the heap, since the last thread still uses it after the scope may have returned.
-struct Threads(WaitQueue<Count>);
+struct Threads(WaitQueue<Count>, Origin);
 
 impl Supervisor for Threads {
     fn adopt(&self, _thread: &Thread) {
@@ -37,6 +37,10 @@ impl Supervisor for Threads {
     fn panic_went_unseen(&self) {
         self.0.lock().unseen_panic = true;
     }
+
+    fn origin(&self) -> &Origin {
+        &self.1
+    }
 }
 
 impl Threads {
@@ -48,7 +52,7 @@ impl Threads {
                 return count.unseen_panic;
             }
             // Nothing cancels this wait.
-            let _ = count.wait(0, &mut (), &Wait::new(Blocker::Other("the threads of its scope")));
+            let _ = count.wait(0, &mut (), &Wait::new(Blocker::Scope { origin: self.1.address() }));
         }
     }
 }
@@ -83,7 +87,7 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
-    let threads = Arc::new(Threads(WaitQueue::new(Count::default())));
+    let threads = Arc::new(Threads(WaitQueue::new(Count::default()), Origin::here(None)));
     let scope = Scope { threads, _lifetimes: PhantomData };
     let outcome: Result<T> = panic::catch_unwind(AssertUnwindSafe(|| f(&scope)));
     let unseen_panic: bool = scope.threads.wait_for_all();

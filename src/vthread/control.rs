@@ -6,7 +6,7 @@
 //! 2. The `queue` links, `ticket` and `placed`: the holder, which is the queue while it is in one.
 //! 3. The `roster` links: whoever holds the lock around that roster.
 //! 4. Every other cell: the holder, which is the thread itself while it runs. An inspector may
-//!    read `frozen`, `root` and `waiting` while it has a hold on the state word.
+//!    read `frozen`, `root`, `waiting` and `top` while it has a hold on the state word.
 //!
 //! A started thread owns one reference to its block until it ends, so a holder needs none.
 
@@ -20,7 +20,7 @@ use std::task::Waker;
 
 use super::body::Vtable;
 use super::local::Locals;
-use super::state::{Owed, State, StateWord, Wake};
+use super::state::{Owed, State, StateWord};
 use super::{Dispatcher, Home, Runnable, Scheduler, Supervisor, Turn};
 use crate::continuation::chain::{self, Frame};
 use crate::continuation::switch::Sp;
@@ -76,10 +76,10 @@ pub(crate) struct Control {
     pub(crate) id: u64,
     /// What the thread is waiting for, while it is Parked or Pinned.
     pub(crate) waiting: Cell<*const Wait<'static>>,
+    /// The top of the chain during that wait. It may be null if that is the root.
+    pub(crate) top: Cell<*const Frame>,
 
     pub(super) references: AtomicU32,
-    /// How many calls of `uninterruptible` the thread is in.
-    pub(crate) shields: Cell<u32>,
     /// When the thread joined the queue that it is in, by that queue's count.
     pub(crate) ticket: Cell<u32>,
     /// Whether a carrier has been chosen for this unstarted thread already.
@@ -133,8 +133,8 @@ impl Control {
             root: Cell::new(ptr::null()),
             id: spec.id,
             waiting: Cell::new(ptr::null()),
+            top: Cell::new(ptr::null()),
             references: AtomicU32::new(2),
-            shields: Cell::new(0),
             ticket: Cell::new(0),
             placed: Cell::new(false),
             unwinding: Cell::new(false),
@@ -214,10 +214,10 @@ impl Control {
         self.is_virtual() && self.pinned_at().is_none()
     }
 
-    /// Whether an interrupt is pending and not shielded. Only the thread itself may ask.
+    /// Whether the thread is in no pin, mark or continuation. Only the thread itself may ask.
     #[inline]
-    pub(crate) fn feels_interrupt(&self) -> bool {
-        self.state.has(Wake::Interrupt) && self.shields.get() == 0
+    pub(crate) fn is_at_root(&self) -> bool {
+        chain::top() == self.root.get()
     }
 
     /// Pays what a transition of this thread's state word said is owed.

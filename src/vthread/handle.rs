@@ -57,7 +57,7 @@ impl Thread {
     }
 
     #[inline]
-    fn wake(&self, wake: Wake) {
+    pub(super) fn wake(&self, wake: Wake) {
         // SAFETY: the debt is this thread's.
         unsafe { Control::settle(self.0, self.control().state.wake(wake)) };
     }
@@ -78,7 +78,7 @@ impl Thread {
     /// named `…_interruptibly` fail with [`Interrupted`](crate::thread::Interrupted). Other calls
     /// go on waiting.
     pub fn interrupt(&self) {
-        self.wake(Wake::Interrupt);
+        super::dependents::interrupt(self);
     }
 
     /// Whether the thread has been interrupted and has not cleared that yet.

@@ -1,9 +1,10 @@
 //! What a thread needs from the layers above it.
 
 use std::any::Any;
+use std::panic::Location;
 use std::ptr::NonNull;
 
-use super::{Control, RunQueue, Runnable, Thread};
+use super::{Control, RunQueue, Runnable, Thread, current};
 use crate::sys::Deadline;
 use crate::wait::Signal;
 
@@ -66,4 +67,25 @@ pub(crate) trait Supervisor: Send + Sync {
 
     /// A thread's panic has been dropped, not joined.
     fn panic_went_unseen(&self);
+
+    fn origin(&self) -> &Origin;
+}
+
+/// What a dump says of a scope. Its address stands for the scope.
+pub(crate) struct Origin {
+    /// The id of the thread that opened it.
+    pub(crate) owner: u64,
+    pub(crate) opened_at: &'static Location<'static>,
+    pub(crate) name: Option<String>,
+}
+
+impl Origin {
+    #[track_caller]
+    pub(crate) fn here(name: Option<String>) -> Self {
+        Self { owner: current::thread_id(), opened_at: Location::caller(), name }
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
 }

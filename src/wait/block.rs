@@ -1,9 +1,11 @@
 //! The loop around park: look, park, and look again.
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use super::{Blocker, Cancel, Interrupted, Signal, Wait};
+use crate::continuation::chain;
 use crate::sys::Deadline;
+use crate::vthread::marks::{self, Exposure};
 use crate::vthread::state::{Hears, Wake};
 use crate::vthread::{self, Control, current};
 
@@ -23,22 +25,13 @@ pub(super) unsafe fn block(
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
     let thread: &Control = unsafe { me.as_ref() };
-    let hears = Hears { permit, interrupt: wait.interruptible && thread.shields.get() == 0 };
-    let look = || {
-        if done() {
-            Some(Ok(()))
-        } else if hears.interrupt && thread.state.has(Wake::Interrupt) {
-            Some(Err(Cancel::Interrupted))
-        } else {
-            None
-        }
-    };
-    if wait.deadline != Deadline::NEVER || !thread.can_unmount() {
+    if wait.deadline != Deadline::NEVER || !thread.is_at_root() || !thread.is_virtual() {
         // SAFETY: the caller's promise.
-        return unsafe { block_otherwise(me, hears, wait, &look) };
+        return unsafe { block_otherwise(me, wait, permit, &done) };
     }
+    let hears = Hears { permit, interrupt: wait.interruptible };
     loop {
-        if let Some(result) = look() {
+        if let Some(result) = look(thread, hears, &done) {
             return result;
         }
         // SAFETY: the caller is `me`, and can unmount.
@@ -46,19 +39,65 @@ pub(super) unsafe fn block(
     }
 }
 
-/// The waits that have a deadline, or that block the OS thread.
+#[inline(always)]
+fn look(thread: &Control, hears: Hears, done: impl Fn() -> bool) -> Option<Result<(), Cancel>> {
+    if done() {
+        Some(Ok(()))
+    } else if hears.interrupt && thread.state.has(Wake::Interrupt) {
+        Some(Err(Cancel::Interrupted))
+    } else {
+        None
+    }
+}
+
+/// The waits that have a deadline, that block the OS thread, or that have to consult the chain.
 ///
 /// # Safety
 /// The caller is `me`.
 #[inline(never)]
 unsafe fn block_otherwise(
     me: NonNull<Control>,
-    hears: Hears,
     wait: &Wait<'_>,
-    look: &dyn Fn() -> Option<Result<(), Cancel>>,
+    permit: bool,
+    done: &dyn Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
     let thread: &Control = unsafe { me.as_ref() };
+    if thread.is_at_root() {
+        // SAFETY: the caller's promise.
+        return unsafe {
+            block_until(me, Hears { permit, interrupt: wait.interruptible }, wait, done)
+        };
+    }
+    let exposure: Exposure = if wait.interruptible { Exposure::here() } else { Exposure::NONE };
+    // A wait that starts after its limit sets no timer and does not park.
+    let late: bool = exposure.limit != Deadline::NEVER && exposure.limit <= Deadline::now();
+    let limit: Deadline = if late { Deadline::PAST } else { exposure.limit };
+    let limited: bool = late || limit < wait.deadline;
+    let wait: Wait<'_> = wait.until(wait.deadline.min(limit));
+    thread.top.set(chain::top());
+    // SAFETY: the caller's promise.
+    let result =
+        unsafe { block_until(me, Hears { permit, interrupt: exposure.flag }, &wait, done) };
+    thread.top.set(ptr::null());
+    match result {
+        Err(Cancel::TimedOut) if limited && marks::out_of_time() => Err(Cancel::Interrupted),
+        result => result,
+    }
+}
+
+/// # Safety
+/// The caller is `me`.
+#[inline]
+unsafe fn block_until(
+    me: NonNull<Control>,
+    hears: Hears,
+    wait: &Wait<'_>,
+    done: &dyn Fn() -> bool,
+) -> Result<(), Cancel> {
+    // SAFETY: a running thread is alive.
+    let thread: &Control = unsafe { me.as_ref() };
+    let look = || look(thread, hears, done);
     let mut in_time: bool = wait.deadline != Deadline::PAST;
     if !in_time || !thread.can_unmount() {
         loop {
@@ -75,12 +114,13 @@ unsafe fn block_otherwise(
     // goes, since nothing here unwinds.
     unsafe {
         let (alarms, alarm) = (thread.home().alarms(), Signal::new(me));
-        let key: u32 = alarms.set(&alarm, wait.deadline);
+        let key: Option<u32> =
+            (wait.deadline != Deadline::NEVER).then(|| alarms.set(&alarm, wait.deadline));
         loop {
             vthread::park(me, hears, wait);
             let rang: bool = alarm.is_notified();
             if let Some(result) = look().or(rang.then_some(Err(Cancel::TimedOut))) {
-                if !rang {
+                if let Some(key) = key.filter(|_| !rang) {
                     alarms.cancel(&alarm, key);
                 }
                 return result;
@@ -99,10 +139,18 @@ pub(super) fn after_cancel(cancel: Cancel) -> Cancel {
     cancel
 }
 
-/// Fails, after a yield, if the calling thread has an interrupt that is not shielded.
+/// Fails, after a yield, if the calling thread has an interrupt that is not shielded, or is out
+/// of time.
 #[inline]
 pub(crate) fn check_interrupt() -> Result<(), Interrupted> {
-    if current::me().feels_interrupt() {
+    let me = current::me();
+    let flagged: bool = me.state.has(Wake::Interrupt);
+    if flagged || !me.is_at_root() { check_marks(flagged) } else { Ok(()) }
+}
+
+#[inline(never)]
+fn check_marks(flagged: bool) -> Result<(), Interrupted> {
+    if flagged && Exposure::here().flag || marks::out_of_time() {
         after_cancel(Cancel::Interrupted);
         return Err(Interrupted::new());
     }

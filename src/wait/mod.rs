@@ -29,9 +29,22 @@ pub(crate) const HOLDER_SHIFT: u32 = 8;
 pub(crate) enum Blocker<'a> {
     Permit,
     Sleep,
-    Join { thread: u64 },
-    Lock { kind: &'static str, address: usize, holder: Option<&'a AtomicU64> },
-    Socket { fd: i32, direction: &'static str },
+    Join {
+        thread: u64,
+    },
+    /// The end of every thread of the scope whose `Origin` is at this address.
+    Scope {
+        origin: usize,
+    },
+    Lock {
+        kind: &'static str,
+        address: usize,
+        holder: Option<&'a AtomicU64>,
+    },
+    Socket {
+        fd: i32,
+        direction: &'static str,
+    },
     Other(&'static str),
 }
 

@@ -1,0 +1,65 @@
+//! What an interrupt spreads to: the task scopes that the thread has open.
+//!
+//! They are kept in a table and not in the control block, so that other threads pay nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+
+use super::Thread;
+use super::state::Wake;
+use crate::sys::StaticLock;
+
+pub(crate) trait Dependent: Send + Sync {
+    /// Adds the threads that are to be interrupted in turn to `next`. It must not park.
+    fn owner_interrupted(&self, next: &mut Vec<Thread>);
+}
+
+/// By the owner's id, and then the dependent's address.
+type Shard = StaticLock<BTreeMap<(u64, usize), Arc<dyn Dependent>>>;
+
+/// A prime, since carriers take their ids in batches of a power of two.
+const SHARDS: usize = 61;
+
+fn shard(owner: u64) -> &'static Shard {
+    static TABLE: [CachePadded<Shard>; SHARDS] =
+        [const { CachePadded::new(Shard::new(BTreeMap::new())) }; SHARDS];
+    &TABLE[owner as usize % SHARDS]
+}
+
+/// Keeps a dependent in the table.
+pub(crate) struct Dependency((u64, usize));
+
+impl Dependency {
+    /// An interrupter sets the flag and then takes the shard's lock. So a caller who looks at the
+    /// flag after this either sees it, or is told.
+    pub(crate) fn new(owner: u64, dependent: Arc<dyn Dependent>) -> Self {
+        let key: (u64, usize) = (owner, Arc::as_ptr(&dependent).addr());
+        shard(owner).lock().insert(key, dependent);
+        Self(key)
+    }
+}
+
+impl Drop for Dependency {
+    fn drop(&mut self) {
+        shard(self.0.0).lock().remove(&self.0);
+    }
+}
+
+/// Interrupts `thread` and all that depend on it. Scopes nest without limit, so it does not recurse.
+pub(super) fn interrupt(thread: &Thread) {
+    let mut next: Vec<Thread> = Vec::new();
+    interrupt_one(thread, &mut next);
+    while let Some(thread) = next.pop() {
+        interrupt_one(&thread, &mut next);
+    }
+}
+
+fn interrupt_one(thread: &Thread, next: &mut Vec<Thread>) {
+    thread.wake(Wake::Interrupt);
+    let id: u64 = thread.control().id;
+    let dependents: Vec<Arc<dyn Dependent>> =
+        shard(id).lock().range((id, 0)..=(id, usize::MAX)).map(|(_, one)| one.clone()).collect();
+    dependents.iter().for_each(|dependent| dependent.owner_interrupted(next));
+}
