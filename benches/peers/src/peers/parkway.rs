@@ -1,0 +1,39 @@
+//! parkway, with its default settings.
+
+#[path = "blocking.rs"]
+mod workloads;
+
+use std::hint::black_box;
+use std::io;
+
+use parkway::net::{TcpListener, TcpStream};
+use parkway::sync::{Barrier, Mutex, mpsc};
+use parkway::thread::{JoinHandle, sleep, spawn, yield_now};
+use parkway::{Continuation, Runtime, Step, Yielder};
+
+use super::Run;
+use crate::workload::{Stopwatch, Workload, check_sum};
+
+pub fn start(carriers: usize) -> io::Result<Run> {
+    let runtime: Runtime = Runtime::builder().carriers(carriers).build()?;
+    Ok(Box::new(move |workload, size| match workload {
+        Workload::Switch => switch(size),
+        _ => runtime.run(|| workloads::run(workload, size)),
+    }))
+}
+
+fn channel() -> (mpsc::SyncSender<u64>, mpsc::Receiver<u64>) {
+    mpsc::sync_channel(1)
+}
+
+fn switch(size: u64) -> f64 {
+    let count =
+        move |yielder: &Yielder<(), u64>, ()| (0..size).for_each(|number| yielder.suspend(number));
+    let mut numbers = black_box(Continuation::new(count));
+    let (stopwatch, mut total) = (Stopwatch::start(), 0);
+    while let Step::Yielded(number) = numbers.resume(()) {
+        total += number;
+    }
+    check_sum(total, size);
+    stopwatch.nanos_each(size)
+}
