@@ -12,6 +12,7 @@ use crossbeam_utils::CachePadded;
 use super::balance::Patience;
 use super::lane::Lane;
 use super::shared::Shared;
+use super::spare::Post;
 use super::worker::Worker;
 use crate::poller::Poller;
 use crate::sys::{Deadline, Lock, LockGuard};
@@ -71,6 +72,7 @@ pub(super) struct Carrier {
     pub(super) hints: CachePadded<Hints>,
     /// Set under the lock, so that whoever queues a thread after that knows to wake the poller.
     pub(super) asleep: AtomicBool,
+    pub(super) post: Post,
     pub(super) offers: Arc<Offers>,
     pub(super) pulse: Arc<Pulse>,
     pub(super) timers: Timers,
@@ -95,6 +97,7 @@ impl Carrier {
             queues: CachePadded::new(Lock::new(queues)),
             hints: CachePadded::default(),
             asleep: AtomicBool::new(false),
+            post: Post::new(),
             offers: Arc::default(),
             pulse: Arc::default(),
             timers: Timers::new(),
@@ -125,6 +128,7 @@ impl Carrier {
         if asleep && !self.is_caller() {
             self.poller.wake();
         }
+        self.post.ring();
         if was_empty {
             shared.movable_appeared();
         }
@@ -212,8 +216,11 @@ impl Alarms for Carrier {
     unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> u32 {
         // SAFETY: the caller's promise.
         let (key, sooner) = unsafe { self.timers.set(signal, deadline) };
-        if sooner && !self.is_caller() {
-            self.poller.wake();
+        if sooner {
+            self.post.ring();
+            if !self.is_caller() {
+                self.poller.wake();
+            }
         }
         key
     }

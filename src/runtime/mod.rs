@@ -6,6 +6,7 @@
 //! | `worker` | The carrier's loop. |
 //! | `rest`, `idle` | Falling asleep, and who watches for work meanwhile. |
 //! | `balance` | Placing new threads, and stealing. |
+//! | `relief`, `spare` | Standing in for a blocked carrier. |
 //! | `spawn`, `context`, `custom` | Where a new thread goes. |
 //! | `shared`, `monitor` | Starting and stopping, and the background chores. |
 
@@ -18,9 +19,11 @@ mod custom;
 mod idle;
 mod lane;
 mod monitor;
+mod relief;
 mod rest;
 mod settings;
 mod shared;
+mod spare;
 mod spawn;
 mod worker;
 

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self as os, JoinHandle};
 use std::time::Duration;
 
+use super::relief::Relief;
 use super::shared::Shared;
 use crate::stack::{self, Trimmer};
 use crate::sys::Deadline;
@@ -22,6 +23,8 @@ const TRIM_PERIOD: Duration = Duration::from_secs(1);
 pub(super) struct Bell {
     /// The monitor has stopped ticking.
     dormant: AtomicBool,
+    /// It has stopped looking for blocked carriers.
+    dozing: AtomicBool,
     thread: OnceLock<os::Thread>,
 }
 
@@ -31,8 +34,19 @@ impl Bell {
     pub(super) fn rouse(&self) {
         // Pairs with the fence in `goes_dormant`: it sees the carrier awake, or this sees it dormant.
         fence(SeqCst);
-        if self.dormant.load(Relaxed) && self.dormant.swap(false, Relaxed) {
+        let clear = |flag: &AtomicBool| flag.load(Relaxed) && flag.swap(false, Relaxed);
+        if clear(&self.dormant) | clear(&self.dozing) {
             self.ring();
+        }
+    }
+
+    /// Whether the monitor may stop looking for blocked carriers until it is roused.
+    pub(super) fn doze(&self, all_asleep: impl Fn() -> bool) -> bool {
+        all_asleep() && {
+            self.dozing.store(true, Relaxed);
+            // Pairs with the fence in `rouse`.
+            fence(SeqCst);
+            all_asleep()
         }
     }
 
@@ -49,6 +63,7 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
     let mut trimmer: Option<Trimmer> = None;
     let mut trim_at: Deadline = Deadline::NEVER;
     let (mut switches, mut dormant): (u64, bool) = (0, false);
+    let mut relief = Relief::new(shared);
     while !shared.has_stopped() {
         let now = Deadline::now();
         let roused: bool = dormant && !shared.monitor.dormant.load(Relaxed);
@@ -66,13 +81,16 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
         }
         if trim_at == Deadline::NEVER {
             trimmer = None;
-            os::park();
         } else {
             trimmer.get_or_insert_with(Trimmer::new);
-            os::park_timeout(trim_at.since(Deadline::now()));
+        }
+        match trim_at.min(relief.tick(now)) {
+            Deadline::NEVER => os::park(),
+            until => os::park_timeout(until.since(Deadline::now())),
         }
     }
 
+    drop(relief);
     carriers.into_iter().for_each(|carrier| drop(carrier.join()));
     shared.pool.shutdown();
     shared.carriers.iter().for_each(|carrier| carrier.poller.close());

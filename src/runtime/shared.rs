@@ -11,6 +11,7 @@ use super::blocking::Pool;
 use super::carrier::{self, Carrier};
 use super::idle::Idle;
 use super::monitor::{self, Bell};
+use super::relief::Spares;
 use super::settings::Settings;
 use super::worker;
 use crate::stack::overflow;
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(super) is_parallel: bool,
     pub(super) pool: Pool,
     pub(super) monitor: Bell,
+    pub(crate) spares: Spares,
     closed: AtomicBool,
     /// Whoever shuts the runtime down waits here.
     gate: WaitQueue<Gate>,
@@ -73,6 +75,7 @@ impl Shared {
             is_parallel: os::available_parallelism().is_ok_and(|cores| cores.get() > 1),
             pool: Pool::new(settings.blocking_threads),
             monitor: Bell::default(),
+            spares: Spares::default(),
             closed: AtomicBool::new(false),
             gate: WaitQueue::new(Gate::default()),
             settings,
@@ -103,6 +106,7 @@ impl Shared {
         let index: usize = (gate.admitted % self.carriers.len() as u64) as usize;
         gate.admitted += 1;
         drop(gate);
+        self.note_kind(&runnable);
         runnable.control().state.start();
         self.carriers[index].offer(self, iter::once(runnable));
         Ok(())

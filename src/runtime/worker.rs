@@ -70,10 +70,15 @@ impl Worker {
     #[inline]
     pub(super) fn start(&self, runnable: Runnable) {
         let carrier: &Carrier = self.carrier();
+        let roaming: bool = runnable.control().is_roaming();
+        self.shared.note_kind(&runnable);
         let mut queues: Locked<'_> = carrier.lock();
         queues.spawned += 1;
         let was_empty: bool = queues.push_movable(runnable);
         drop(queues);
+        if roaming {
+            carrier.post.ring();
+        }
         if self.is_spare {
             carrier.poller.wake();
         }

@@ -25,6 +25,8 @@ pub(super) struct Layout {
     pub(super) destructor_list: isize,
     /// `getrandom_buf`, since glibc 2.41 and Linux 6.11.
     pub(super) getrandom_state: Option<isize>,
+    /// `stackblock`, which `stackblock_size` follows.
+    pub(super) stack_bounds: isize,
     /// Below this, a fresh block holds nothing that a wipe does not restore.
     pub(super) lowest_used: isize,
 }
@@ -162,8 +164,23 @@ unsafe fn examine(
     }
     let (modules, destructor_list, getrandom_state) = found.expect("the visit has run")?;
     let lowest_used = modules.lowest().min(glibc.descriptor).min(glibc.rseq.unwrap_or(0));
+    let given = [slots.around(pointer).start, slots.stack_size];
+    let pairs = (glibc.descriptor..descriptor(&glibc).end - 8).step_by(8);
+    // SAFETY: each pair of words is within the descriptor.
+    let stack_bounds =
+        only(pairs.filter(|&offset| unsafe { *at::<[usize; 2]>(pointer, offset) } == given))
+            .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
     setxid::redirect(&glibc)?;
-    Ok(Layout { glibc, slots, modules, exit_word, destructor_list, getrandom_state, lowest_used })
+    Ok(Layout {
+        glibc,
+        slots,
+        modules,
+        exit_word,
+        destructor_list,
+        getrandom_state,
+        stack_bounds,
+        lowest_used,
+    })
 }
 
 fn look_around(glibc: &Glibc, slots: &Slots) -> Result<(Modules, isize, Option<isize>), Refusal> {

@@ -25,7 +25,7 @@ fn on<T>(block: &Block, body: impl FnOnce() -> T) -> T {
 fn live<T>(block: &Block, body: impl FnOnce() -> T) -> T {
     // SAFETY: this is on the block, and `body` has returned before the destructors run.
     on(block, || unsafe {
-        begin(0, 0);
+        begin(0..0);
         let result = body();
         run_destructors();
         result

@@ -1,5 +1,6 @@
 //! The start and the end of one use of a block: what glibc does around a thread's start routine.
 
+use std::ops::Range;
 use std::ptr;
 
 use super::glibc::{Glibc, KEY_TABLE, Key, KeyValue, Resolver};
@@ -12,16 +13,20 @@ const ROUNDS: usize = 4;
 /// `LC_GLOBAL_LOCALE`.
 const GLOBAL_LOCALE: libc::locale_t = ptr::without_provenance_mut(usize::MAX);
 
-/// Resets what a program can see of libc's own thread-locals, which a wipe leaves alone.
+/// Resets what a program can see of libc's own thread-locals, which a wipe leaves alone, and
+/// tells glibc the bounds of the new user's stack.
 ///
 /// # Safety
 /// The caller must be on a [`Block`](super::Block), and be the first to use it since it was
 /// acquired.
 #[inline(never)]
-pub(crate) unsafe fn begin(_stack_low: usize, _stack_high: usize) {
-    let glibc = &probe::checked().glibc;
+pub(crate) unsafe fn begin(stack: Range<usize>) {
+    let Layout { glibc, stack_bounds, .. } = probe::checked();
     // SAFETY: each call concerns only this thread's state, to which nothing refers yet.
     unsafe {
+        // glibc neither frees nor protects a stack that it was given, so it only reports these, and
+        // limits its use of `alloca` by them.
+        *at(thread_pointer(), *stack_bounds) = [stack.start, stack.len()];
         libc::uselocale(GLOBAL_LOCALE);
         // One call takes a pending message, and the next frees it.
         while !libc::dlerror().is_null() {}

@@ -10,7 +10,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
 
 use super::control::NO_CARRIER;
 use super::life::Remains;
@@ -37,6 +37,8 @@ pub(crate) struct Pulse {
     /// How many threads were ready at the last switch or wake.
     pub(crate) ready: AtomicUsize,
     pub(crate) pinned_parks: AtomicU64,
+    /// The kernel's id of the dispatcher's OS thread.
+    pub(crate) os_thread: AtomicI32,
 }
 
 /// Tells a dispatcher when its feed is worth asking. Written under the feed's lock.
@@ -105,6 +107,8 @@ impl Dispatcher {
         pulse: Arc<Pulse>,
         offers: Arc<Offers>,
     ) -> Self {
+        // SAFETY: the call has no precondition.
+        pulse.os_thread.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, Relaxed);
         Self { supply: Some(Supply { feed, pulse, offers }), index: index as u32, ..Self::bare() }
     }
 

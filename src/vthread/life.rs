@@ -115,7 +115,7 @@ unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
     unsafe {
         let thread: &Control = me.as_ref();
         if thread.is_roaming() {
-            tls::begin(root.bounds().start, root.bounds().end);
+            tls::begin(root.bounds());
             overflow::assume_protected();
         }
         (thread.vtable.run)(me, true);

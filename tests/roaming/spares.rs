@@ -1,0 +1,302 @@
+//! A blocked carrier holds up none of its roaming threads.
+
+use std::io::{Read, Write};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, hint};
+
+use nix::sys::resource::{Resource, setrlimit};
+use parkway::net::unix::UnixStream;
+use parkway::thread::{self, State};
+
+use crate::{PATIENCE, block_for, child, gettid, os_threads, runtime, wait_until};
+
+const SPARE: &str = "parkway-spare";
+const MAX_SPARES: usize = 256;
+
+/// Blocks the caller's OS thread until there is a message.
+fn block_on<T>(receiver: &mpsc::Receiver<T>) -> T {
+    parkway::pinned(|| receiver.recv_timeout(PATIENCE)).expect("nobody stood in")
+}
+
+fn spare_runs_a_child() {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(gettid()));
+    assert_ne!(block_on(&receiver), gettid());
+}
+
+#[test]
+fn a_spare_runs_the_child_of_a_thread_that_blocks_the_only_carrier() {
+    runtime(1).run(spare_runs_a_child);
+}
+
+#[test]
+fn a_spare_comes_after_the_runtime_has_been_idle() {
+    let runtime = runtime(1);
+    for _ in 0..3 {
+        runtime.run(spare_runs_a_child);
+        block_for(Duration::from_millis(30));
+    }
+}
+
+#[test]
+fn a_spare_comes_for_the_first_roaming_thread_of_an_anchored_runtime() {
+    let runtime = parkway::Runtime::builder().carriers(1).roaming(false).build().unwrap();
+    runtime.run(|| {
+        let (sender, receiver) = mpsc::channel();
+        thread::Builder::new().roaming(true).spawn(move || sender.send(())).unwrap();
+        block_on(&receiver);
+    });
+}
+
+#[test]
+fn a_pinned_thread_can_join_its_child() {
+    runtime(1).run(|| {
+        let mut child = Some(thread::spawn(|| 7));
+        assert_eq!(parkway::pinned(|| child.take().unwrap().join().unwrap()), 7);
+    });
+}
+
+#[test]
+fn a_spare_serves_timers_that_were_set_before_and_after_it_came() {
+    runtime(1).run(|| {
+        let (sender, receiver) = mpsc::channel();
+        let ticker = thread::spawn(move || {
+            (0..5).for_each(|_| thread::sleep(Duration::from_millis(20)));
+            sender.send(())
+        });
+        wait_until("it sleeps", || ticker.thread().state() != State::Started);
+        block_on(&receiver);
+    });
+}
+
+#[test]
+fn a_spare_serves_sockets() {
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    near.set_read_timeout(Some(PATIENCE)).unwrap();
+    let (runtime, (release, released)) = (runtime(1), mpsc::channel());
+    let echo = runtime.spawn(move || {
+        let mut byte = [0];
+        while far.read(&mut byte).unwrap() == 1 {
+            far.write_all(&byte).unwrap();
+        }
+    });
+    wait_until("it waits to read", || echo.thread().state() == State::Parked);
+    let blocker = runtime.spawn(move || block_on(&released));
+    wait_until("the carrier is taken", || blocker.thread().state() == State::Running);
+    for number in 0..100 {
+        let mut byte = [number];
+        near.write_all(&byte).unwrap();
+        near.read_exact(&mut byte).unwrap();
+        assert_eq!(byte, [number]);
+    }
+    drop(near);
+    echo.join().unwrap();
+    release.send(()).unwrap();
+    blocker.join().unwrap();
+}
+
+/// The shape of a server whose accept loop is std's.
+#[test]
+fn a_sleeping_spare_wakes_for_each_spawn_of_the_blocked_thread() {
+    runtime(1).run(|| {
+        for _ in 0..10 {
+            block_for(Duration::from_millis(5));
+            spare_runs_a_child();
+        }
+    });
+}
+
+#[test]
+fn a_spare_leaves_anchored_threads_to_their_carrier() {
+    runtime(1).run(|| {
+        let anchored = thread::Builder::new().roaming(false).spawn(gettid).unwrap();
+        let carrier: i32 = gettid();
+        spare_runs_a_child();
+        assert_eq!(anchored.thread().state(), State::Started);
+        assert_eq!(anchored.join().unwrap(), carrier);
+    });
+}
+
+#[test]
+fn the_runtime_stops_when_its_last_thread_ends_on_a_spare() {
+    let ended = Arc::new(AtomicBool::new(false));
+    let (runtime, flag) = (runtime(1), ended.clone());
+    runtime.run(|| {
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            sender.send(()).unwrap();
+            block_for(Duration::from_millis(100));
+            flag.store(true, SeqCst);
+        });
+        block_on(&receiver);
+    });
+    drop(runtime);
+    assert!(ended.load(SeqCst));
+}
+
+#[test]
+fn spares_that_block_are_relieved_in_turn_and_all_retire() {
+    child::run(|| {
+        let (runtime, barrier) = (runtime(1), Barrier::new(20));
+        runtime.run(|| {
+            thread::scope(|scope| {
+                (0..20).for_each(|_| drop(scope.spawn(|| parkway::pinned(|| barrier.wait()))));
+            });
+        });
+        assert!((19..=22).contains(&os_threads(SPARE).len()));
+        wait_until("the spares retire", || os_threads(SPARE).is_empty());
+        runtime.run(spare_runs_a_child);
+        drop(runtime);
+        wait_until("the last has exited", || os_threads(SPARE).is_empty());
+    })
+    .assert_success();
+}
+
+#[test]
+fn threads_that_compute_get_one_spare_a_carrier() {
+    child::run(|| {
+        static RUNNING: AtomicUsize = AtomicUsize::new(0);
+        static STOP: AtomicBool = AtomicBool::new(false);
+        let runtime = runtime(1);
+        let spin = || {
+            RUNNING.fetch_add(1, SeqCst);
+            while !STOP.load(SeqCst) {
+                hint::spin_loop();
+            }
+        };
+        (0..6).for_each(|_| drop(runtime.spawn(spin)));
+        wait_until("a spare comes", || RUNNING.load(SeqCst) >= 2);
+        block_for(Duration::from_millis(200));
+        let running: usize = RUNNING.load(SeqCst);
+        STOP.store(true, SeqCst);
+        assert_eq!(running, 2);
+    })
+    .assert_success();
+}
+
+#[test]
+fn the_cap_holds_and_is_reported_once() {
+    struct Warnings(Mutex<Vec<String>>);
+
+    impl log::Log for Warnings {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            let text: String = record.args().to_string();
+            self.0.lock().unwrap().extend(text.contains("limit of 256 spares").then_some(text));
+        }
+        fn flush(&self) {}
+    }
+
+    child::run(|| {
+        static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
+        static GATE: std::sync::RwLock<()> = std::sync::RwLock::new(());
+        log::set_logger(&WARNINGS).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        let (runtime, closed) = (runtime(1), GATE.write().unwrap());
+        let wait = || parkway::pinned(|| drop(GATE.read()));
+        let threads: Vec<_> = (0..MAX_SPARES + 20).map(|_| runtime.spawn(wait)).collect();
+        wait_until("there is a warning", || !WARNINGS.0.lock().unwrap().is_empty());
+        block_for(Duration::from_millis(50));
+        let seen = (os_threads(SPARE).len(), WARNINGS.0.lock().unwrap().len());
+        drop(closed);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(seen, (MAX_SPARES, 1));
+    })
+    .assert_success();
+}
+
+#[test]
+fn spares_work_with_no_descriptor_left() {
+    child::run(|| {
+        let runtime = runtime(1);
+        setrlimit(Resource::RLIMIT_NOFILE, 3, 3).unwrap();
+        runtime.run(|| {
+            for _ in 0..3 {
+                spare_runs_a_child();
+                block_for(Duration::from_millis(5));
+            }
+        });
+    })
+    .assert_success();
+}
+
+/// How often the runtime's background threads have gone to sleep.
+fn background_sleeps() -> u64 {
+    let sleeps = |task: std::path::PathBuf| -> Option<u64> {
+        let status: String = fs::read_to_string(task.join("status")).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?
+            .trim()
+            .parse()
+            .ok()
+    };
+    [SPARE, "parkway-monitor"].into_iter().flat_map(os_threads).filter_map(sleeps).sum()
+}
+
+#[test]
+fn nothing_ticks_while_a_carrier_is_idle_or_stays_blocked() {
+    fn falls_silent() {
+        let start = Instant::now();
+        loop {
+            let before: u64 = background_sleeps();
+            block_for(Duration::from_millis(200));
+            if before > 0 && background_sleeps() == before {
+                return;
+            }
+            assert!(start.elapsed() < PATIENCE / 2, "the background threads keep waking");
+        }
+    }
+
+    child::run(|| {
+        let (runtime, (release, released)) = (runtime(1), mpsc::channel());
+        runtime.run(thread::yield_now);
+        falls_silent();
+        let blocker = runtime.spawn(move || block_on(&released));
+        wait_until("a spare comes", || !os_threads(SPARE).is_empty());
+        falls_silent();
+        runtime.run(spare_runs_a_child);
+        release.send(()).unwrap();
+        blocker.join().unwrap();
+    })
+    .assert_success();
+}
+
+#[test]
+fn no_wake_is_lost_while_spares_come_and_go() {
+    for carriers in [1, 2] {
+        let turns = AtomicUsize::new(0);
+        let live = |seed: u64| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..40 {
+                let time = Duration::from_micros(random.u64(..4_000));
+                match random.u8(..5) {
+                    0 => block_for(time),
+                    1 => thread::sleep(time),
+                    2 => thread::spawn(thread::yield_now).join().unwrap(),
+                    3 => spare_or_thief_runs_a_sleeper(time),
+                    _ => thread::yield_now(),
+                }
+                turns.fetch_add(1, SeqCst);
+            }
+        };
+        runtime(carriers).run(|| {
+            thread::scope(|scope| (0..12).for_each(|seed| drop(scope.spawn(move || live(seed)))));
+        });
+        assert_eq!(turns.into_inner(), 12 * 40);
+    }
+}
+
+fn spare_or_thief_runs_a_sleeper(time: Duration) {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        thread::sleep(time);
+        sender.send(())
+    });
+    block_on(&receiver);
+}
