@@ -26,7 +26,8 @@ pub(super) struct Suspicion(u64);
 ///
 /// [`std::thread::panicking`] answers for the whole carrier when the thread is anchored. This
 /// answers for the thread. While a sibling is parked in mid-unwind it cannot see a new panic, and
-/// says `false`.
+/// says `false`. Nor can it see the end of one: a thread that parked in mid-unwind and has then
+/// caught its panic is told `true` until that sibling has finished unwinding.
 #[inline]
 #[must_use]
 pub fn panicking() -> bool {

@@ -1,0 +1,30 @@
+//! `parkway::thread`. What it shares with `std::thread` is tested on both, with std as the oracle.
+
+#![allow(clippy::duplicate_mod, reason = "the shared tests are compiled once for each module")]
+
+#[path = "../common/child.rs"]
+mod child;
+#[path = "../common/limit.rs"]
+mod limit;
+
+mod futures;
+mod interrupts;
+mod lifecycle;
+mod pinning;
+mod unwinding;
+
+#[path = "."]
+mod on_std {
+    use crate::limit::limited as check;
+    use std::{thread, thread_local};
+
+    mod shared;
+}
+
+#[path = "."]
+mod on_parkway {
+    use crate::limit::everywhere as check;
+    use parkway::{thread, thread_local};
+
+    mod shared;
+}

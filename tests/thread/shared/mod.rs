@@ -1,0 +1,9 @@
+//! Tests that know only the names `thread` and `thread_local!`.
+
+use super::{check, thread, thread_local};
+
+mod locals;
+mod parking;
+mod scopes;
+mod spawning;
+mod types;
