@@ -5,9 +5,10 @@
 //! that share a descriptor cannot erase each other's news.
 //!
 //! A waiter is always watched for by the poller that it names, its own carrier's, and so never
-//! depends on another carrier being free. It takes its direction away from the other pollers if it
-//! is that direction's only waiter. So a socket follows its thread, while a reader and a writer on
-//! two carriers, or acceptors on many, each keep a registration and none is moved to and fro.
+//! depends on another carrier being free. It takes its direction away from the other pollers, unless
+//! threads on two of them have ever waited in it together. So a socket follows its thread, while a
+//! reader and a writer on two carriers, or acceptors on many, each keep a registration and none is
+//! moved to and fro.
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -72,6 +73,8 @@ pub(crate) struct Watchers {
     /// For each direction, the address of a poller in `all` that watches it, or zero. This spares
     /// the usual wait a look at the list.
     latest: [usize; 2],
+    /// For each direction, whether it has had waiters on two pollers at once.
+    shared: [bool; 2],
     all: Vec<Registration>,
 }
 
@@ -142,8 +145,9 @@ impl Source {
     ) -> io::Result<Option<Armed<'a>>> {
         let Some(mut armed) = self.lock_at(direction, seen) else { return Ok(None) };
         if armed.waiters.latest[direction as usize] != Arc::as_ptr(poller).addr() {
-            let alone = !armed.waiters.has_waiters(direction as usize);
-            armed.waiters.watch(self, poller, fd, direction, alone)?;
+            let has_company = armed.waiters.has_waiters(direction as usize);
+            armed.waiters.shared[direction as usize] |= has_company;
+            armed.waiters.watch(self, poller, fd, direction)?;
         }
         Ok(Some(armed))
     }
@@ -198,7 +202,6 @@ impl Watchers {
         poller: &Arc<Poller>,
         fd: RawFd,
         direction: Direction,
-        alone: bool,
     ) -> io::Result<()> {
         let interest = direction.interest();
         match self.all.iter_mut().find(|entry| Arc::ptr_eq(&entry.poller, poller)) {
@@ -210,7 +213,7 @@ impl Watchers {
             }
         }
         self.latest[direction as usize] = Arc::as_ptr(poller).addr();
-        if alone {
+        if !self.shared[direction as usize] {
             self.all.retain_mut(|entry| {
                 Arc::ptr_eq(&entry.poller, poller) || entry.give_up(fd, interest)
             });

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::*;
+use crate::wait::{Blocker, Wait};
 use Direction::{Read, Write as Writing};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -100,6 +101,30 @@ fn a_reader_and_a_writer_each_keep_their_poller() {
         peer.write_all(b"x").unwrap();
         assert!(has_event(&readers) && !has_event(&writers));
     }
+    source.deregister(socket.as_raw_fd());
+}
+
+#[test]
+fn waiters_on_two_pollers_keep_both() {
+    let (first, second) = (Poller::new().unwrap(), Poller::new().unwrap());
+    let (source, (socket, mut peer)) = (Source::new(), UnixStream::pair().unwrap());
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| {
+            let armed = source.arm(&first, socket.as_raw_fd(), Read, source.edge(Read));
+            let wait = Wait::new(Blocker::Other("a test")).until(Deadline::after(PATIENCE));
+            armed.unwrap().unwrap().wait(&wait)
+        });
+        // The waiter holds the source's lock from before this is true until it is in line.
+        while !first.has_sources() {
+            thread::yield_now();
+        }
+        watch(&source, &second, &socket, Read);
+        peer.write_all(b"x").unwrap();
+        assert!(has_event(&first));
+        assert_eq!(waiter.join().unwrap(), Ok(()));
+    });
+    watch(&source, &first, &socket, Read);
+    assert!(first.has_sources() && second.has_sources());
     source.deregister(socket.as_raw_fd());
 }
 

@@ -31,7 +31,8 @@ fn converse(
         let (server, client, all_open) = (&server, &client, &all_open);
         thread::scope(|scope| {
             for number in 0..CONNECTIONS {
-                let message = number.to_le_bytes().repeat(1 + number * 3);
+                // A few span several TLS records.
+                let message = number.to_le_bytes().repeat(if number % 100 == 0 { 8192 } else { 8 });
                 scope
                     .spawn(move || client(TcpStream::connect(address).unwrap(), message, all_open));
             }
