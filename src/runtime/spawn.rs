@@ -9,7 +9,7 @@ use super::custom;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::worker::Worker;
-use crate::stack::Class;
+use crate::stack::{Class, Reservation};
 use crate::sys::fork;
 use crate::vthread::{
     self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current,
@@ -24,6 +24,23 @@ pub(crate) struct Options {
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     pub(crate) runtime: Option<Arc<Shared>>,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
+}
+
+impl Options {
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                name: None,
+                stack_size: None,
+                roaming: None,
+                scheduler: None,
+                runtime: None,
+                supervisor: None
+            }
+        )
+    }
 }
 
 pub(crate) enum Destination {
@@ -64,6 +81,15 @@ const ON_CARRIER: &str = "the spawner was on a carrier a moment ago";
 fn start_here(runnable: Runnable) {
     runnable.control().state.start();
     Worker::with(|worker, _| worker.start(runnable)).expect(ON_CARRIER);
+}
+
+/// The short way for an anchored thread's child that asks for nothing: its id and its stack. If
+/// anything is amiss, [`prepare`] says what.
+fn prepare_plain() -> Option<(u64, Reservation)> {
+    current::virtual_thread().filter(|parent| !parent.is_roaming() && !fork::forked())?;
+    Worker::with(|worker, dispatcher| {
+        dispatcher.provide_anchored(worker.shared.settings.stack).ok()
+    })?
 }
 
 /// Settles everything about a new thread, and gets all that it could fail for want of.
@@ -121,7 +147,7 @@ fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destinati
 ///
 /// # Safety
 /// What `body` and its result borrow must last until the thread has ended and the joiner is gone.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn spawn<F, T>(
     options: Options,
     spawned_at: &'static Location<'static>,
@@ -131,7 +157,13 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let (spec, destination) = prepare(options, spawned_at)?;
+    let (spec, destination) = match options.is_plain().then(prepare_plain).flatten() {
+        Some((id, stack)) => (
+            Spec { id, stack: Some(stack), block: None, spawned_at, extras: None },
+            Destination::Here,
+        ),
+        None => prepare(options, spawned_at)?,
+    };
     // SAFETY: the caller's promise.
     let (runnable, joiner) = unsafe { vthread::create(spec, body) };
     if let Some(supervisor) = runnable.control().supervisor() {

@@ -28,7 +28,7 @@ use crate::stack::{Class, Reservation};
 use crate::sys::list::{Linked, Links};
 use crate::sys::{self, atomic::AtomicBool};
 use crate::tls::Block;
-use crate::wait::{Wait, WaitQueue};
+use crate::wait::{Signal, Wait, WaitQueue};
 
 /// The kinds of list that a thread can be in.
 pub(super) const QUEUE: u8 = 0;
@@ -98,6 +98,8 @@ pub(crate) struct Control {
     pub(super) reservation: Cell<Option<Reservation>>,
     pub(super) block: Cell<Option<Block>>,
     pub(super) locals: Locals,
+    /// The joiner that took the thread out of turn. It waits until this is notified, not in `ended`.
+    pub(super) claimant: Cell<Option<NonNull<Signal>>>,
     /// Joiners wait here, and an awaiting task leaves its waker.
     pub(super) ended: WaitQueue<Option<Waker>>,
     pub(super) vtable: &'static Vtable,
@@ -146,6 +148,7 @@ impl Control {
             reservation: Cell::new(spec.stack),
             block: Cell::new(spec.block),
             locals: Locals::default(),
+            claimant: Cell::new(None),
             ended: WaitQueue::new(None),
             vtable,
             spawned_at: spec.spawned_at,

@@ -4,7 +4,7 @@
 //! stack, only when there is nothing to run or the *fuel*, a number of switches, is used up. Nothing
 //! here is shared, so none of it takes an atomic read-modify-write.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ptr::NonNull;
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
 use super::control::NO_CARRIER;
 use super::life::Remains;
 use super::mount::Leaving;
-use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current};
+use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
 use crate::tls::{self, Block};
@@ -69,6 +69,8 @@ impl Offers {
 /// What a carrier's dispatcher has, and one that runs a single `Runnable` has not.
 struct Supply {
     feed: Box<dyn Feed>,
+    /// Kept here to spare each spawn a virtual call.
+    feed_type: TypeId,
     pulse: Arc<Pulse>,
     offers: Arc<Offers>,
 }
@@ -95,8 +97,9 @@ pub(crate) struct Dispatcher {
     pub(super) own_thread_pointer: usize,
     stacks: RefCell<stack::Cache>,
     blocks: RefCell<tls::Cache>,
+    pub(super) packets: packets::Cache,
     next_id: Cell<u64>,
-    ids_left: Cell<u64>,
+    end_of_ids: Cell<u64>,
 }
 
 impl Dispatcher {
@@ -109,7 +112,12 @@ impl Dispatcher {
     ) -> Self {
         // SAFETY: the call has no precondition.
         pulse.os_thread.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, Relaxed);
-        Self { supply: Some(Supply { feed, pulse, offers }), index: index as u32, ..Self::bare() }
+        let feed_type: TypeId = (&*feed as &dyn Any).type_id();
+        Self {
+            supply: Some(Supply { feed, feed_type, pulse, offers }),
+            index: index as u32,
+            ..Self::bare()
+        }
     }
 
     pub(super) fn bare() -> Self {
@@ -129,8 +137,9 @@ impl Dispatcher {
             own_thread_pointer: tls::thread_pointer(),
             stacks: RefCell::new(stack::Cache::new()),
             blocks: RefCell::new(tls::Cache::new()),
+            packets: packets::Cache::default(),
             next_id: Cell::new(0),
-            ids_left: Cell::new(0),
+            end_of_ids: Cell::new(0),
         }
     }
 
@@ -157,7 +166,10 @@ impl Dispatcher {
 
     #[inline]
     pub(crate) fn feed<F: Feed>(&self) -> Option<&F> {
-        (&*self.supply.as_ref()?.feed as &dyn Any).downcast_ref()
+        let supply: &Supply =
+            self.supply.as_ref().filter(|supply| supply.feed_type == TypeId::of::<F>())?;
+        // SAFETY: the feed has that type.
+        Some(unsafe { NonNull::from(&*supply.feed).cast::<F>().as_ref() })
     }
 
     #[inline]
@@ -215,12 +227,10 @@ impl Dispatcher {
         self.first.take().map(|first| self.requeue(first)).is_some()
     }
 
-    /// Has `thread` run next, if it is waiting here for its first mount.
+    /// Takes `thread` out of turn, if it is waiting here for its first mount.
     #[inline]
-    pub(super) fn claim(&self, thread: &Thread) {
-        if let Some(runnable) = self.supply.as_ref().and_then(|supply| supply.feed.claim(thread)) {
-            self.enqueue(runnable, Turn::Next);
-        }
+    pub(super) fn claim(&self, thread: &Thread) -> Option<Runnable> {
+        self.supply.as_ref()?.feed.claim(thread)
     }
 
     /// Lets the threads that are waiting for their first turn have it before the ready ones.
@@ -297,13 +307,20 @@ impl Dispatcher {
             return Ok((current::new_ids(1), Reservation::new(class)?, block));
         };
         let block: Option<Block> = if roaming { Some(this.acquire_block()?) } else { None };
-        let reservation: Reservation = this.stacks.borrow_mut().reserve(class)?;
-        if this.ids_left.get() == 0 {
-            this.next_id.set(current::new_ids(ID_BATCH));
-            this.ids_left.set(ID_BATCH);
+        let (id, reservation) = this.provide_anchored(class)?;
+        Ok((id, reservation, block))
+    }
+
+    #[inline]
+    pub(crate) fn provide_anchored(&self, class: Class) -> io::Result<(u64, Reservation)> {
+        let reservation: Reservation = self.stacks.borrow_mut().reserve(class)?;
+        let mut id: u64 = self.next_id.get();
+        if id == self.end_of_ids.get() {
+            id = current::new_ids(ID_BATCH);
+            self.end_of_ids.set(id + ID_BATCH);
         }
-        this.ids_left.set(this.ids_left.get() - 1);
-        Ok((this.next_id.replace(this.next_id.get() + 1), reservation, block))
+        self.next_id.set(id + 1);
+        Ok((id, reservation))
     }
 
     /// Pinned, because making a block waits for an OS thread while the cache is borrowed.
@@ -339,12 +356,15 @@ impl Dispatcher {
     }
 
     pub(crate) fn has_cached_memory(&self) -> bool {
-        !(self.stacks.borrow().is_empty() && self.blocks.borrow().is_empty())
+        !(self.stacks.borrow().is_empty()
+            && self.blocks.borrow().is_empty()
+            && self.packets.is_empty())
     }
 
     /// Moves cached stacks and blocks to the shared pools, where they can be trimmed.
     pub(crate) fn flush_caches(&self) {
         self.stacks.borrow_mut().flush();
         self.blocks.borrow_mut().flush();
+        self.packets.flush();
     }
 }

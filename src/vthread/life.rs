@@ -13,6 +13,7 @@ use crate::continuation::switch::Landing;
 use crate::stack::{Stack, overflow};
 use crate::sys;
 use crate::tls::{self, Block};
+use crate::wait::{Signal, Wakeups};
 
 /// What a thread cannot free while it is still using it.
 pub(super) struct Remains {
@@ -131,7 +132,7 @@ unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
 ///
 /// # Safety
 /// The caller is the holder, and none of the thread's code will run again.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
     // SAFETY: the holder has the thread's own reference to give away.
     let handle = unsafe { Thread::from_raw(me) };
@@ -140,11 +141,17 @@ pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
         // SAFETY: the caller's promise.
         unsafe { thread.home().retire(me) };
     }
-    let mut ended = thread.ended.lock();
-    thread.state.terminate();
-    ended.notify_all(0);
-    let waker: Option<Waker> = ended.take();
-    ended.unlock_with(joiners);
+    let mut waker: Option<Waker> = None;
+    if let Some(claimant) = thread.claimant.get() {
+        thread.state.terminate();
+        // SAFETY: a claimant keeps its signal until it is notified, which only this does.
+        unsafe { Signal::notify(claimant, &mut Wakeups::with_turn(joiners)) };
+    } else {
+        let mut ended = thread.ended.lock();
+        thread.state.terminate();
+        ended.notify_all_with(0, joiners);
+        waker = ended.take();
+    }
     if let Some(supervisor) = thread.supervisor() {
         supervisor.ended(thread);
     }

@@ -100,14 +100,14 @@ impl Locals {
     #[inline]
     pub(super) fn close(&self) {
         if let Some(table) = self.table.take() {
-            self.table.set(Some(table));
-            self.destroy_values();
+            self.destroy_values(table);
         }
         self.closed.set(true);
     }
 
     #[inline(never)]
-    fn destroy_values(&self) {
+    fn destroy_values(&self, table: Box<Table>) {
+        self.table.set(Some(table));
         let newest = |table: &mut Table| {
             table.order.pop().map(|key| mem::replace(&mut table.slots[key], Slot::Destroyed))
         };
@@ -116,6 +116,7 @@ impl Locals {
                 sys::fatal(format_args!("a thread-local value panicked when it was dropped"));
             }
         }
+        self.table.set(None);
     }
 }
 

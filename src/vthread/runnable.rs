@@ -94,15 +94,26 @@ impl Runnable {
     /// Sends a woken or yielded thread to where it will be run.
     #[inline]
     pub(crate) fn submit(self, turn: Turn) {
+        if let Err(runnable) = self.submit_here(turn) {
+            runnable.submit_home(turn);
+        }
+    }
+
+    /// Queues the thread if it is anchored to the caller's carrier, and otherwise gives it back.
+    #[inline(always)]
+    pub(crate) fn submit_here(self, turn: Turn) -> Result<(), Self> {
         // SAFETY: this OS thread's dispatcher is valid during the call.
         match unsafe { current::dispatcher().as_ref() } {
-            Some(here) if ptr::eq(self.control().anchor.get(), here) => here.enqueue(self, turn),
-            _ => self.submit_home(turn),
+            Some(here) if ptr::eq(self.control().anchor.get(), here) => {
+                here.enqueue(self, turn);
+                Ok(())
+            }
+            _ => Err(self),
         }
     }
 
     #[inline(never)]
-    pub(super) fn submit_home(self, turn: Turn) {
+    pub(crate) fn submit_home(self, turn: Turn) {
         // SAFETY: the home is there while the thread is; its `submit` looks after itself from the
         // moment that the thread can end.
         let home: &dyn Home = unsafe { self.0.as_ref() }.home();

@@ -141,10 +141,11 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         while self.notify_one(line) {}
     }
 
-    /// Unlocks, and asks for `turn` for those who have been notified.
+    /// As [`notify_all`](Self::notify_all), and asks for `turn` for them.
     #[inline]
-    pub(crate) fn unlock_with(mut self, turn: Turn) {
+    pub(crate) fn notify_all_with(&mut self, line: usize, turn: Turn) {
         self.wakeups.turn = turn;
+        self.notify_all(line);
     }
 
     /// Joins the back of `line`, unlocks, and waits to be notified.

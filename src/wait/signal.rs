@@ -84,7 +84,11 @@ impl Signal {
             (*state).store(NOTIFIED, Release);
             match owed {
                 Owed::Nothing => {}
-                Owed::Submit => wakeups.runnables.push(Runnable::from_raw(thread)),
+                Owed::Submit => {
+                    if let Err(runnable) = Runnable::from_raw(thread).submit_here(wakeups.turn) {
+                        wakeups.runnables.push(runnable);
+                    }
+                }
                 Owed::Unblock => wakeups.unblock_later(thread),
             }
         }
@@ -92,7 +96,8 @@ impl Signal {
 }
 
 /// Threads that have been woken under a lock, and are sent on their way when this is dropped.
-/// Submitting may make a system call or call a user's scheduler, so the lock goes first.
+/// Submitting may make a system call or call a user's scheduler, so the lock goes first. A thread
+/// that is anchored to the waker's own carrier needs neither, and is never kept here.
 pub(crate) struct Wakeups {
     runnables: RunQueue,
     /// Only its address is used.
@@ -103,7 +108,12 @@ pub(crate) struct Wakeups {
 impl Wakeups {
     #[inline]
     pub(crate) const fn new() -> Self {
-        Self { runnables: RunQueue::new(), blocked: None, turn: Turn::Last }
+        Self::with_turn(Turn::Last)
+    }
+
+    #[inline]
+    pub(crate) const fn with_turn(turn: Turn) -> Self {
+        Self { runnables: RunQueue::new(), blocked: None, turn }
     }
 
     /// There is room for one, so an earlier one is unblocked now.
@@ -124,7 +134,7 @@ impl Wakeups {
     fn deliver(&mut self) {
         self.unblock();
         while let Some(runnable) = self.runnables.pop() {
-            runnable.submit(self.turn);
+            runnable.submit_home(self.turn);
         }
     }
 }

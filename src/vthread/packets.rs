@@ -1,0 +1,116 @@
+//! The memory of control blocks. A carrier keeps some that it has freed, since `malloc`'s own cache
+//! holds seven of a size and spawning comes in bursts of hundreds.
+
+use std::alloc::{self, Layout};
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use super::current;
+
+/// Sizes up to `STEP * CLASSES` are rounded up to a multiple of `STEP`, and can be kept.
+const STEP: usize = 32;
+const CLASSES: usize = 16;
+const ALIGN: usize = 16;
+
+/// The most bytes that a carrier keeps.
+const LIMIT: usize = 512 << 10;
+
+/// Free memory, linked through its first word.
+type Link = Option<NonNull<u8>>;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    lists: [Cell<Link>; CLASSES],
+    bytes: Cell<usize>,
+}
+
+/// The class of `layout`, if it has one, and what to ask of the allocator for it.
+#[inline(always)]
+fn classify(layout: Layout) -> (Option<usize>, Layout) {
+    let class: usize = (layout.size() - 1) / STEP;
+    if class < CLASSES && layout.align() <= ALIGN {
+        (Some(class), class_layout(class))
+    } else {
+        (None, layout)
+    }
+}
+
+#[inline(always)]
+fn class_layout(class: usize) -> Layout {
+    Layout::from_size_align((class + 1) * STEP, ALIGN).expect("it is small")
+}
+
+/// Memory for a `T`, which is not zero-sized.
+#[inline(always)]
+pub(super) fn allocate<T>() -> NonNull<T> {
+    const { assert!(size_of::<T>() > 0) };
+    let (class, layout) = classify(Layout::new::<T>());
+    let kept: Link =
+        class.and_then(|class| current::with_dispatcher(|here| here.packets.take(class))?);
+    // SAFETY: the size is not zero.
+    let memory: Link = kept.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
+}
+
+/// # Safety
+/// `memory` came from [`allocate`], and is not used again.
+#[inline(always)]
+pub(super) unsafe fn free<T>(memory: NonNull<T>) {
+    let (class, layout) = classify(Layout::new::<T>());
+    // SAFETY: the caller gives up the memory, which was allocated with its class's layout.
+    unsafe {
+        let keep =
+            |class: usize| current::with_dispatcher(|here| here.packets.keep(class, memory.cast()));
+        if class.and_then(keep) != Some(true) {
+            alloc::dealloc(memory.as_ptr().cast(), layout);
+        }
+    }
+}
+
+impl Cache {
+    #[inline(always)]
+    fn take(&self, class: usize) -> Link {
+        let memory: NonNull<u8> = self.lists[class].get()?;
+        // SAFETY: `keep` wrote the link.
+        self.lists[class].set(unsafe { memory.cast::<Link>().read() });
+        self.bytes.set(self.bytes.get() - class_layout(class).size());
+        Some(memory)
+    }
+
+    /// Returns `false` if there is no room.
+    ///
+    /// # Safety
+    /// `memory` is free, and has the layout of `class`.
+    #[inline(always)]
+    unsafe fn keep(&self, class: usize, memory: NonNull<u8>) -> bool {
+        let bytes: usize = self.bytes.get() + class_layout(class).size();
+        if bytes <= LIMIT {
+            self.bytes.set(bytes);
+            // SAFETY: the caller's promise.
+            unsafe { memory.cast::<Link>().write(self.lists[class].replace(Some(memory))) };
+        }
+        bytes <= LIMIT
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes.get() == 0
+    }
+
+    pub(super) fn flush(&self) {
+        for class in 0..CLASSES {
+            while let Some(memory) = self.take(class) {
+                // SAFETY: it was allocated with this layout, and the cache owned it.
+                unsafe { alloc::dealloc(memory.as_ptr(), class_layout(class)) };
+            }
+        }
+    }
+}
+
+impl Drop for Cache {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_empty() {
+            self.flush();
+        }
+    }
+}
