@@ -313,14 +313,16 @@ mod loom_tests {
     fn whoever_sees_the_last_edge_sees_the_hang_up() {
         model(|| {
             let source = Source::new();
-            let poller = thread::spawn({
+            let reader = thread::spawn({
                 let source = source.clone();
-                move || source.notify((EPOLLIN | EPOLLRDHUP) as u32)
+                move || {
+                    let edge = source.edge(Direction::Read);
+                    source.note_short_read(edge);
+                    assert!(edge == Edge(0) || !source.is_drained(edge));
+                }
             });
-            let edge = source.edge(Direction::Read);
-            source.note_short_read(edge);
-            assert!(edge == Edge(0) || !source.is_drained(edge));
-            poller.join().unwrap();
+            source.notify((EPOLLIN | EPOLLRDHUP) as u32);
+            reader.join().unwrap();
         });
     }
 }

@@ -13,6 +13,8 @@ use parkway::thread;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
 use tungstenite::Message;
+use tungstenite::client::client_with_config;
+use tungstenite::protocol::WebSocketConfig;
 
 const CONNECTIONS: usize = 1000;
 
@@ -86,17 +88,19 @@ fn tls_with_rustls() {
 
 #[test]
 fn websockets_with_tungstenite() {
+    // A debug build takes a millisecond to clear the default buffer, which it does for each read.
+    let config = Some(WebSocketConfig::default().read_buffer_size(4096));
     converse(
-        |stream| {
-            let mut socket = tungstenite::accept(stream).unwrap();
+        move |stream| {
+            let mut socket = tungstenite::accept_with_config(stream, config).unwrap();
             while let message @ Message::Binary(_) = socket.read().unwrap() {
                 socket.send(message).unwrap();
             }
             assert!(matches!(socket.read(), Err(tungstenite::Error::ConnectionClosed)));
         },
-        |stream, message, all_open| {
+        move |stream, message, all_open| {
             let url = format!("ws://{}/", stream.peer_addr().unwrap());
-            let (mut socket, _) = tungstenite::client(url, stream).unwrap();
+            let (mut socket, _) = client_with_config(url, stream, config).unwrap();
             all_open.wait();
             for _ in 0..3 {
                 socket.send(Message::binary(message.clone())).unwrap();
