@@ -1,0 +1,213 @@
+//! Opening a scope, forking in it, and the life of a subtask.
+
+use std::marker::PhantomData;
+use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
+use std::sync::Arc;
+use std::{fmt, io, mem};
+
+use super::group::{Cause, Group};
+use super::outcomes::{Ended, Outcomes, Policy};
+use super::timeout::limited;
+use super::{Builder, Error};
+use crate::sys::{Deadline, Lock};
+use crate::vthread::dependents::Dependency;
+use crate::vthread::marks::{self, Binding, Exposure, Mark};
+use crate::vthread::{self, Origin, Supervisor};
+use crate::{runtime, thread};
+
+/// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
+/// whatever outlives the scope.
+///
+/// Subtasks of different types can leave their values in what they borrow:
+///
+/// ```
+/// let (mut width, mut scale) = (0_u32, 0.0_f64);
+/// parkway::task::all(|scope| {
+///     scope.fork(|| "640".parse().map(|value| width = value).map_err(|_| "bad width"));
+///     scope.fork(|| "1.5".parse().map(|value| scale = value).map_err(|_| "bad scale"));
+/// })
+/// .unwrap();
+/// assert_eq!((width, scale), (640, 1.5));
+/// ```
+///
+/// They cannot borrow from the body, which returns before they end:
+///
+/// ```compile_fail,E0373
+/// parkway::task::all(|scope| {
+///     let local = 1;
+///     scope.fork(|| Ok::<_, ()>(local + 1));
+/// });
+/// ```
+pub struct Scope<'scope, 'env: 'scope, T, E> {
+    group: Arc<Group>,
+    policy: Policy,
+    outcomes: Lock<Outcomes<T, E>>,
+    /// Both lifetimes are invariant, or a subtask could be given a shorter one than the scope's.
+    _lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl<T, E> RefUnwindSafe for Scope<'_, '_, T, E> {}
+
+/// Calls `body`, and returns or unwinds only when every subtask has ended.
+#[track_caller]
+pub(super) fn run<'env, T, E, F>(builder: Builder, policy: Policy, body: F) -> Ended<T, E>
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
+{
+    let (own_deadline, outside): (Deadline, Exposure) =
+        (builder.deadline_from_now(), Exposure::here());
+    let (seats, origin) = (builder.limit.unwrap_or(usize::MAX), Origin::here(builder.name));
+    let group = Arc::new(Group::new(seats, own_deadline.min(outside.limit), origin));
+    let dependency = outside.flag.then(|| Dependency::new(group.origin().owner, group.clone()));
+    if outside.flag && thread::current().is_interrupted() {
+        group.cancel(Cause::Interrupted);
+    }
+    let outcomes = Lock::new(Outcomes::default());
+    let scope = Scope { group, policy, outcomes, _lifetimes: PhantomData };
+
+    let ((body, abandoned), felt) = limited(own_deadline, || {
+        let body: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
+        if body.is_err() {
+            scope.group.cancel(Cause::Panicked);
+        }
+        (body, scope.group.wait_for_all())
+    });
+    drop(dependency);
+
+    let mut outcomes: Outcomes<T, E> = mem::take(&mut *scope.outcomes.lock());
+    if let Some(payload) = body.err().or(outcomes.panics.drain(..).next()) {
+        // A destructor that panicked during the unwind would abort.
+        drop(outcomes);
+        panic::resume_unwind(payload);
+    }
+    assert!(!abandoned, "a subtask was abandoned: its scheduler dropped its Runnable");
+    let cause: Option<Cause> = match scope.group.cause().or(felt.then_some(Cause::Expired)) {
+        // Subtasks may have felt a timeout around the scope before its owner could.
+        Some(Cause::Expired) if marks::out_of_time() && outside.limit < own_deadline => {
+            Some(Cause::Interrupted)
+        }
+        cause => cause,
+    };
+    if cause == Some(Cause::Interrupted) {
+        // As any interrupted call does, so that a retry loop cannot starve its carrier.
+        vthread::yield_now();
+    }
+    Ended { outcomes, cause }
+}
+
+impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
+    /// Starts a subtask, or drops `f` if the scope is cancelled before it can begin. The subtask
+    /// inherits the caller's [scoped values](super::ScopedValue) and the scope's deadline.
+    ///
+    /// At the scope's [limit](Builder::limit) this waits for a subtask to end, and an interrupt of
+    /// that wait cancels the scope. Subtasks may fork too, but will wait for ever if they all do
+    /// so at the limit. If the thread cannot be made, the subtask fails with [`Error::Spawn`].
+    #[track_caller]
+    pub fn fork<F>(&'scope self, f: F)
+    where
+        F: FnOnce() -> Result<T, E> + Send + 'scope,
+    {
+        self.fork_with(thread::Builder::new(), f);
+    }
+
+    /// As [`fork`](Self::fork), on a thread that `builder` names or configures.
+    #[track_caller]
+    pub fn fork_with<F>(&'scope self, builder: thread::Builder, f: F)
+    where
+        F: FnOnce() -> Result<T, E> + Send + 'scope,
+    {
+        let mut outcomes = self.outcomes.lock();
+        let number: usize = outcomes.values.len();
+        outcomes.values.push(None);
+        drop(outcomes);
+        if !self.group.take_seat() {
+            // A loop that forks until it is told to stop must let the others end.
+            return vthread::give_way(REFUSAL_COST);
+        }
+        let inherited: Vec<Binding> = marks::bindings();
+        if let Err(error) = self.start(builder, move || self.live(number, inherited, f)) {
+            self.record(number, Err(Error::Spawn(error)));
+        }
+    }
+
+    /// Uses the seat that the caller has taken.
+    #[track_caller]
+    fn start(
+        &self,
+        builder: thread::Builder,
+        life: impl FnOnce() + Send + 'scope,
+    ) -> io::Result<()> {
+        let mut options: runtime::Options = builder.options;
+        options.supervisor = Some(self.group.clone());
+        let (spec, destination) = runtime::prepare(options, Location::caller())
+            .inspect_err(|_| self.group.leave_seat(None))?;
+        // SAFETY: `run` does not return until the group has been told that the thread has ended.
+        let (runnable, joiner) = unsafe { vthread::create(spec, life) };
+        self.group.adopt(joiner.thread());
+        destination.start(runnable)
+    }
+
+    /// All that a subtask's thread does.
+    fn live(&self, number: usize, inherited: Vec<Binding>, f: impl FnOnce() -> Result<T, E>) {
+        let lived: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(move || {
+            if self.group.is_cancelled() {
+                return;
+            }
+            let inherited: Vec<Binding> = inherited;
+            let (result, felt) = limited(self.group.deadline, || {
+                if inherited.is_empty() { f() } else { Mark::Values(&inherited).around(f) }
+            });
+            if felt {
+                self.group.cancel(Cause::Expired);
+            }
+            self.record(number, result.map_err(Error::Failed));
+        }));
+        if let Err(payload) = lived {
+            self.outcomes.lock().panics.push(payload);
+            self.group.cancel(Cause::Panicked);
+        }
+    }
+
+    fn record(&self, number: usize, outcome: Result<T, Error<E>>) {
+        let decides: bool = match self.policy {
+            Policy::All => outcome.is_err(),
+            Policy::Any => outcome.is_ok(),
+            Policy::Each => false,
+        };
+        match outcome {
+            Ok(value) => self.outcomes.lock().values[number] = Some(value),
+            // It is most likely the cancellation's own doing.
+            Err(_) if self.group.cause().is_some() => return,
+            Err(error) => self.outcomes.lock().errors.push((number, error)),
+        }
+        if decides {
+            self.group.cancel(Cause::Decided(number));
+        }
+    }
+}
+
+/// What a fork that starts nothing is charged, out of a thread's budget.
+const REFUSAL_COST: u32 = 16;
+
+impl<T, E> Scope<'_, '_, T, E> {
+    /// Cancels the scope with [`Error::Cancelled`], unless something else already has.
+    pub fn cancel(&self) {
+        self.group.cancel(Cause::Asked);
+    }
+
+    /// Whether further forks would do nothing. Cancelling interrupts the subtasks but not the body,
+    /// so a body that forks in a long loop should ask.
+    #[must_use]
+    pub fn is_cancelled(&self) -> bool {
+        self.group.is_cancelled()
+    }
+}
+
+impl<T, E> fmt::Debug for Scope<'_, '_, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope")
+            .field("name", &self.group.origin().name)
+            .field("cancelled", &self.group.cause().is_some())
+            .finish_non_exhaustive()
+    }
+}
