@@ -34,7 +34,7 @@ impl Builder {
         Self::default()
     }
 
-    /// Names the scope in [dumps](crate::dump()).
+    /// Names the scope in dumps.
     pub fn name(mut self, name: String) -> Self {
         self.name = Some(name);
         self

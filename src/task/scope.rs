@@ -75,7 +75,8 @@ where
     drop(dependency);
 
     let mut outcomes: Outcomes<T, E> = mem::take(&mut *scope.outcomes.lock());
-    if let Some(payload) = body.err().or(outcomes.panics.drain(..).next()) {
+    let first_panic = body.err().or(outcomes.panics.drain(..).next());
+    if let Some(payload) = first_panic {
         // A destructor that panicked during the unwind would abort.
         drop(outcomes);
         panic::resume_unwind(payload);
