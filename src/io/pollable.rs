@@ -13,6 +13,7 @@ use nix::unistd;
 use super::ready::{Interest, proxy};
 use super::{Watched, check_timeout};
 use crate::poller::Direction;
+use crate::sys::Critical;
 use crate::sys::fork;
 
 /// Makes reads and writes park the thread, on a pipe, a terminal, an eventfd or the like.
@@ -95,7 +96,7 @@ impl<T: AsFd> Pollable<T> {
 
 impl<T: AsFd> Read for &Pollable<T> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read_with(|inner| Ok(unistd::read(inner, buf)?))
+        self.read_with(|inner| Ok(Critical::during(|| unistd::read(inner, buf))?))
     }
 }
 
@@ -107,7 +108,7 @@ impl<T: AsFd> Read for Pollable<T> {
 
 impl<T: AsFd> Write for &Pollable<T> {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.write_with(|inner| Ok(unistd::write(inner, buf)?))
+        self.write_with(|inner| Ok(Critical::during(|| unistd::write(inner, buf))?))
     }
 
     fn flush(&mut self) -> io::Result<()> {

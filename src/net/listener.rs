@@ -11,6 +11,7 @@ use super::resolve::{ToSocketAddrs, try_each};
 use super::{TcpStream, socket};
 use crate::io::Watched;
 use crate::poller::Direction;
+use crate::sys::Critical;
 
 /// A TCP server socket whose `accept` parks. The twin of [`std::net::TcpListener`].
 pub struct TcpListener {
@@ -36,7 +37,8 @@ impl TcpListener {
 
     /// Waits for a connection, and returns it with its peer's address.
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let (stream, peer) = self.socket.call(Direction::Read, net::TcpListener::accept)?;
+        let accept = |listener: &net::TcpListener| Critical::during(|| listener.accept());
+        let (stream, peer) = self.socket.call(Direction::Read, accept)?;
         Ok((if self.is_plain { TcpStream::fresh(stream) } else { stream.into() }, peer))
     }
 

@@ -13,6 +13,8 @@ use crate::sys::{Deadline, fatal, kernel};
 /// The tokens of the eventfd and the timerfd. No slab grows large enough to issue them.
 pub(super) const BELL: u64 = u64::MAX;
 pub(super) const ALARM: u64 = u64::MAX - 1;
+#[cfg(feature = "intercept")]
+pub(super) const ANNEX: u64 = u64::MAX - 2;
 
 #[derive(Clone, Copy)]
 #[repr(i32)]

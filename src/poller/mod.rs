@@ -4,6 +4,8 @@
 //! A poller carries no data and runs no thread's code. A [`Source`] is the other half: what is
 //! known of one descriptor, and who waits for it.
 
+#[cfg(feature = "intercept")]
+pub(crate) mod annex;
 mod epoll;
 mod slab;
 mod source;
@@ -41,6 +43,8 @@ pub(crate) struct Poller {
     sleep: AtomicU32,
     /// The deadline for which an alarm event is still to come.
     alarm: AtomicU64,
+    #[cfg(feature = "intercept")]
+    annex: std::sync::OnceLock<annex::Annex>,
 }
 
 /// Room for the events of one poll.
@@ -65,6 +69,8 @@ impl Poller {
             has_sources: AtomicBool::new(false),
             sleep: AtomicU32::new(0),
             alarm: AtomicU64::new(Deadline::NEVER.0),
+            #[cfg(feature = "intercept")]
+            annex: std::sync::OnceLock::new(),
         }))
     }
 
@@ -81,7 +87,24 @@ impl Poller {
 
     #[inline]
     pub(crate) fn has_sources(&self) -> bool {
+        #[cfg(feature = "intercept")]
+        if self.annex.get().is_some_and(annex::Annex::is_in_use) {
+            return true;
+        }
         self.has_sources.load(Relaxed)
+    }
+
+    /// Takes one more descriptor at the first call.
+    #[cfg(feature = "intercept")]
+    #[inline]
+    pub(crate) fn annex(&self) -> io::Result<&annex::Annex> {
+        if let Some(annex) = self.annex.get() {
+            return Ok(annex);
+        }
+        // The loser of a race closes its own, which takes that out of this instance again.
+        let annex = annex::Annex::new()?;
+        self.control(Control::Add, annex.fd(), libc::EPOLLIN as u32, Token(epoll::ANNEX))?;
+        Ok(crate::sys::Critical::during(|| self.annex.get_or_init(|| annex)))
     }
 
     /// A descriptor that is readable while events are pending, or `None` once closed.
@@ -132,6 +155,13 @@ impl Poller {
 
         let any = !events.ready.is_empty();
         events.ready.drain(..).for_each(|(source, flags)| source.notify(flags));
+        #[cfg(feature = "intercept")]
+        if events.raw[..count].iter().any(|event| event.u64 == epoll::ANNEX)
+            && let Some(annex) = self.annex.get()
+        {
+            annex.drain(&mut events.raw);
+            return true;
+        }
         any
     }
 

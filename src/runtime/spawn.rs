@@ -102,6 +102,10 @@ pub(crate) fn prepare(
     let Options { name, stack_size, roaming, scheduler, supervisor, .. } = options;
     let class: Class = stack_size.map_or(Ok(default_class), Class::for_size)?;
     let (id, reservation, block) = Dispatcher::provide(class, roaming.unwrap_or(inherits_roaming))?;
+    #[cfg(feature = "intercept")]
+    if block.is_some() {
+        crate::intercept::start()?;
+    }
     let extras: Option<Box<Extras>> =
         (name.is_some() || scheduler.is_some() || supervisor.is_some())
             .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));

@@ -125,6 +125,14 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
         self.tail.set(other.tail.get());
     }
 
+    /// # Safety
+    /// `node` is in this list.
+    #[cfg(feature = "intercept")]
+    pub(crate) unsafe fn after(&self, node: NonNull<T>) -> Option<NonNull<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::links(node) }.next.get()
+    }
+
     /// The nodes from front to back. The exclusive borrow keeps the list as it is meanwhile.
     pub(crate) fn iter(&mut self) -> impl Iterator<Item = NonNull<T>> {
         // SAFETY: every node reached from the head is in the list.

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Backoff;
+use super::{Backoff, Critical};
 
 /// A spin lock: one read-modify-write to take and a plain store to release, half the cost of a
 /// futex lock. Its holder must not park, block or run users' code.
@@ -25,11 +25,12 @@ impl<T> Lock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+        let _critical = Critical::enter();
         // Acquire pairs with the release in the guard's drop.
         if self.held.swap(true, Acquire) {
             contend(&self.held);
         }
-        LockGuard { lock: self, _exclusive: PhantomData }
+        LockGuard { lock: self, _exclusive: PhantomData, _critical }
     }
 }
 
@@ -45,6 +46,7 @@ fn contend(held: &AtomicBool) {
 pub(crate) struct LockGuard<'a, T> {
     lock: &'a Lock<T>,
     _exclusive: PhantomData<&'a mut T>,
+    _critical: Critical,
 }
 
 impl<T> Deref for LockGuard<'_, T> {

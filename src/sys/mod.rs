@@ -2,6 +2,7 @@
 //! futexes and the clock.
 
 mod clock;
+mod critical;
 pub(crate) mod fork;
 pub(crate) mod kernel;
 pub(crate) mod list;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 pub(crate) use clock::Deadline;
+pub(crate) use critical::Critical;
 /// The real lock even under loom, whose own cannot be put in a `static`.
 pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]

@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Control, Dispatcher, Extras, Spec, Thread, body};
-use crate::sys::os_thread_local;
+use crate::sys::{Critical, os_thread_local};
 
 struct Here {
     /// The mounted virtual thread.
@@ -52,6 +52,7 @@ pub(super) unsafe fn set_dispatcher(dispatcher: *const Dispatcher) -> *const Dis
 /// Calls `f`, which must not park, if this OS thread has a dispatcher.
 #[inline(always)]
 pub(crate) fn with_dispatcher<R>(f: impl FnOnce(&Dispatcher) -> R) -> Option<R> {
+    let _critical = Critical::enter();
     // SAFETY: see `set_dispatcher`.
     unsafe { dispatcher().as_ref() }.map(f)
 }

@@ -18,6 +18,7 @@ use super::mount::Leaving;
 use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
+use crate::sys::Critical;
 use crate::tls::{self, Block};
 
 /// How many thread ids a dispatcher takes from the shared counter at a time.
@@ -300,6 +301,7 @@ impl Dispatcher {
         class: Class,
         roaming: bool,
     ) -> io::Result<(u64, Reservation, Option<Block>)> {
+        let _critical = Critical::enter();
         // SAFETY: nothing below parks.
         let Some(this) = unsafe { current::dispatcher().as_ref() }.filter(|this| this.is_carrier())
         else {

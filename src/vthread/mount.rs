@@ -11,6 +11,7 @@ use super::state::{Hears, Owed, ParkingWord};
 use super::{Control, Dispatcher, Runnable, Turn, current, life, unwinding};
 use crate::continuation::chain::{self, Frame};
 use crate::continuation::switch::{self, Sp};
+use crate::sys::Critical;
 use crate::tls;
 use crate::wait::Wait;
 
@@ -166,6 +167,7 @@ impl Dispatcher {
             current::set_thread(Some(thread));
             current::set_dispatcher(self);
         }
+        let _critical = Critical::enter();
         if let Some(runnable) = self.finish_leaving() {
             self.requeue(runnable);
         }
@@ -220,7 +222,7 @@ unsafe fn leave(me: NonNull<Control>, note: Leaving) {
         let suspicion = unwinding::before_freeze(thread);
         let top: *const Frame = chain::top();
         dispatcher.leaving.set(note);
-        let target: Target = dispatcher.mount(dispatcher.next());
+        let target: Target = Critical::during(|| dispatcher.mount(dispatcher.next()));
         let dispatcher = dispatcher.switch(thread.frozen.as_ptr(), thread.thread_pointer, target);
         (*dispatcher).arrive(me, top);
         unwinding::after_thaw(suspicion);

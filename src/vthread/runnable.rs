@@ -8,6 +8,7 @@ use std::{fmt, io};
 use super::state::State;
 use super::{Control, Dispatcher, Home, Thread, Turn, current, life};
 use crate::stack::overflow;
+use crate::sys::Critical;
 
 /// Decides when and where virtual threads run, in place of a [`Runtime`](crate::Runtime).
 ///
@@ -102,6 +103,7 @@ impl Runnable {
     /// Queues the thread if it is anchored to the caller's carrier, and otherwise gives it back.
     #[inline(always)]
     pub(crate) fn submit_here(self, turn: Turn) -> Result<(), Self> {
+        let _critical = Critical::enter();
         // SAFETY: this OS thread's dispatcher is valid during the call.
         match unsafe { current::dispatcher().as_ref() } {
             Some(here) if ptr::eq(self.control().anchor.get(), here) => {
@@ -114,6 +116,7 @@ impl Runnable {
 
     #[inline(never)]
     pub(crate) fn submit_home(self, turn: Turn) {
+        let _critical = Critical::enter();
         // SAFETY: the home is there while the thread is; its `submit` looks after itself from the
         // moment that the thread can end.
         let home: &dyn Home = unsafe { self.0.as_ref() }.home();

@@ -119,9 +119,39 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
 
     /// Whether `test` holds for what any waiter of `line` lends.
     pub(crate) fn any(&mut self, line: usize, test: impl FnMut(&M) -> bool) -> bool {
+        self.messages(line).any(test)
+    }
+
+    /// What the waiters of `line` lend, from front to back.
+    pub(crate) fn messages(&mut self, line: usize) -> impl Iterator<Item = &M> {
         // SAFETY: as in `front`.
         let message = |node: NonNull<Node>| unsafe { node.as_ref().message.cast().as_ref() };
-        self.inner.lines[line].iter().map(message).any(test)
+        self.inner.lines[line].iter().map(message)
+    }
+
+    /// Notifies the first `most` waiters of `line` for whom `chosen` holds. Returns how many.
+    #[cfg(feature = "intercept")]
+    pub(crate) fn notify_where(
+        &mut self,
+        line: usize,
+        most: usize,
+        mut chosen: impl FnMut(&mut M) -> bool,
+    ) -> usize {
+        let list: &List<Node> = &self.inner.lines[line];
+        let (mut next, mut count) = (list.front(), 0);
+        while let Some(node) = next.filter(|_| count < most) {
+            // SAFETY: the node is queued, so as in `front` and `notify_one`.
+            unsafe {
+                next = list.after(node);
+                if chosen(node.as_ref().message.cast().as_mut()) {
+                    list.remove(node);
+                    node.as_ref().queued.set(false);
+                    Signal::notify(node.as_ref().signal, &mut self.wakeups);
+                    count += 1;
+                }
+            }
+        }
+        count
     }
 
     /// Notifies the longest waiter of `line`, if there is one. Its wait will not report a `Cancel`.

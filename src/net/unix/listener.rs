@@ -9,6 +9,7 @@ use crate::io::Watched;
 use crate::net::macros::{descriptor_impls, forward};
 use crate::net::socket;
 use crate::poller::Direction;
+use crate::sys::Critical;
 
 /// A Unix server socket whose `accept` parks. The twin of [`std::os::unix::net::UnixListener`].
 pub struct UnixListener {
@@ -28,7 +29,8 @@ impl UnixListener {
 
     /// Waits for a connection, and returns it with its peer's address.
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let (stream, peer) = self.socket.call(Direction::Read, net::UnixListener::accept)?;
+        let accept = |listener: &net::UnixListener| Critical::during(|| listener.accept());
+        let (stream, peer) = self.socket.call(Direction::Read, accept)?;
         Ok((UnixStream::fresh(stream), peer))
     }
 

@@ -1,0 +1,84 @@
+//! Who may unmount in a call into libc, and the way on to libc for everybody else.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use super::Reply;
+use crate::sys::{Critical, fatal, fork};
+use crate::vthread::current;
+
+/// The one test that an OS thread pays for.
+#[inline(always)]
+pub(super) fn is_virtual() -> bool {
+    current::virtual_thread().is_some()
+}
+
+/// Whether the caller is a roaming thread in its own code, and not pinned.
+///
+/// A panic hook runs wherever the panic began, and cannot be told from the unwinding after it.
+#[inline]
+pub(super) fn may_unmount() -> bool {
+    !Critical::is_entered()
+        && current::virtual_thread().is_some_and(|me| me.is_roaming() && me.can_unmount())
+        && !std::thread::panicking()
+        && !fork::forked()
+}
+
+/// Whether the caller may hand a thread to its scheduler. A dispatcher with no thread mounted is
+/// running the runtime's own code.
+#[inline]
+pub(super) fn may_submit() -> bool {
+    !Critical::is_entered() && (is_virtual() || current::with_dispatcher(|_| ()).is_none())
+}
+
+/// Runs the runtime's side of a call. `errno` is written only if the reply is an error.
+#[inline(always)]
+pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
+    // SAFETY: the caller keeps its own `errno` wherever it runs: it roams, or does not unmount.
+    unsafe {
+        let errno: *mut i32 = libc::__errno_location();
+        let before: i32 = *errno;
+        let reply: Option<Reply> = call();
+        *errno = reply.and_then(Result::err).unwrap_or(before);
+        reply
+    }
+}
+
+/// The definition that one of ours hides: libc's, or that of a library which is preloaded.
+pub(super) struct Next {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    /// `name` ends with a zero.
+    pub(super) const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("not a C string") };
+        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self) -> *mut c_void {
+        let address: *mut c_void = self.address.load(Relaxed);
+        if address.is_null() { self.require() } else { address }
+    }
+
+    /// Done as the program is loaded, since a signal handler must not call `dlsym`.
+    pub(super) fn find(&self) -> *mut c_void {
+        // SAFETY: the name is a C string.
+        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        self.address.store(address, Relaxed);
+        address
+    }
+
+    /// For a call from a constructor that runs before ours.
+    #[cold]
+    fn require(&self) -> *mut c_void {
+        let address: *mut c_void = self.find();
+        if address.is_null() {
+            fatal(format_args!("`intercept` cannot find libc's own {:?}", self.name));
+        }
+        address
+    }
+}

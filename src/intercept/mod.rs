@@ -1,0 +1,97 @@
+//! Makes std's own blocking calls unmount a roaming thread. This needs the `intercept` feature.
+//!
+//! The feature defines some of libc's entry points in the program, where the linker prefers them.
+//! There is nothing to call: a [roaming](crate::thread::Builder::roaming) thread parks in
+//! unmodified `std::sync`, `std::net` and `std::thread::sleep`, and in the libraries built on them.
+//! Every other caller gets libc's own function. `docs/intercept.md` lists what is covered.
+//!
+//! ```
+//! use std::{sync::mpsc, thread, time::Duration};
+//!
+//! let runtime = parkway::Runtime::builder().carriers(1).roaming(true).build()?;
+//! let (sender, receiver) = mpsc::channel();
+//! let sum = runtime.spawn(move || receiver.iter().sum::<u32>());
+//! for number in 1..=100 {
+//!     let sender = sender.clone();
+//!     runtime.spawn(move || {
+//!         thread::sleep(Duration::from_millis(100));
+//!         sender.send(number)
+//!     });
+//! }
+//! drop(sender);
+//! assert_eq!(sum.join().unwrap(), 5050);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+// | File | Job |
+// |---|---|
+// | `entry` | The table of entry points. |
+// | `gate` | Who may unmount, and the way on to libc for the rest. |
+// | `signal`, `allocator` | Marking two callers that must not. |
+// | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
+// | `descriptor`, `turn` | Waiting as a blocking descriptor would. |
+// | `transfer`, `pipe`, `connection`, `poll`, `sleep`, `outside` | The calls. |
+
+mod allocator;
+mod connection;
+mod descriptor;
+mod entry;
+mod futex;
+mod gate;
+mod outside;
+mod pipe;
+mod poll;
+mod relay;
+mod signal;
+mod sleep;
+mod transfer;
+mod turn;
+
+use std::ffi::{c_int, c_long};
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, PoisonError};
+
+use crate::sys::{Critical, kernel};
+pub use allocator::Allocator;
+
+type Errno = c_int;
+
+/// A call's result. Where it is in an `Option`, `None` leaves the whole call to libc.
+type Reply = Result<usize, Errno>;
+
+/// Makes a system call that nothing intercepts.
+///
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline]
+unsafe fn raw(number: c_long, arguments: [usize; 6]) -> Reply {
+    // SAFETY: the caller's promise.
+    match unsafe { kernel::syscall(number, arguments) } {
+        error @ -4095..0 => Err(-error as Errno),
+        value => Ok(value as usize),
+    }
+}
+
+/// Must succeed before a roaming thread is made.
+#[inline]
+pub(crate) fn start() -> io::Result<()> {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+
+    #[cold]
+    fn start_once() -> io::Result<()> {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _critical = Critical::enter();
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        if !STARTED.load(Acquire) {
+            entry::check_linking()?;
+            relay::start()?;
+            STARTED.store(true, Release);
+        }
+        Ok(())
+    }
+
+    // Acquire pairs with the store above.
+    if STARTED.load(Acquire) { Ok(()) } else { start_once() }
+}

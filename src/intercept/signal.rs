@@ -1,0 +1,102 @@
+//! Knowing when the caller is a signal handler, which may have interrupted anything.
+//!
+//! Asking the kernel would cost every call another, so each handler is installed behind a
+//! trampoline that marks its thread. The program is shown its own handlers, never these.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::{mem, ptr};
+
+use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
+
+use crate::sys::Critical;
+
+/// The kernel calls every handler like this, and one that wants less ignores the rest.
+type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
+
+/// For each signal, the last handler without `SA_SIGINFO` and the last with it. They are apart so
+/// that a signal which arrives during a change never finds a handler of the other kind.
+static HANDLERS: [[AtomicUsize; 2]; 65] = [const { [const { AtomicUsize::new(0) }; 2] }; 65];
+
+unsafe extern "C-unwind" fn trampoline<const KIND: usize>(
+    number: c_int,
+    info: *mut siginfo_t,
+    context: *mut c_void,
+) {
+    let _critical = Critical::enter();
+    // Acquire pairs with the swap in `Change::new`.
+    let handler: usize = HANDLERS[number as usize][KIND].load(Acquire);
+    // SAFETY: a trampoline is installed only once the program's handler is in its place.
+    unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) }
+}
+
+fn trampolines() -> [sighandler_t; 2] {
+    // Read from one place, since a function may have several addresses.
+    static BOTH: [Handler; 2] = [trampoline::<0>, trampoline::<1>];
+    std::hint::black_box(&BOTH).map(|trampoline| trampoline as sighandler_t)
+}
+
+/// One call that installs a handler, or asks which is installed.
+struct Change {
+    /// What libc is to be given.
+    install: sighandler_t,
+    /// What the trampolines stood for until now.
+    before: [sighandler_t; 2],
+}
+
+impl Change {
+    fn new(number: c_int, handler: sighandler_t, wants_info: bool) -> Self {
+        let Some(places) = HANDLERS.get(number as usize) else {
+            return Self { install: handler, before: [SIG_DFL; 2] };
+        };
+        let mut before = places.each_ref().map(|place| place.load(Acquire));
+        if [SIG_DFL, SIG_IGN, SIG_ERR].contains(&handler) || trampolines().contains(&handler) {
+            return Self { install: handler, before };
+        }
+        let kind = usize::from(wants_info);
+        before[kind] = places[kind].swap(handler, AcqRel);
+        Self { install: trampolines()[kind], before }
+    }
+
+    /// The program's name for what libc says was installed.
+    fn reveal(&self, old: sighandler_t) -> sighandler_t {
+        trampolines().iter().position(|&ours| ours == old).map_or(old, |kind| self.before[kind])
+    }
+}
+
+/// # Safety
+/// `next` is libc's `sigaction`, and the other arguments are valid for it.
+pub(super) unsafe fn set_action(
+    next: unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int,
+    number: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: the caller's promise. The new action is copied, as `old` may be the same place.
+    unsafe {
+        let mut new: Option<libc::sigaction> = new.as_ref().copied();
+        let (handler, flags) = new.map_or((SIG_DFL, 0), |new| (new.sa_sigaction, new.sa_flags));
+        let change = Change::new(number, handler, flags & SA_SIGINFO != 0);
+        if let Some(new) = &mut new {
+            new.sa_sigaction = change.install;
+        }
+        let status: c_int = next(number, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
+        if status == 0 && !old.is_null() {
+            (*old).sa_sigaction = change.reveal((*old).sa_sigaction);
+        }
+        status
+    }
+}
+
+/// # Safety
+/// `next` is one of libc's forms of `signal`, and the other arguments are valid for it.
+pub(super) unsafe fn set_handler(
+    next: unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t,
+    number: c_int,
+    handler: sighandler_t,
+) -> sighandler_t {
+    let change = Change::new(number, handler, false);
+    // SAFETY: the caller's promise.
+    change.reveal(unsafe { next(number, change.install) })
+}

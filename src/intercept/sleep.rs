@@ -1,0 +1,59 @@
+//! Sleeping and yielding, and the pauses of a wait for which the kernel has no event.
+
+use std::ffi::c_int;
+use std::time::Duration;
+
+use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
+
+use super::Reply;
+use crate::sys::Deadline;
+use crate::vthread;
+use crate::wait::{self, Cancel, Signal, Wait};
+
+/// `None` if the kernel would refuse `time`.
+pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {
+    let nanoseconds = u32::try_from(time.tv_nsec).ok().filter(|&part| part < 1_000_000_000)?;
+    let span = Duration::new(time.tv_sec.try_into().ok()?, nanoseconds);
+    Some(if is_absolute { Deadline::PAST.plus(span) } else { Deadline::after(span) })
+}
+
+/// No signal cuts it short, so there is never any time left to report.
+///
+/// # Safety
+/// `time` is null or can be read.
+pub(super) unsafe fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Option<Reply> {
+    let is_absolute: bool = match (clock, flags) {
+        (CLOCK_MONOTONIC | CLOCK_REALTIME, 0) => false,
+        (CLOCK_MONOTONIC, TIMER_ABSTIME) => true,
+        _ => return None,
+    };
+    // SAFETY: the caller's promise.
+    let deadline: Deadline = deadline(unsafe { time.as_ref() }?, is_absolute)?;
+    wait::sleep(deadline, false).ok().map(|()| Ok(0))
+}
+
+pub(super) fn yield_now() -> Option<Reply> {
+    vthread::yield_now().then_some(Ok(0))
+}
+
+/// Pauses that grow, between one attempt and the next.
+pub(super) struct Pauses(Duration);
+
+impl Pauses {
+    const SHORTEST: Duration = Duration::from_micros(100);
+    const LONGEST: Duration = Duration::from_millis(20);
+
+    pub(super) fn new() -> Self {
+        Self(Self::SHORTEST)
+    }
+
+    /// Fails only if `wait` is interrupted. Its deadline may cut the pause short.
+    pub(super) fn take(&mut self, wait: &Wait<'_>) -> Result<(), Cancel> {
+        let pause = wait.until(wait.deadline.min(Deadline::after(self.0)));
+        self.0 = Self::LONGEST.min(self.0 * 2);
+        match Signal::with(|signal| signal.wait(&pause)) {
+            Err(Cancel::Interrupted) => Err(Cancel::Interrupted),
+            _ => Ok(()),
+        }
+    }
+}

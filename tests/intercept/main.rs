@@ -1,0 +1,18 @@
+//! With the `intercept` feature, std's blocking calls unmount a roaming thread, and the caller
+//! cannot tell. If a newer std reaches the kernel by a call that is not covered, a case hangs.
+
+#[allow(dead_code, reason = "shared with other test binaries")]
+#[path = "../common/bounded.rs"]
+mod bounded;
+#[path = "../common/child.rs"]
+mod child;
+
+#[macro_use]
+mod stage;
+
+mod allocator;
+mod callers;
+mod descriptors;
+mod pipes;
+mod sockets;
+mod threads;
