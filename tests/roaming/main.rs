@@ -12,6 +12,7 @@ mod lifetime;
 mod scheduling;
 mod spares;
 
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, panic, thread as os};
@@ -45,12 +46,22 @@ fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// The folders in `/proc` of this process's OS threads that have this name.
-fn os_threads(name: &str) -> Vec<std::path::PathBuf> {
+fn os_threads(name: &str) -> Vec<PathBuf> {
     let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-    let named = |task: &std::path::PathBuf| {
+    let named = |task: &PathBuf| {
         fs::read_to_string(task.join("comm")).is_ok_and(|comm| comm.trim_end() == name)
     };
     tasks.filter(named).collect()
+}
+
+/// How often the OS threads with these names have gone to sleep.
+fn sleeps_of(names: &[&str]) -> u64 {
+    let sleeps = |task: PathBuf| -> Option<u64> {
+        let status: String = fs::read_to_string(task.join("status")).ok()?;
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count?.trim().parse().ok()
+    };
+    names.iter().flat_map(|name| os_threads(name)).filter_map(sleeps).sum()
 }
 
 /// Gives each turn of a thread to a new OS thread, which exits afterwards.

@@ -1,17 +1,17 @@
 //! A blocked carrier holds up none of its roaming threads.
 
+use std::hint;
 use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::time::{Duration, Instant};
-use std::{fs, hint};
 
 use nix::sys::resource::{Resource, setrlimit};
 use parkway::net::unix::UnixStream;
 use parkway::thread::{self, State};
 
-use crate::{PATIENCE, block_for, child, gettid, os_threads, runtime, wait_until};
+use crate::{PATIENCE, block_for, child, gettid, os_threads, runtime, sleeps_of, wait_until};
 
 const SPARE: &str = "parkway-spare";
 const MAX_SPARES: usize = 256;
@@ -225,28 +225,14 @@ fn spares_work_with_no_descriptor_left() {
     .assert_success();
 }
 
-/// How often the runtime's background threads have gone to sleep.
-fn background_sleeps() -> u64 {
-    let sleeps = |task: std::path::PathBuf| -> Option<u64> {
-        let status: String = fs::read_to_string(task.join("status")).ok()?;
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?
-            .trim()
-            .parse()
-            .ok()
-    };
-    [SPARE, "parkway-monitor"].into_iter().flat_map(os_threads).filter_map(sleeps).sum()
-}
-
 #[test]
 fn nothing_ticks_while_a_carrier_is_idle_or_stays_blocked() {
     fn falls_silent() {
         let start = Instant::now();
         loop {
-            let before: u64 = background_sleeps();
+            let before: u64 = sleeps_of(&[SPARE, "parkway-monitor"]);
             block_for(Duration::from_millis(200));
-            if before > 0 && background_sleeps() == before {
+            if before > 0 && sleeps_of(&[SPARE, "parkway-monitor"]) == before {
                 return;
             }
             assert!(start.elapsed() < PATIENCE / 2, "the background threads keep waking");
