@@ -203,8 +203,9 @@ fn run(shared: &Arc<Shared>, desk: &Desk) {
             let mut base = Base::new(dispatcher.feed().expect("it was given above"), &dispatcher);
             stand_in(&mut base, order);
             work_overtime(&mut base);
-            dispatcher.demote_first();
         });
+        // Only now, or a dispatcher with nothing else to run would be handed the thread again.
+        dispatcher.demote_first();
         drop(dispatcher);
         // The runtime's last thread may have ended here, and only a carrier looks for that.
         carrier.poller.wake();
