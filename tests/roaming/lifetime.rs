@@ -146,7 +146,10 @@ fn retiring_a_block_frees_what_malloc_kept_in_it() {
 
     // This measures glibc's own malloc.
     child::run_with_env(&[("LD_PRELOAD", "")], || {
-        let round = || (runtime(1).run(|| burst(COUNT, allocated_bytes)), allocated_bytes());
+        let round = || {
+            let peak: usize = runtime(1).run(|| burst(COUNT, allocated_bytes));
+            (peak, allocated_bytes())
+        };
         let (_, before) = round();
         let (peak, after) = (0..3).map(|_| round()).last().unwrap();
         assert!(peak > before + 2000 * COUNT, "{before} bytes rose to only {peak}");

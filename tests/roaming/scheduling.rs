@@ -29,7 +29,7 @@ fn an_idle_carrier_steals_threads_that_have_started() {
             let first: usize = carrier();
             for _ in 0..200 {
                 thread::yield_now();
-                (0..5_000).for_each(|n| drop(hint::black_box(n)));
+                (0..5_000).for_each(|n| _ = hint::black_box(n));
                 moved.fetch_or(carrier() != first, SeqCst);
             }
         };

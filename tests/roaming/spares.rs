@@ -137,6 +137,24 @@ fn the_runtime_stops_when_its_last_thread_ends_on_a_spare() {
     assert!(ended.load(SeqCst));
 }
 
+/// A joined child goes first on its OS thread, in a place that no other can see.
+#[test]
+fn a_spare_that_leaves_hands_back_the_thread_it_would_have_run_next() {
+    let (runtime, stop) = (runtime(1), Arc::new(AtomicBool::new(false)));
+    let stopped = stop.clone();
+    let joiner = runtime.spawn(move || {
+        while !stopped.load(SeqCst) {
+            thread::spawn(|| ()).join().unwrap();
+        }
+    });
+    for _ in 0..20 {
+        runtime.run(|| block_for(Duration::from_millis(5)));
+        block_for(Duration::from_millis(5));
+    }
+    stop.store(true, SeqCst);
+    joiner.join().unwrap();
+}
+
 #[test]
 fn spares_that_block_are_relieved_in_turn_and_all_retire() {
     child::run(|| {
