@@ -62,7 +62,9 @@ fn main() {
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
-    let runtime: Runtime = Runtime::builder().carriers(1).build().expect("the runtime starts");
+    let runtimes = [("anchored", false), ("roaming", true)].map(|(kind, roaming)| {
+        (kind, Runtime::builder().carriers(1).roaming(roaming).build().expect("it starts"))
+    });
     let groups: [(&str, Operation, Operation); 3] = [
         ("yield", virtual_threads::yields, os_threads::yields),
         ("park and unpark", virtual_threads::parks, os_threads::parks),
@@ -70,9 +72,11 @@ fn main() {
     ];
     for (name, ours, theirs) in groups {
         let mut group = criterion.benchmark_group(name);
-        group.bench_function("parkway", |bencher| {
-            bencher.iter_custom(|count| runtime.run(|| ours(count)))
-        });
+        for (kind, runtime) in &runtimes {
+            group.bench_function(*kind, |bencher| {
+                bencher.iter_custom(|count| runtime.run(|| ours(count)))
+            });
+        }
         group.bench_function("std", |bencher| bencher.iter_custom(theirs));
     }
     criterion.final_summary();
