@@ -10,5 +10,6 @@ pages! {
     stacks: "../docs/stacks.md",
     switch: "../docs/switch.md",
     sync: "../docs/sync.md",
+    tasks: "../docs/tasks.md",
     sockets: "../docs/sockets.md",
 }

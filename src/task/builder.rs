@@ -71,7 +71,7 @@ impl Builder {
 
     /// As [`task::all`](super::all).
     #[track_caller]
-    pub fn all<'env, T, E, F>(self, body: F) -> Result<Vec<T>, Error<E>>
+    pub fn all<'env, T: 'env, E: 'env, F>(self, body: F) -> Result<Vec<T>, Error<E>>
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
     {
@@ -80,7 +80,7 @@ impl Builder {
 
     /// As [`task::any`](super::any).
     #[track_caller]
-    pub fn any<'env, T, E, F>(self, body: F) -> Result<T, Error<E>>
+    pub fn any<'env, T: 'env, E: 'env, F>(self, body: F) -> Result<T, Error<E>>
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
     {
@@ -90,7 +90,7 @@ impl Builder {
     /// As [`task::each`](super::each).
     #[must_use = "the outcomes may be failures"]
     #[track_caller]
-    pub fn each<'env, T, E, F>(self, body: F) -> Vec<Result<T, Error<E>>>
+    pub fn each<'env, T: 'env, E: 'env, F>(self, body: F) -> Vec<Result<T, Error<E>>>
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
     {

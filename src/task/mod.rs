@@ -57,7 +57,7 @@ pub use timeout::{TimedOut, timeout, timeout_at};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[track_caller]
-pub fn all<'env, T, E, F>(body: F) -> Result<Vec<T>, Error<E>>
+pub fn all<'env, T: 'env, E: 'env, F>(body: F) -> Result<Vec<T>, Error<E>>
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {
@@ -82,7 +82,7 @@ where
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[track_caller]
-pub fn any<'env, T, E, F>(body: F) -> Result<T, Error<E>>
+pub fn any<'env, T: 'env, E: 'env, F>(body: F) -> Result<T, Error<E>>
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {
@@ -109,7 +109,7 @@ where
 /// ```
 #[must_use = "the outcomes may be failures"]
 #[track_caller]
-pub fn each<'env, T, E, F>(body: F) -> Vec<Result<T, Error<E>>>
+pub fn each<'env, T: 'env, E: 'env, F>(body: F) -> Vec<Result<T, Error<E>>>
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {

@@ -38,7 +38,9 @@ use crate::{runtime, thread};
 ///     scope.fork(|| Ok::<_, ()>(local + 1));
 /// });
 /// ```
-pub struct Scope<'scope, 'env: 'scope, T, E> {
+// Without the bounds on `T` and `E`, the compiler asks that what a subtask borrows outlives every
+// lifetime in them, such as the `'static` in a `Box<dyn Error>`.
+pub struct Scope<'scope, 'env: 'scope, T: 'env, E: 'env> {
     group: Arc<Group>,
     policy: Policy,
     outcomes: Lock<Outcomes<T, E>>,
@@ -50,7 +52,11 @@ impl<T, E> RefUnwindSafe for Scope<'_, '_, T, E> {}
 
 /// Calls `body`, and returns or unwinds only when every subtask has ended.
 #[track_caller]
-pub(super) fn run<'env, T, E, F>(builder: Builder, policy: Policy, body: F) -> Ended<T, E>
+pub(super) fn run<'env, T: 'env, E: 'env, F>(
+    builder: Builder,
+    policy: Policy,
+    body: F,
+) -> Ended<T, E>
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {
