@@ -80,6 +80,11 @@ pub(crate) enum Cancel {
     Interrupted,
 }
 
+/// Whether a wait would keep the other anchored threads of the caller's carrier from running.
+pub(crate) fn is_pinned() -> bool {
+    current::virtual_thread().is_some_and(|me| !me.can_unmount())
+}
+
 /// Whether other threads are waiting for the caller's carrier, so that spinning would be a waste.
 #[inline]
 pub(crate) fn carrier_is_contended() -> bool {

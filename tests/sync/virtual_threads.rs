@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use parkway::sync::{Barrier, Mutex, Once, mpsc};
-use parkway::thread::{self, park_timeout, sleep};
+use parkway::thread::{self, State, park_timeout, sleep};
 
 use crate::harness::{
     AGES, MOMENT, OnDrop, fail_holding, leak, on_one_carrier, panics, parked, runtime, watched,
@@ -76,5 +76,37 @@ fn a_once_that_waits_for_itself_panics() {
     on_one_carrier(|_| {
         let once = Once::new();
         assert!(panics(|| once.call_once(|| once.call_once(|| ()))));
+    });
+}
+
+/// The lock is never held across a park, so nothing in this program is wrong.
+#[test]
+fn a_pinned_waiter_gets_a_mutex_past_a_sibling_that_it_keeps_from_running() {
+    on_one_carrier(|_| {
+        let (mutex, me) = (leak(Mutex::new(Vec::new())), thread::current());
+        let (held, is_held) = mpsc::channel();
+        let holder = std::thread::spawn(move || {
+            let _guard = mutex.lock().unwrap();
+            held.send(()).unwrap();
+            while me.state() != State::Pinned {
+                std::thread::yield_now();
+            }
+        });
+        is_held.recv().unwrap();
+        let sibling = parked(|| mutex.lock().unwrap().push("sibling"));
+        parkway::pinned(|| mutex.lock().unwrap().push("pinned"));
+        sibling.join().unwrap();
+        holder.join().unwrap();
+        assert_eq!(mutex.lock().unwrap().len(), 2);
+    });
+}
+
+#[test]
+fn a_pinned_wait_for_a_mutex_keeps_its_timeout() {
+    on_one_carrier(|_| {
+        let (mutex, start) = (Mutex::new(()), Instant::now());
+        let _guard = mutex.lock().unwrap();
+        assert!(parkway::pinned(|| mutex.lock_timeout(MOMENT).is_err()));
+        assert!(start.elapsed() >= MOMENT);
     });
 }

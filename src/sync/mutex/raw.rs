@@ -18,7 +18,8 @@ use crate::sync::limit::Limit;
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{Deadline, const_fn};
-use crate::wait::{Blocker, Cancel, HOLDER_SHIFT, WaitQueue, carrier_is_contended, thread_id};
+use crate::wait::{Blocker, Cancel, HOLDER_SHIFT, Wait, WaitQueue};
+use crate::wait::{carrier_is_contended, is_pinned, thread_id};
 
 /// Somebody holds the lock, and the bits from `HOLDER_SHIFT` up say who.
 const LOCKED: u64 = 1;
@@ -26,7 +27,7 @@ const LOCKED: u64 = 1;
 const QUEUED: u64 = 2;
 /// A waiter has been taken out of the line and has yet to try for the lock.
 const WOKEN: u64 = 4;
-/// Only the waiter that set this may take the lock. It is first in line, or woken.
+/// Only the waiter that set this, or a pinned one, may take the lock. It is first in line, or woken.
 const RESERVED: u64 = 8;
 
 const LINE: usize = 0;
@@ -34,6 +35,8 @@ const LINE: usize = 0;
 /// Long enough that hand-overs, which may wake another carrier, take about a hundredth of a busy
 /// lock's time. Loom needs a run to repeat exactly, so there the first loss is enough.
 const PATIENCE: Duration = Duration::from_micros(if MODELLED { 0 } else { 500 });
+/// The longest that a pinned thread stands in line between two looks at the lock.
+const LONGEST_STINT: Duration = Duration::from_millis(16);
 /// Looks at a held lock before parking, with twice the pause each time: about a microsecond.
 const SPINS: u32 = if MODELLED { 0 } else { 5 };
 const MODELLED: bool = cfg!(all(test, parkway_loom));
@@ -85,8 +88,34 @@ impl RawMutex {
         if let Some(hold) = self.spin() {
             return Ok(hold);
         }
-        let hold = Hold::by_this_thread();
         let wait = limit.wait_for(self.blocker(kind));
+        if is_pinned() { self.wait_pinned(wait) } else { self.wait_in_line(wait) }
+    }
+
+    /// The waiter whose turn it is may be anchored to the carrier that this thread blocks, and then
+    /// never comes. So this one leaves the line now and then, and takes the lock if nobody holds it.
+    fn wait_pinned(&self, wait: Wait<'_>) -> Result<Hold, Cancel> {
+        let hold = Hold::by_this_thread();
+        let take = |state| (state & LOCKED == 0).then_some(state | hold.0);
+        let mut stint: Duration = PATIENCE;
+        loop {
+            let end: Deadline = wait.deadline.min(Deadline::after(stint));
+            match self.wait_in_line(wait.until(end)) {
+                // Acquire pairs with the release in `unlock`.
+                Err(_) if self.state.fetch_update(Acquire, Relaxed, take).is_ok() => {
+                    return Ok(hold);
+                }
+                Err(Cancel::TimedOut) if end < wait.deadline => {
+                    stint = LONGEST_STINT.min(stint * 2)
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    #[inline]
+    fn wait_in_line(&self, wait: Wait<'_>) -> Result<Hold, Cancel> {
+        let hold = Hold::by_this_thread();
         // Which of `WOKEN` and `RESERVED` stand for this thread.
         let mut mine: u64 = 0;
         let mut first_loss: Option<Deadline> = None;
