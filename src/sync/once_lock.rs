@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Once;
+use super::limit::share_carrier;
 use crate::sys::const_fn;
 
 /// A cell that is written once and then read without locking: the twin of
@@ -34,10 +35,14 @@ impl<T> OnceLock<T> {
         }
     }
 
-    /// The value, if it has been set. This never waits.
+    /// The value, if it has been set. This never waits, but now and then yields if the cell is
+    /// empty, so that a thread that polls it lets the one that will set it run.
     #[inline]
     pub fn get(&self) -> Option<&T> {
-        self.value.get()
+        self.value.get().or_else(|| {
+            share_carrier();
+            None
+        })
     }
 
     /// The value, if it has been set.
@@ -85,9 +90,9 @@ impl<T> OnceLock<T> {
 
     #[inline]
     fn get_after(&self, complete: impl FnOnce()) -> &T {
-        self.get().unwrap_or_else(|| {
+        self.value.get().unwrap_or_else(|| {
             complete();
-            self.get().expect("the value is set before the Once completes")
+            self.value.get().expect("the value is set before the Once completes")
         })
     }
 }
@@ -106,13 +111,13 @@ impl<T> From<T> for OnceLock<T> {
 
 impl<T: Clone> Clone for OnceLock<T> {
     fn clone(&self) -> Self {
-        self.get().cloned().map_or_else(Self::new, Self::from)
+        Self { value: self.value.clone(), once: Once::new() }
     }
 }
 
 impl<T: PartialEq> PartialEq for OnceLock<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.get() == other.get()
+        self.value == other.value
     }
 }
 

@@ -68,6 +68,13 @@ cases! {
         assert_eq!(OnceLock::from(4).set(5), Err(5));
     }
 
+    fn polling_a_once_lock_sees_it_set(threads) {
+        let cell = leak(OnceLock::new());
+        let setter = threads.spawn(|| cell.set(7).unwrap());
+        while cell.get().is_none() {}
+        setter.join();
+    }
+
     fn a_lazy_lock_is_made_once(threads) {
         let runs = Count::new();
         let lazy = leak(LazyLock::new(move || {
