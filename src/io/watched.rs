@@ -151,6 +151,10 @@ impl<T> Watched<T> {
     ) -> io::Result<usize> {
         let mut done = 0;
         let result = self.watch.drive(Direction::Write, None, |_, _| {
+            // The kernel reports a reset only once, and this call has to report its count instead.
+            if done > 0 && self.watch.source.is_hung_up() {
+                return Ok(());
+            }
             loop {
                 let count = attempt(&self.inner, done)?;
                 done += count;

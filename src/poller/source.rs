@@ -134,6 +134,11 @@ impl Source {
         self.reported.load(Relaxed) & EPOLLRDHUP as u32 != 0
     }
 
+    /// Whether an event has said that the connection is over in both directions.
+    pub(crate) fn is_hung_up(&self) -> bool {
+        self.reported.load(Relaxed) & EPOLLHUP as u32 != 0
+    }
+
     /// Has `poller` watch `fd`, unless there has been an event since `seen`.
     #[inline]
     pub(crate) fn arm<'a>(

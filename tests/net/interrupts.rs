@@ -1,4 +1,4 @@
-//! Interrupts and unparks against a thread in a socket call.
+//! Interrupts, resets and unparks against a thread in a socket call.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -78,6 +78,22 @@ fn an_interrupted_write_reports_what_it_sent() {
         let sent = writer.join().unwrap();
         assert!(sent < FLOOD);
         assert_eq!(far.read_to_end(&mut Vec::new()).unwrap(), sent);
+    });
+}
+
+#[test]
+fn a_reset_that_cuts_a_write_short_is_left_for_the_next_call() {
+    on_carriers(1, || {
+        let (client, server) = tcp_pair();
+        [&client, &server].into_iter().for_each(shrink_buffers);
+        SockRef::from(&server).set_linger(Some(Duration::ZERO)).unwrap();
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| (&client).write(&noise(FLOOD)).unwrap());
+            until_parked(writer.thread());
+            drop(server);
+            assert!(writer.join().unwrap() < FLOOD);
+        });
+        assert_eq!(kind((&client).read(&mut [0])), ErrorKind::ConnectionReset);
     });
 }
 
