@@ -59,7 +59,11 @@ pub(crate) fn try_blocking<R: Send>(work: impl FnOnce() -> R + Send) -> io::Resu
         // A worker that waited for another could wait for ever, as the pool is bounded.
         Some(context) if !IS_WORKER.get() => {
             let inherited = context.clone();
-            context.pool().run(move || inherited.enter(work))
+            context.pool().run(move || {
+                // An earlier job may have handed out this worker's `Thread`.
+                crate::thread::clear_interrupt();
+                inherited.enter(work)
+            })
         }
         _ => Ok(work()),
     }

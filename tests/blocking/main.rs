@@ -72,6 +72,14 @@ fn a_panic_reaches_the_caller_and_spares_the_worker() {
 }
 
 #[test]
+fn an_interrupt_of_one_job_does_not_reach_the_next() {
+    with_pool_of(1, || {
+        blocking(thread::current).interrupt();
+        assert!(!blocking(thread::is_interrupted));
+    });
+}
+
+#[test]
 fn it_runs_in_place_when_nested_and_on_an_os_thread() {
     with_pool_of(1, || assert!(blocking(|| gettid() == blocking(gettid))));
     assert_eq!(blocking(|| os_thread().id()), os_thread().id());
