@@ -17,6 +17,8 @@ pub(crate) mod marks;
 mod mount;
 mod packets;
 mod pin;
+#[cfg(all(test, not(parkway_loom)))]
+mod properties;
 mod queue;
 mod runnable;
 pub(crate) mod state;

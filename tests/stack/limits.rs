@@ -1,10 +1,11 @@
 //! Running out of mappings or address space.
 
-use std::{fs, io, ptr};
+use std::io;
 
 use parkway::Stack;
 
-use crate::{KERNELS, KIB, MIB, assert_guarded, child, mappings, page_size, seccomp, status};
+use crate::usage::use_up_mappings;
+use crate::{KERNELS, KIB, MIB, assert_guarded, child, mappings, seccomp, status};
 
 fn make_until_refused(size: usize) -> (Vec<Stack>, io::Error) {
     let mut stacks: Vec<Stack> = Vec::with_capacity(100_000);
@@ -15,26 +16,6 @@ fn make_until_refused(size: usize) -> (Vec<Stack>, io::Error) {
         }
     }
     panic!("no limit was reached");
-}
-
-/// Leaves stacks about `room` mappings. Returns false, having done nothing, if `vm.max_map_count`
-/// is so high that reaching it would take gigabytes of the kernel's memory.
-pub fn use_up_mappings(room: usize) -> bool {
-    let limit: usize =
-        fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
-    if limit > 1 << 21 {
-        return false;
-    }
-    let count: usize = limit - limit / 16 - mappings() - room;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: the mapping is new, and is only split.
-    unsafe {
-        let start = libc::mmap(ptr::null_mut(), count * page_size(), libc::PROT_NONE, flags, -1, 0);
-        for page in (0..count).step_by(2) {
-            assert_eq!(libc::mprotect(start.byte_add(page * page_size()), 1, libc::PROT_READ), 0);
-        }
-    }
-    true
 }
 
 #[test]

@@ -4,6 +4,8 @@
 mod child;
 #[path = "../common/seccomp.rs"]
 mod seccomp;
+#[path = "../common/usage.rs"]
+mod usage;
 
 mod faults;
 mod limits;
@@ -15,6 +17,7 @@ use std::fs;
 use std::hint::black_box;
 
 use parkway::{Continuation, Stack, Step, Yielder, remaining_stack};
+use usage::mappings;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -69,10 +72,6 @@ fn assert_running_stack_is_guarded() {
     assert!(seccomp::is_readable(limit));
     assert!(!seccomp::is_readable(limit - 1));
     assert!(!seccomp::is_readable(limit - 64 * KIB));
-}
-
-fn mappings() -> usize {
-    fs::read_to_string("/proc/self/maps").unwrap().lines().count()
 }
 
 /// A line of `/proc/self/status`, in bytes.

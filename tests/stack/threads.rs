@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parkway::thread::{self, Builder, JoinHandle, State};
 use parkway::{Runtime, Stack, remaining_stack};
 
-use crate::limits::use_up_mappings;
+use crate::usage::use_up_mappings;
 use crate::{
     KERNELS, KIB, MIB, assert_running_stack_is_guarded, child, descend_to, is_resident, limit,
     mappings, recurse_for_ever, run_on, seccomp, status,

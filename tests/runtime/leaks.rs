@@ -1,0 +1,84 @@
+//! What is taken is given back.
+
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use parkway::net::unix::UnixStream;
+use parkway::sync::Barrier;
+use parkway::thread;
+
+use crate::limit::{ms, runtime, until};
+use crate::{child, usage};
+
+/// Uses a timer, a poller and the blocking pool.
+fn use_everything() {
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    thread::spawn(move || {
+        thread::sleep(Duration::from_micros(1));
+        far.write_all(&[parkway::blocking(|| 1)]).unwrap();
+    });
+    near.read_exact(&mut [0]).unwrap();
+}
+
+#[test]
+fn thousands_of_runtimes_leak_no_descriptors_mappings_or_os_threads() {
+    // One arena, so that the allocator's own mappings do not depend on how threads overlap.
+    child::run_with_env(&[("MALLOC_ARENA_MAX", "1")], || {
+        let cycle = |round: usize| {
+            let runtime = runtime(1 + round % 2, round.is_multiple_of(20));
+            match round % 4 {
+                0 => runtime.run(use_everything),
+                1 => runtime.shutdown_timeout(Duration::MAX).unwrap(),
+                _ => drop(runtime.spawn(|| ())),
+            }
+        };
+        let (descriptors, os_threads) = (usage::descriptors(), usage::os_threads());
+        (0..100).for_each(cycle);
+        let (mappings, memory) = (usage::mappings(), usage::bytes("VmRSS"));
+        let rounds: usize = if child::is_emulated() { 200 } else { 2000 };
+        (0..rounds).for_each(cycle);
+
+        assert_eq!(usage::descriptors(), descriptors);
+        until(|| usage::os_threads() == os_threads);
+        // glibc keeps the stacks of a few OS threads.
+        assert!(usage::mappings() <= mappings + 16, "{mappings} to {}", usage::mappings());
+        let growth: usize = usage::bytes("VmRSS").saturating_sub(memory);
+        assert!(growth < 1 << 20 || child::is_emulated(), "{growth} bytes");
+    })
+    .assert_success();
+}
+
+#[test]
+fn memory_goes_back_within_seconds_of_a_burst() {
+    const THREADS: usize = 1000;
+    const DEPTH: usize = 96 << 10;
+    #[inline(never)]
+    fn go_deep() {
+        black_box(&mut [1_u8; DEPTH]);
+    }
+    for (roaming, stays_busy) in [(false, false), (true, true)] {
+        child::run(|| {
+            let runtime = runtime(2, roaming);
+            runtime.run(|| ());
+            let before: usize = usage::bytes("VmRSS");
+            let held = || usage::bytes("VmRSS").saturating_sub(before);
+            let all = Barrier::new(THREADS);
+            let deep = || {
+                go_deep();
+                assert!(!all.wait().is_leader() || held() > THREADS * DEPTH / 2);
+                all.wait();
+            };
+            runtime.run(|| thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(deep))));
+            let start = Instant::now();
+            while held() > THREADS * DEPTH / 4 {
+                assert!(start.elapsed() < Duration::from_secs(20), "{} bytes are held", held());
+                if stays_busy {
+                    runtime.run(|| ());
+                }
+                std::thread::sleep(ms(20));
+            }
+        })
+        .assert_success();
+    }
+}

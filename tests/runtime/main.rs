@@ -1,0 +1,16 @@
+//! Building, using and shutting down a `Runtime`.
+
+#[path = "../common/child.rs"]
+mod child;
+#[path = "../common/limit.rs"]
+mod limit;
+#[path = "../common/seccomp.rs"]
+mod seccomp;
+#[path = "../common/usage.rs"]
+mod usage;
+
+mod exhaustion;
+mod leaks;
+mod running;
+mod settings;
+mod shutdown;

@@ -1,0 +1,265 @@
+//! `Scheduler` and `Runnable`.
+
+use std::collections::HashSet;
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use parkway::sync::Mutex;
+use parkway::thread::{self, State};
+use parkway::{Refused, Runnable, Scheduler};
+
+use crate::limit::{limited, ms, runtime, until, until_waiting, with_runtimes};
+use crate::{Manual, seeded, socket_pair};
+
+const _: () = {
+    const fn shared<T: Send + Sync + std::fmt::Debug>() {}
+    shared::<Runnable>();
+    shared::<Refused>();
+};
+
+fn with_manual(body: fn(Arc<Manual>, thread::Builder)) {
+    for roaming in [false, true] {
+        let manual = Manual::new();
+        let builder = manual.builder().roaming(roaming);
+        limited(move || body(manual, builder));
+    }
+}
+
+#[test]
+fn a_thread_is_submitted_once_for_each_start_yield_and_wake() {
+    with_manual(|manual, builder| {
+        let body = || {
+            assert!(thread::current().is_virtual() && thread::current().carrier().is_none());
+            thread::yield_now();
+            thread::park();
+        };
+        let handle = builder.spawn(body).unwrap();
+        let now = || (handle.thread().state(), manual.len());
+        assert_eq!(now(), (State::Started, 1));
+        let runnable: Runnable = manual.next();
+        assert_eq!((runnable.thread().id(), runnable.anchor()), (handle.thread().id(), None));
+        runnable.run().unwrap();
+        assert_eq!(now(), (State::Yielded, 1));
+        manual.step();
+        assert_eq!(now(), (State::Parked, 0));
+        handle.thread().unpark();
+        handle.thread().unpark();
+        handle.thread().interrupt();
+        assert_eq!(now(), (State::Unparked, 1));
+        manual.step();
+        handle.thread().unpark();
+        assert_eq!(now(), (State::Terminated, 0));
+        handle.join().unwrap();
+        assert_eq!(Arc::strong_count(&manual), 1);
+    });
+}
+
+#[test]
+fn children_inherit_the_scheduler_even_through_blocking() {
+    with_manual(|manual, builder| {
+        let parent = builder.spawn(|| {
+            let unstarted = thread::Builder::new().unstarted(|| ()).unwrap();
+            [
+                thread::spawn(|| ()),
+                unstarted.start().unwrap(),
+                parkway::blocking(|| thread::spawn(|| ())),
+            ]
+        });
+        let (parent, mut ran) = (parent.unwrap(), HashSet::new());
+        while !parent.is_finished() || manual.len() > 0 {
+            let runnable: Runnable = manual.next();
+            ran.insert(runnable.thread().id());
+            runnable.run().unwrap();
+        }
+        for child in parent.join().unwrap() {
+            assert!(ran.contains(&child.thread().id()) && child.is_finished());
+        }
+    });
+}
+
+#[test]
+fn a_thread_can_leave_its_scheduler_for_a_runtime_or_another_scheduler() {
+    with_manual(|manual, builder| {
+        let other = Manual::new();
+        let second = other.builder();
+        let body = move || {
+            let carrier =
+                runtime(1, false).run(|| thread::spawn(|| thread::current().carrier()).join());
+            assert_eq!(carrier.unwrap(), Some(0));
+            second.spawn(|| 2).unwrap()
+        };
+        let child = manual.finish(builder.spawn(body).unwrap());
+        assert_eq!((manual.len(), other.finish(child)), (0, 2));
+    });
+}
+
+#[test]
+fn sleeps_and_sockets_free_the_os_thread() {
+    with_manual(|manual, builder| {
+        let body = || {
+            let (mut near, mut far) = socket_pair();
+            let start = Instant::now();
+            thread::spawn(move || {
+                thread::sleep(ms(5));
+                far.write_all(b"late").unwrap();
+            });
+            let mut text = String::new();
+            near.read_to_string(&mut text).unwrap();
+            assert!(start.elapsed() >= ms(5));
+            text
+        };
+        assert_eq!(manual.finish(builder.spawn(body).unwrap()), "late");
+    });
+}
+
+#[test]
+fn an_anchored_thread_is_refused_on_another_os_thread() {
+    limited(|| {
+        let manual = Manual::new();
+        let handle = manual.builder().roaming(false).spawn(thread::yield_now).unwrap();
+        manual.step();
+        let runnable: Runnable = manual.next();
+        assert_eq!(runnable.anchor(), Some(std::thread::current().id()));
+        let refused: Refused = limited(|| runnable.run().unwrap_err());
+        assert_eq!(refused.to_string(), "the thread is anchored to another OS thread");
+        assert_eq!(handle.thread().state(), State::Yielded);
+        refused.into_runnable().run().unwrap();
+        handle.join().unwrap();
+    });
+}
+
+#[test]
+fn a_roaming_thread_takes_its_thread_locals_from_one_os_thread_to_the_next() {
+    std::thread_local!(static COUNT: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+    let manual = Manual::new();
+    let count = || (0..5).map(|_| (thread::yield_now(), COUNT.replace(COUNT.get() + 1)).1).sum();
+    let handle = manual.builder().roaming(true).spawn::<_, u32>(count).unwrap();
+    while !handle.is_finished() {
+        let runnable: Runnable = manual.next();
+        assert_eq!(runnable.anchor(), None);
+        assert_eq!(limited(|| (runnable.run().unwrap(), COUNT.get()).1), 0);
+    }
+    assert_eq!(handle.join().unwrap(), 10);
+}
+
+#[test]
+fn a_runnable_is_refused_on_a_virtual_thread() {
+    with_manual(|manual, builder| {
+        let handle = builder.spawn(|| 1).unwrap();
+        let mut runnable: Runnable = manual.next();
+        for roaming in [false, true] {
+            runnable = runtime(1, roaming).run(|| runnable.run().unwrap_err()).into_runnable();
+        }
+        let nested = manual.builder().spawn(|| runnable.run().unwrap_err()).unwrap();
+        let refused: Refused = manual.finish(nested);
+        assert!(refused.to_string().contains("cannot run on a virtual thread"));
+        refused.into_runnable().run().unwrap();
+        assert_eq!(handle.join().unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_submitter_that_waits_for_a_lock_in_execute_is_pinned() {
+    struct Locking(Mutex<Vec<Runnable>>);
+    impl Scheduler for Locking {
+        fn execute(&self, runnable: Runnable) {
+            self.0.lock().unwrap().push(runnable);
+        }
+    }
+    with_runtimes(1, |runtime| {
+        let scheduler = Arc::new(Locking(Mutex::default()));
+        let queue = scheduler.0.lock().unwrap();
+        let builder = thread::Builder::new().scheduler(scheduler.clone());
+        let submitter = runtime.spawn(|| builder.spawn(|| 3).unwrap());
+        until_waiting(submitter.thread());
+        assert_eq!(submitter.thread().state(), State::Pinned);
+        drop(queue);
+        let child = submitter.join().unwrap();
+        let runnable: Runnable = scheduler.0.lock().unwrap().pop().unwrap();
+        runnable.run().unwrap();
+        assert_eq!(child.join().unwrap(), 3);
+    });
+}
+
+#[test]
+fn a_panic_in_execute_does_not_reach_the_submitter() {
+    struct Panicking(Option<mpsc::Sender<Runnable>>);
+    impl Scheduler for Panicking {
+        fn execute(&self, runnable: Runnable) {
+            if let Some(sender) = &self.0 {
+                sender.send(runnable).unwrap();
+            }
+            panic!("in execute");
+        }
+    }
+    limited(|| {
+        let builder = |sender| thread::Builder::new().scheduler(Arc::new(Panicking(sender)));
+        assert!(builder(None).spawn(|| ()).unwrap().join().is_err());
+
+        // The deadline is delivered by a background thread, which must survive.
+        let (sender, stored) = mpsc::channel();
+        let handle = builder(Some(sender)).spawn(|| (0..2).for_each(|_| thread::sleep(ms(1))));
+        let handle = handle.unwrap();
+        while !handle.is_finished() {
+            stored.recv().unwrap().run().unwrap();
+        }
+        handle.join().unwrap();
+    });
+}
+
+#[test]
+fn a_pool_of_os_threads_never_runs_one_thread_twice_at_once() {
+    limited(|| {
+        let manual = Manual::new();
+        let body = || {
+            let (inside, total) = (AtomicBool::new(false), Mutex::new(0));
+            thread::scope(|scope| {
+                for _ in 0..20 {
+                    scope.spawn(|| {
+                        for _ in 0..50 {
+                            let mut total = total.lock().unwrap();
+                            assert!(!inside.swap(true, SeqCst));
+                            thread::yield_now();
+                            *total += 1;
+                            inside.store(false, SeqCst);
+                        }
+                    });
+                }
+            });
+            total.into_inner().unwrap()
+        };
+        let handle = manual.builder().roaming(true).spawn(body).unwrap();
+        let work = || {
+            until(|| {
+                while let Some(runnable) = { manual.0.lock().unwrap().pop_front() } {
+                    runnable.run().unwrap();
+                }
+                handle.is_finished()
+            });
+        };
+        std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
+        assert_eq!(handle.join().unwrap(), 1000);
+    });
+}
+
+#[test]
+fn a_seed_decides_the_interleaving() {
+    fn order() -> Vec<u8> {
+        let log = Mutex::new(Vec::new());
+        thread::scope(|scope| {
+            for name in 0..4 {
+                let log = &log;
+                scope.spawn(move || {
+                    (0..4).for_each(|_| (thread::yield_now(), log.lock().unwrap().push(name)).1);
+                });
+            }
+        });
+        log.into_inner().unwrap()
+    }
+    let orders = || (0..20).map(|seed| seeded::run(seed, order)).collect::<Vec<_>>();
+    let first = limited(orders);
+    assert_eq!(first, limited(orders));
+    assert!(first.iter().collect::<HashSet<_>>().len() > 15);
+}

@@ -1,0 +1,238 @@
+//! One carrier, kept busy in every way that does reach the scheduler.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parkway::sync::{Mutex, mpsc};
+use parkway::{Runtime, thread};
+
+use crate::limit::{limited, ms, on_carriers, runtime, until, until_waiting};
+use crate::socket_pair;
+
+/// The most laps that a busy loop may make while another thread waits. The scheduler's bounds are
+/// fractions of a millisecond, and a loop that is preempted makes no laps.
+const BOUND: u64 = 50_000;
+
+#[derive(Default)]
+struct Track {
+    laps: AtomicU64,
+    stop: AtomicBool,
+    /// A sleeper's deadline, and the laps that were made after it.
+    deadline: std::sync::Mutex<Option<Instant>>,
+    late_laps: AtomicU64,
+}
+
+impl Track {
+    /// Returns whether to go on.
+    fn lap(&self) -> bool {
+        self.laps.fetch_add(1, SeqCst);
+        if self.deadline.lock().unwrap().is_some_and(|deadline| Instant::now() > deadline) {
+            self.late_laps.fetch_add(1, SeqCst);
+        }
+        !self.stop.load(SeqCst)
+    }
+
+    /// Calls `start`, and checks how many laps it then took for `waiter` to get its turn.
+    fn serves(&self, what: &str, start: impl FnOnce() -> thread::JoinHandle<u64>) {
+        let waiter = start();
+        let before: u64 = self.laps.load(SeqCst);
+        let laps: u64 = waiter.join().unwrap().saturating_sub(before);
+        assert!(laps < BOUND, "{what} waited for {laps} laps");
+    }
+}
+
+fn others_are_served(runtime: &Runtime, track: &Arc<Track>) {
+    let after = |wait: Box<dyn FnOnce() + Send>| {
+        let track = track.clone();
+        runtime.spawn(move || (wait(), track.laps.load(SeqCst)).1)
+    };
+    track.serves("a spawn", || after(Box::new(|| ())));
+    track.serves("an unpark", || {
+        let waiter = after(Box::new(thread::park));
+        until_waiting(waiter.thread());
+        waiter.thread().unpark();
+        waiter
+    });
+    track.serves("a socket", || {
+        let (mut near, mut far) = std::os::unix::net::UnixStream::pair()
+            .map(|(near, far)| (near, parkway::net::unix::UnixStream::try_from(far).unwrap()))
+            .unwrap();
+        let waiter = after(Box::new(move || far.read_exact(&mut [0]).unwrap()));
+        until_waiting(waiter.thread());
+        near.write_all(&[1]).unwrap();
+        waiter
+    });
+    let laps: u64 = runtime.run(|| {
+        let deadline: Instant = Instant::now() + ms(2);
+        *track.deadline.lock().unwrap() = Some(deadline);
+        thread::sleep_until(deadline);
+        *track.deadline.lock().unwrap() = None;
+        track.late_laps.swap(0, SeqCst)
+    });
+    assert!(laps < BOUND, "a timer waited for {laps} laps");
+}
+
+fn beside(busy: fn(Arc<Track>)) {
+    for roaming in [false, true] {
+        limited(move || {
+            let (runtime, track) = (runtime(1, roaming), Arc::<Track>::default());
+            let own = track.clone();
+            let handle = runtime.spawn(move || busy(own));
+            let stop = crate::limit::on_drop(|| track.stop.store(true, SeqCst));
+            for _ in 0..3 {
+                // Nor is the busy loop starved.
+                let laps: u64 = track.laps.load(SeqCst);
+                until(|| track.laps.load(SeqCst) > laps + 100);
+                others_are_served(&runtime, &track);
+            }
+            drop(stop);
+            handle.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn beside_a_yield_loop() {
+    beside(|track| {
+        while track.lap() {
+            thread::yield_now();
+        }
+    });
+}
+
+#[test]
+fn beside_a_ping_pong_pair() {
+    beside(|track| {
+        let (me, own) = (thread::current(), track.clone());
+        let other = thread::spawn(move || {
+            while (me.unpark(), own.lap()).1 {
+                thread::park();
+            }
+            me.unpark();
+        });
+        while (other.thread().unpark(), track.lap()).1 {
+            thread::park();
+        }
+        other.thread().unpark();
+    });
+}
+
+#[test]
+fn beside_a_spawn_chain() {
+    fn link(track: Arc<Track>) {
+        if track.lap() {
+            thread::spawn(|| link(track));
+        }
+    }
+    beside(link);
+}
+
+#[test]
+fn beside_a_spawn_and_join_loop() {
+    beside(|track| while thread::scope(|scope| scope.spawn(|| track.lap()).join().unwrap()) {});
+}
+
+#[test]
+fn beside_polling_loops() {
+    beside(|track| {
+        while track.lap() {
+            thread::park_timeout(Duration::ZERO);
+        }
+    });
+    beside(|track| {
+        while track.lap() {
+            thread::sleep(Duration::from_nanos(1));
+        }
+    });
+}
+
+#[test]
+fn beside_a_channel_that_is_always_ready() {
+    beside(|track| {
+        let (sender, receiver) = mpsc::channel();
+        while track.lap() {
+            sender.send(()).unwrap();
+            receiver.recv().unwrap();
+        }
+    });
+}
+
+#[test]
+fn beside_a_socket_that_is_always_ready() {
+    beside(|track| {
+        let (mut near, mut far) = parkway::net::unix::UnixStream::pair().unwrap();
+        while track.lap() {
+            near.write_all(&[1]).unwrap();
+            far.read_exact(&mut [0]).unwrap();
+        }
+    });
+}
+
+#[test]
+fn beside_a_busy_connection() {
+    beside(|track| {
+        let (mut near, far) = socket_pair();
+        thread::spawn(move || std::io::copy(&mut &far, &mut &far).unwrap());
+        while track.lap() {
+            near.write_all(&[1]).unwrap();
+            near.read_exact(&mut [0]).unwrap();
+        }
+    });
+}
+
+#[test]
+fn yielding_threads_take_turns() {
+    on_carriers(1, || {
+        let log = Mutex::new(Vec::new());
+        thread::scope(|scope| {
+            for name in 0..5 {
+                let log = &log;
+                scope.spawn(move || {
+                    for _ in 0..200 {
+                        log.lock().unwrap().push(name);
+                        thread::yield_now();
+                    }
+                });
+            }
+        });
+        let mut turns = [0_u32; 5];
+        for name in log.into_inner().unwrap() {
+            turns[name] += 1;
+            assert!(turns.iter().all(|other| turns[name] <= other + 2), "{turns:?}");
+        }
+    });
+}
+
+#[test]
+fn threads_start_in_order_and_woken_ones_run_in_order() {
+    on_carriers(1, || {
+        let log = Mutex::new(Vec::new());
+        let logged = |count: usize| until(|| log.lock().unwrap().len() == count);
+        thread::scope(|scope| {
+            let log = &log;
+            let note = move |name: u32| log.lock().unwrap().push(name);
+            let spawn = |name| scope.spawn(move || (note(name), thread::park(), note(name)));
+            let handles: Vec<_> = (0..100).map(spawn).collect();
+            logged(100);
+            handles.iter().rev().for_each(|handle| handle.thread().unpark());
+            logged(200);
+        });
+        assert_eq!(log.into_inner().unwrap(), Vec::from_iter((0..100).chain((0..100).rev())));
+    });
+}
+
+#[test]
+fn a_flood_of_spawns_does_not_starve_a_woken_thread() {
+    on_carriers(1, || {
+        let started = AtomicU64::new(0);
+        thread::scope(|scope| {
+            (0..2000).for_each(|_| _ = scope.spawn(|| started.fetch_add(1, SeqCst)));
+            if !thread::current().is_roaming() {
+                thread::yield_now();
+                assert!(started.load(SeqCst) <= 64);
+            }
+        });
+    });
+}
