@@ -92,26 +92,31 @@ pub(super) fn default_runtime() -> io::Result<&'static Arc<Shared>> {
 pub(super) fn driver() -> io::Result<&'static Arc<Shared>> {
     static DRIVER: OnceLock<Arc<Shared>> = OnceLock::new();
     started(&DRIVER, || {
-        Ok(Shared::start_carriers(Settings::resolve(&RuntimeBuilder::default().carriers(1))?)?.0)
+        // It makes no thread, so a variable that makes no sense is not its concern.
+        let builder = RuntimeBuilder::default().carriers(1).stack_size(0).roaming(false);
+        Ok(Shared::start_carriers(Settings::resolve(&builder)?)?.0)
     })
+}
+
+/// What the environment says of the threads of custom schedulers, which have no runtime to ask.
+pub(super) fn custom_settings() -> io::Result<&'static Settings> {
+    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    started(&SETTINGS, || Settings::resolve(&RuntimeBuilder::default().carriers(1)))
 }
 
 /// A start that fails is tried again by the next caller.
 #[inline]
-fn started(
-    cell: &'static OnceLock<Arc<Shared>>,
-    start: fn() -> io::Result<Arc<Shared>>,
-) -> io::Result<&'static Arc<Shared>> {
+fn started<T>(cell: &'static OnceLock<T>, start: fn() -> io::Result<T>) -> io::Result<&'static T> {
     static STARTING: Mutex<()> = Mutex::new(());
-    if let Some(runtime) = cell.get() {
-        return Ok(runtime);
+    if let Some(value) = cell.get() {
+        return Ok(value);
     }
     fork::check()?;
     vthread::pinned_quietly(|| {
         let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         match cell.get() {
-            Some(runtime) => Ok(runtime),
-            None => start().map(|runtime| cell.get_or_init(|| runtime)),
+            Some(value) => Ok(value),
+            None => start().map(|value| cell.get_or_init(|| value)),
         }
     })
 }

@@ -126,6 +126,8 @@ impl Runtime {
 
     /// Interrupts every thread, including those spawned from now on, and waits for them to end.
     ///
+    /// If the caller is one of them, it waits for all the others.
+    ///
     /// # Errors
     /// If some have not ended within `timeout`. They go on running, and the runtime stops by itself
     /// after the last.
@@ -138,6 +140,9 @@ impl Runtime {
                 if interrupted.insert(thread.id()) {
                     thread.interrupt();
                 }
+            }
+            if context::is_inside(&self.shared) && self.shared.has_one_thread() {
+                return Ok(());
             }
             if self.shared.wait_until_stopped(deadline.min(Deadline::after(SWEEP))) {
                 return Ok(());

@@ -146,11 +146,7 @@ impl Shared {
         }
         let mut gate = self.gate.lock();
         if !gate.stopped {
-            // A thread is counted as spawned before it can end, so with the ends read first, equal
-            // sums mean that there was a moment with no thread alive to spawn another.
-            let ended: u64 = self.carriers.iter().map(|carrier| carrier.lock().ended).sum();
-            let spawned: u64 = self.carriers.iter().map(|carrier| carrier.lock().spawned).sum();
-            if ended != spawned + gate.admitted {
+            if self.alive(&gate) != 0 {
                 return false;
             }
             gate.stopped = true;
@@ -160,6 +156,18 @@ impl Shared {
             self.monitor.ring();
         }
         true
+    }
+
+    /// No fewer than were alive at one moment: a thread is counted as spawned before it can end,
+    /// and the ends are read first.
+    fn alive(&self, gate: &Gate) -> u64 {
+        let ended: u64 = self.carriers.iter().map(|carrier| carrier.lock().ended).sum();
+        let spawned: u64 = self.carriers.iter().map(|carrier| carrier.lock().spawned).sum();
+        spawned + gate.admitted - ended
+    }
+
+    pub(super) fn has_one_thread(&self) -> bool {
+        self.alive(&self.gate.lock()) == 1
     }
 
     pub(super) fn has_stopped(&self) -> bool {

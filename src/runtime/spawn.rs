@@ -138,7 +138,8 @@ fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destinati
         Some(runtime) => runtime,
         None => context::default_runtime()?.clone(),
     };
-    let Settings { stack, roaming: by_default, .. } = runtime.settings;
+    let Settings { stack, roaming: by_default, .. } =
+        *if options.scheduler.is_some() { context::custom_settings()? } else { &runtime.settings };
     let destination = if options.scheduler.is_some() {
         Destination::Custom
     } else {
