@@ -6,6 +6,8 @@ mod child;
 mod limit;
 #[path = "../common/seccomp.rs"]
 mod seccomp;
+#[path = "../common/seeded.rs"]
+mod seeded;
 #[path = "../common/usage.rs"]
 mod usage;
 

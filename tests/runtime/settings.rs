@@ -63,6 +63,9 @@ fn the_variables_set_the_defaults_and_the_builder_overrides_them() {
     child::run_with_env(&set, || {
         assert_eq!(carriers(&Runtime::builder().build().unwrap()), 3);
         assert!(thread::spawn(|| ()).thread().is_roaming());
+        let (stack, custom) = crate::seeded::run(0, || (remaining_stack(), thread::current()));
+        assert_stack_is(2 << 20, stack);
+        assert!(custom.is_roaming());
 
         let builder = Runtime::builder().carriers(1).stack_size(128 << 10).roaming(false);
         let runtime = builder.build().unwrap();

@@ -56,9 +56,8 @@ fn others_are_served(runtime: &Runtime, track: &Arc<Track>) {
         waiter
     });
     track.serves("a socket", || {
-        let (mut near, mut far) = std::os::unix::net::UnixStream::pair()
-            .map(|(near, far)| (near, parkway::net::unix::UnixStream::try_from(far).unwrap()))
-            .unwrap();
+        let (mut near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let mut far = parkway::net::unix::UnixStream::from(far);
         let waiter = after(Box::new(move || far.read_exact(&mut [0]).unwrap()));
         until_waiting(waiter.thread());
         near.write_all(&[1]).unwrap();
