@@ -15,8 +15,8 @@ const SPIN: Duration = Duration::from_micros(30);
 /// A watcher that finds nothing to steal looks half as often each time, down to this.
 const LONGEST_WATCH: Duration = Duration::from_micros(800);
 
-/// How long an idle carrier keeps its cached stacks.
-const KEEP_CACHES: Duration = Duration::from_secs(1);
+/// How long a carrier keeps its cached stacks. Only in the shared pool can unused ones be trimmed.
+pub(super) const KEEP_CACHES: Duration = Duration::from_secs(1);
 
 /// A poll that wakes this many threads suggests that the next would not have to block.
 const BUSY_POLL: usize = 4;

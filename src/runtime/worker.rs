@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::balance::OVERDUE;
 use super::carrier::{Carrier, Locked};
-use super::rest::Rest;
+use super::rest::{KEEP_CACHES, Rest};
 use super::shared::Shared;
 use crate::poller::Events;
 use crate::sys::{self, Deadline, fork};
@@ -140,6 +140,7 @@ pub(super) struct Base<'a> {
     fuel: u32,
     pub(super) polled: Deadline,
     demoted: Deadline,
+    flushed: Deadline,
     /// When another carrier was last looked at, and how many have been.
     looked: Deadline,
     looks: usize,
@@ -156,6 +157,7 @@ impl<'a> Base<'a> {
             fuel: 1,
             polled: never,
             demoted: never,
+            flushed: never,
             looked: never,
             looks: 0,
         }
@@ -191,6 +193,10 @@ impl<'a> Base<'a> {
         // An idle carrier is about to poll anyway, and to steal.
         if !dispatcher.has_work() {
             return;
+        }
+        if now.since(self.flushed) >= KEEP_CACHES {
+            self.flushed = now;
+            dispatcher.flush_caches();
         }
         let delays = dispatcher.ready_len().min(MAX_POLL_DELAYS) as u32;
         if carrier.poller.has_sources() && now.since(self.polled) >= ROUND + POLL_DELAY * delays {

@@ -71,7 +71,7 @@ fn memory_goes_back_within_seconds_of_a_burst() {
             };
             runtime.run(|| thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(deep))));
             let start = Instant::now();
-            while held() > THREADS * DEPTH / 4 {
+            while held() > THREADS * DEPTH / 16 {
                 assert!(start.elapsed() < Duration::from_secs(20), "{} bytes are held", held());
                 if stays_busy {
                     runtime.run(|| ());
