@@ -133,6 +133,23 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
         unsafe { Self::links(node) }.next.get()
     }
 
+    /// The whole list as one pointer. The head's spare link keeps the tail.
+    #[inline]
+    pub(crate) fn into_head(self) -> Option<NonNull<T>> {
+        // SAFETY: the head is in the list.
+        self.front()
+            .inspect(|&head| unsafe { Self::links(head) }.previous.set(Some(self.tail.get())))
+    }
+
+    /// # Safety
+    /// `head` came from [`into_head`](Self::into_head), and is used once.
+    #[inline]
+    pub(crate) unsafe fn from_head(head: NonNull<T>) -> Self {
+        // SAFETY: the caller's promise; `into_head` set the link.
+        let tail: NonNull<T> = unsafe { Self::links(head).previous.get().unwrap_unchecked() };
+        Self { head: Cell::new(Some(head)), tail: Cell::new(tail) }
+    }
+
     /// The nodes from front to back. The exclusive borrow keeps the list as it is meanwhile.
     pub(crate) fn iter(&mut self) -> impl Iterator<Item = NonNull<T>> {
         // SAFETY: every node reached from the head is in the list.
@@ -164,7 +181,7 @@ mod tests {
             let free = !models.iter().any(|model| model.contains(&node));
             // SAFETY: the models say which list a node is in, and `nodes` outlives both lists.
             unsafe {
-                match random.u8(..9) {
+                match random.u8(..10) {
                     0..=2 if free => (lists[side].push_back(node), models[side].push_back(node)).0,
                     3..=4 if free => {
                         (lists[side].push_front(node), models[side].push_front(node)).0
@@ -174,6 +191,10 @@ mod tests {
                         lists[side].append(&lists[1 - side]);
                         let moved = std::mem::take(&mut models[1 - side]);
                         models[side].extend(moved);
+                    }
+                    7 => {
+                        let head = std::mem::replace(&mut lists[side], List::new()).into_head();
+                        lists[side] = head.map_or(List::new(), |head| List::from_head(head));
                     }
                     _ if models[side].contains(&node) => {
                         lists[side].remove(node);

@@ -49,6 +49,13 @@ pub(crate) struct LockGuard<'a, T> {
     _critical: Critical,
 }
 
+impl<'a, T> LockGuard<'a, T> {
+    #[inline]
+    pub(crate) fn source(&self) -> &'a Lock<T> {
+        self.lock
+    }
+}
+
 impl<T> Deref for LockGuard<'_, T> {
     type Target = T;
 

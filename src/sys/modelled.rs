@@ -16,7 +16,7 @@ pub(crate) use os_thread_local;
 
 /// A blocking lock, since loom would otherwise explore every number of spins.
 pub(crate) struct Lock<T>(Mutex<T>);
-pub(crate) type LockGuard<'a, T> = loom::sync::MutexGuard<'a, T>;
+pub(crate) struct LockGuard<'a, T>(loom::sync::MutexGuard<'a, T>, &'a Lock<T>);
 
 impl<T> Lock<T> {
     pub(crate) fn new(value: T) -> Self {
@@ -24,7 +24,27 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn lock(&self) -> LockGuard<'_, T> {
-        self.0.lock().unwrap()
+        LockGuard(self.0.lock().unwrap(), self)
+    }
+}
+
+impl<'a, T> LockGuard<'a, T> {
+    pub(crate) fn source(&self) -> &'a Lock<T> {
+        self.1
+    }
+}
+
+impl<T> std::ops::Deref for LockGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> std::ops::DerefMut for LockGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

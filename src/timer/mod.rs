@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::sys::{Deadline, Lock};
+use crate::vthread::Turn;
 use crate::wait::{Signal, Wakeups};
 use wheel::Wheel;
 
@@ -70,7 +71,7 @@ impl Timers {
             let mut wakeups = Wakeups::new();
             let mut wheel = self.wheel.lock();
             // SAFETY: a waiter that has not seen its alarm notified cancels it, under this lock.
-            wheel.expire(now, |alarm| unsafe { Signal::notify(alarm.0, &mut wakeups) });
+            wheel.expire(now, |alarm| unsafe { Signal::notify(alarm.0, &mut wakeups, Turn::Last) });
             self.earliest.store(wheel.earliest().0, Relaxed);
             drop(wheel);
         }

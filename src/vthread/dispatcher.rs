@@ -90,7 +90,7 @@ pub(crate) struct Dispatcher {
     /// The thread that is mounted, or is being switched to.
     pub(super) running: Cell<Option<NonNull<Control>>>,
     /// What the thread that is being switched from has left to be done.
-    pub(super) leaving: Cell<Leaving>,
+    pub(super) leaving: Leaving,
     /// The stack of a thread that is being mounted for the first time, until its first frame owns it.
     pub(super) fresh_stack: Cell<Option<Stack>>,
     pub(super) remains: Cell<Option<Remains>>,
@@ -131,7 +131,7 @@ impl Dispatcher {
             budget: Cell::new(0),
             index: NO_CARRIER,
             running: Cell::new(None),
-            leaving: Cell::new(Leaving::Nothing),
+            leaving: Leaving::default(),
             fresh_stack: Cell::new(None),
             remains: Cell::new(None),
             base: Cell::new(Sp::NULL),
@@ -282,7 +282,7 @@ impl Dispatcher {
     /// Shows that the thread with this id, or the base for zero, is about to run.
     #[inline(always)]
     pub(super) fn beat(&self, id: u64) {
-        if let Some(Supply { pulse, .. }) = &self.supply {
+        if let Some(pulse) = self.supply.as_ref().map(|supply| &*supply.pulse) {
             pulse.switches.store(pulse.switches.load(Relaxed) + 1, Relaxed);
             pulse.running.store(id, Relaxed);
             pulse.ready.store(self.ready.len(), Relaxed);
@@ -345,8 +345,16 @@ impl Dispatcher {
         self.stacks.borrow_mut().release(reservation);
     }
 
-    #[inline(never)]
+    #[inline]
     pub(super) fn recycle_remains(&self) {
+        // SAFETY: nothing else refers to the cell's contents.
+        if unsafe { &*self.remains.as_ptr() }.is_some() {
+            self.recycle();
+        }
+    }
+
+    #[inline(never)]
+    fn recycle(&self) {
         if let Some(Remains { stack, block }) = self.remains.take()
             && self.is_carrier()
         {

@@ -6,7 +6,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
-use super::mount::Leaving;
 use super::{Control, Dispatcher, Runnable, Thread, Turn, current, unwinding};
 use crate::continuation::chain::{self, Frame, Owner};
 use crate::continuation::switch::Landing;
@@ -86,7 +85,6 @@ unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
             };
             let target = (*dispatcher).mount(next);
             (*dispatcher).remains.set(Some(Remains { stack, block }));
-            (*dispatcher).leaving.set(Leaving::Ended);
             let mut thread_pointer: usize = target.thread_pointer;
             if roaming {
                 current::set_dispatcher(ptr::null());
@@ -145,7 +143,7 @@ pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
     if let Some(claimant) = thread.claimant.get() {
         thread.state.terminate();
         // SAFETY: a claimant keeps its signal until it is notified, which only this does.
-        unsafe { Signal::notify(claimant, &mut Wakeups::with_turn(joiners)) };
+        unsafe { Signal::notify(claimant, &mut Wakeups::new(), joiners) };
     } else {
         let mut ended = thread.ended.lock();
         thread.state.terminate();

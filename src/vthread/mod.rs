@@ -34,6 +34,6 @@ pub use local::{AccessError, LocalKey};
 pub(crate) use mount::{give_way, park, yield_now};
 pub use pin::pinned;
 pub(crate) use pin::{park_pinned, pinned_quietly};
-pub(crate) use queue::{Roster, RunQueue};
+pub(crate) use queue::{Batch, Roster, RunQueue};
 pub use runnable::{Refused, Runnable, Scheduler};
 pub use unwinding::panicking;

@@ -4,6 +4,7 @@
 //! thread could then thaw it. So it leaves a note, a [`Leaving`], and whoever runs next on the same
 //! OS thread finishes the transition for it.
 
+use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,13 +20,15 @@ use crate::wait::Wait;
 const BUDGET: i32 = 1024;
 
 /// The note that the last thread left. It is the holder until the note is acted on.
-#[derive(Clone, Copy)]
-pub(super) enum Leaving {
-    Nothing,
-    Parking(NonNull<Control>, ParkingWord),
-    Yielding(NonNull<Control>),
-    /// The thread is gone, but for its remains.
-    Ended,
+///
+/// The fields are written and read one by one: a copy of the whole would be a wide load of narrow
+/// stores, which stalls for as long as the rest of a switch takes.
+#[derive(Default)]
+pub(super) struct Leaving {
+    /// `None` if the last thread has ended, or was the base.
+    thread: Cell<Option<NonNull<Control>>>,
+    /// `None` if the thread is Yielding.
+    parking: Cell<Option<ParkingWord>>,
 }
 
 /// Where a switch goes.
@@ -137,21 +140,18 @@ impl Dispatcher {
         // SAFETY: the note holds the thread, and this OS thread is off its stack and its block.
         // Once the thread is Parked it may be gone, and is not touched again.
         unsafe {
-            match self.leaving.replace(Leaving::Nothing) {
-                Leaving::Parking(thread, word) => {
-                    let owed: Owed = thread.as_ref().state.finish_park(word);
-                    (owed == Owed::Submit).then(|| Runnable::from_raw(thread))
+            let Some(thread) = self.leaving.thread.take() else {
+                self.recycle_remains();
+                return None;
+            };
+            match self.leaving.parking.get() {
+                Some(word) if thread.as_ref().state.finish_park(word) != Owed::Submit => {
+                    return None;
                 }
-                Leaving::Yielding(thread) => {
-                    thread.as_ref().state.finish_yield();
-                    Some(Runnable::from_raw(thread))
-                }
-                Leaving::Ended => {
-                    self.recycle_remains();
-                    None
-                }
-                Leaving::Nothing => None,
+                Some(_) => {}
+                None => thread.as_ref().state.finish_yield(),
             }
+            Some(Runnable::from_raw(thread))
         }
     }
 
@@ -213,15 +213,17 @@ unsafe fn jump_with_block(
 /// Every thread freezes in this one function, so the return out of the switch is predicted.
 ///
 /// # Safety
-/// The caller is `me`, a virtual thread that is not pinned, and has begun the transition in `note`.
+/// The caller is `me`, a virtual thread that is not pinned, and is Parking with that word, or
+/// else Yielding.
 #[inline(never)]
-unsafe fn leave(me: NonNull<Control>, note: Leaving) {
+unsafe fn leave(me: NonNull<Control>, parking: Option<ParkingWord>) {
     // SAFETY: a mounted thread is alive and has a dispatcher, before the switch and after it.
     unsafe {
         let (thread, dispatcher) = (me.as_ref(), &*current::dispatcher());
         let suspicion = unwinding::before_freeze(thread);
         let top: *const Frame = chain::top();
-        dispatcher.leaving.set(note);
+        dispatcher.leaving.thread.set(Some(me));
+        dispatcher.leaving.parking.set(parking);
         let target: Target = Critical::during(|| dispatcher.mount(dispatcher.next()));
         let dispatcher = dispatcher.switch(thread.frozen.as_ptr(), thread.thread_pointer, target);
         (*dispatcher).arrive(me, top);
@@ -239,7 +241,7 @@ pub(crate) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
     unsafe {
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
         if let Some(word) = me.as_ref().state.begin_park(hears) {
-            leave(me, Leaving::Parking(me, word));
+            leave(me, Some(word));
         }
     }
 }
@@ -252,7 +254,7 @@ pub(crate) fn yield_now() -> bool {
         current::with_dispatcher(Dispatcher::owe_turns);
         me.state.begin_yield();
         // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
-        unsafe { leave(me.as_raw(), Leaving::Yielding(me.as_raw())) };
+        unsafe { leave(me.as_raw(), None) };
     }
     true
 }

@@ -1,4 +1,4 @@
-//! The two kinds of list that threads are kept in.
+//! The kinds of list that threads are kept in.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -75,6 +75,44 @@ impl RunQueue {
     pub(crate) fn threads(&mut self) -> impl Iterator<Item = Thread> {
         // SAFETY: a queued thread is alive.
         self.list.iter().map(|thread| unsafe { Thread::cloned_from(thread) })
+    }
+}
+
+/// Runnables in order, which can be kept in one word. It has no destructor either.
+pub(crate) struct Batch(List<Control, QUEUE>);
+
+impl Batch {
+    pub(crate) const fn new() -> Self {
+        Self(List::new())
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, runnable: Runnable) {
+        // SAFETY: as for a `RunQueue`.
+        unsafe { self.0.push_back(runnable.into_raw()) };
+    }
+
+    #[inline]
+    pub(crate) fn into_raw(self) -> Option<NonNull<Control>> {
+        self.0.into_head()
+    }
+
+    /// # Safety
+    /// `head` came from [`into_raw`](Self::into_raw), and is used once.
+    #[inline]
+    pub(crate) unsafe fn from_raw(head: NonNull<Control>) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { List::from_head(head) })
+    }
+}
+
+impl Iterator for Batch {
+    type Item = Runnable;
+
+    #[inline]
+    fn next(&mut self) -> Option<Runnable> {
+        // SAFETY: `push` gave the runnable to the list.
+        self.0.pop_front().map(|thread| unsafe { Runnable::from_raw(thread) })
     }
 }
 

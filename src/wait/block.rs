@@ -16,7 +16,7 @@ const POLL_COST: u32 = 16;
 ///
 /// # Safety
 /// The caller is `me`.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn block(
     me: NonNull<Control>,
     wait: &Wait<'_>,

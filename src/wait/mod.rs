@@ -8,6 +8,7 @@ mod interrupted;
 mod queue;
 mod roster;
 mod signal;
+mod wakeups;
 
 pub(crate) use crate::vthread::current::thread_id;
 pub(crate) use crate::vthread::give_way;
@@ -15,7 +16,8 @@ pub(crate) use block::{check_interrupt, park, sleep};
 pub use interrupted::Interrupted;
 pub(crate) use queue::{Locked, WaitQueue};
 pub(crate) use roster::Roster;
-pub(crate) use signal::{Signal, Wakeups};
+pub(crate) use signal::Signal;
+pub(crate) use wakeups::Wakeups;
 
 use crate::sys::Deadline;
 use crate::sys::atomic::AtomicU64;

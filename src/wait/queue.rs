@@ -9,7 +9,7 @@ use super::block::after_cancel;
 use super::{Cancel, Signal, Wait, Wakeups};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn};
-use crate::vthread::Turn;
+use crate::vthread::{Turn, current};
 
 /// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
 pub(super) struct Node {
@@ -46,6 +46,7 @@ unsafe impl<S: Send, M: Send, const LINES: usize> Send for Inner<S, M, LINES> {}
 
 /// Some state `S` and some lines of waiters, under one short lock. Each waiter lends an `M`, through
 /// which a notifier can give or take a value.
+#[repr(transparent)]
 pub(crate) struct WaitQueue<S, M = (), const LINES: usize = 1>(Lock<Inner<S, M, LINES>>);
 
 impl<S, M, const LINES: usize> WaitQueue<S, M, LINES> {
@@ -59,7 +60,7 @@ impl<S, M, const LINES: usize> WaitQueue<S, M, LINES> {
     /// The holder must not park, block or run users' code.
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_, S, M, LINES> {
-        Locked { inner: self.0.lock(), wakeups: Wakeups::new(), queue: self }
+        Locked { inner: self.0.lock(), wakeups: Wakeups::new() }
     }
 }
 
@@ -88,12 +89,12 @@ pub(crate) struct Locked<'a, S, M = (), const LINES: usize = 1> {
     // Fields are dropped in order.
     inner: LockGuard<'a, Inner<S, M, LINES>>,
     wakeups: Wakeups,
-    queue: &'a WaitQueue<S, M, LINES>,
 }
 
 impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
     pub(super) fn queue(&self) -> &'a WaitQueue<S, M, LINES> {
-        self.queue
+        // SAFETY: the guard came from a queue, which is transparent around its lock.
+        unsafe { NonNull::from(self.inner.source()).cast().as_ref() }
     }
 
     /// Puts `node` at the back of `line`, and unlocks.
@@ -146,7 +147,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
                 if chosen(node.as_ref().message.cast().as_mut()) {
                     list.remove(node);
                     node.as_ref().queued.set(false);
-                    Signal::notify(node.as_ref().signal, &mut self.wakeups);
+                    Signal::notify(node.as_ref().signal, &mut self.wakeups, Turn::Last);
                     count += 1;
                 }
             }
@@ -155,31 +156,35 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
     }
 
     /// Notifies the longest waiter of `line`, if there is one. Its wait will not report a `Cancel`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn notify_one(&mut self, line: usize) -> bool {
+        self.notify_one_with(line, Turn::Last)
+    }
+
+    #[inline(always)]
+    fn notify_one_with(&mut self, line: usize, turn: Turn) -> bool {
         let Some(node) = self.inner.lines[line].pop_front() else { return false };
         // SAFETY: the waiter stays until it has seen the notification or has taken this lock.
         unsafe {
             node.as_ref().queued.set(false);
-            Signal::notify(node.as_ref().signal, &mut self.wakeups);
+            Signal::notify(node.as_ref().signal, &mut self.wakeups, turn);
         }
         true
     }
 
     #[inline]
     pub(crate) fn notify_all(&mut self, line: usize) {
-        while self.notify_one(line) {}
+        self.notify_all_with(line, Turn::Last);
     }
 
     /// As [`notify_all`](Self::notify_all), and asks for `turn` for them.
     #[inline]
     pub(crate) fn notify_all_with(&mut self, line: usize, turn: Turn) {
-        self.wakeups.turn = turn;
-        self.notify_all(line);
+        while self.notify_one_with(line, turn) {}
     }
 
     /// Joins the back of `line`, unlocks, and waits to be notified.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(self, line: usize, message: &mut M, wait: &Wait<'_>) -> Result<(), Cancel> {
         self.wait_at(line, false, message, wait)
     }
@@ -195,7 +200,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         self.wait_at(line, true, message, wait)
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_at(
         self,
         line: usize,
@@ -203,24 +208,24 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         message: &mut M,
         wait: &Wait<'_>,
     ) -> Result<(), Cancel> {
-        Signal::with(|signal| {
-            let (node, queue) = (Node::new(signal, message), self.queue);
-            // SAFETY: nothing here unwinds, and the node is out of the line before this returns: a
-            // notifier has taken it out, or it is withdrawn.
-            unsafe {
-                let list: &List<Node> = &self.inner.lines[line];
-                if first {
-                    list.push_front((&node).into())
-                } else {
-                    list.push_back((&node).into())
-                }
-                drop(self);
-                match signal.wait_without_yield(wait) {
-                    Err(cancel) if !queue.withdraw(line, &node) => Err(after_cancel(cancel)),
-                    _ => Ok(()),
-                }
+        let me = current::me();
+        // SAFETY: `me` is the caller, and outlives the signal. Nothing here unwinds, and the node is
+        // out of the line before this returns: a notifier has taken it out, or it is withdrawn.
+        unsafe {
+            let signal = Signal::new(me.as_raw());
+            let (node, queue) = (Node::new(&signal, message), self.queue());
+            let list: &List<Node> = &self.inner.lines[line];
+            if first {
+                list.push_front((&node).into())
+            } else {
+                list.push_back((&node).into())
             }
-        })
+            drop(self);
+            match signal.wait_without_yield(wait) {
+                Err(cancel) if !queue.withdraw(line, &node) => Err(after_cancel(cancel)),
+                _ => Ok(()),
+            }
+        }
     }
 
     /// Joins the back of `line`, unlocks, calls `f`, and leaves the line. Also returns whether this
@@ -240,7 +245,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             }
         }
 
-        let (node, queue) = (Node::new(signal, message), self.queue);
+        let (node, queue) = (Node::new(signal, message), self.queue());
         let mut notified = false;
         // SAFETY: the guard takes the node out again, even if `f` unwinds.
         let withdraw = unsafe {

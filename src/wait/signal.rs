@@ -3,12 +3,12 @@
 use std::ptr::NonNull;
 
 use super::block::{after_cancel, block};
-use super::{Cancel, Wait};
+use super::{Cancel, Wait, Wakeups};
 use crate::sys::Backoff;
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::vthread::state::{Owed, Wake};
-use crate::vthread::{Control, RunQueue, Runnable, Turn, current};
+use crate::vthread::{Control, Turn, current};
 
 const WAITING: u8 = 0;
 /// The notifier is waking the thread, which must stay until that is over. This spares the notifier
@@ -64,7 +64,7 @@ impl Signal {
         self.wait_without_yield(wait).map_err(after_cancel)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_without_yield(&self, wait: &Wait<'_>) -> Result<(), Cancel> {
         // SAFETY: only the signal's own thread has a reference to it.
         unsafe { block(self.thread, wait, false, || self.is_notified()) }
@@ -73,8 +73,8 @@ impl Signal {
     /// # Safety
     /// The caller holds a lock that the waiter takes before it drops the signal, unless it has seen
     /// the signal notified and has no other notifier.
-    #[inline]
-    pub(crate) unsafe fn notify(this: NonNull<Self>, wakeups: &mut Wakeups) {
+    #[inline(always)]
+    pub(crate) unsafe fn notify(this: NonNull<Self>, wakeups: &mut Wakeups, turn: Turn) {
         // SAFETY: the waiter stays, and so does its block, until the last store here.
         unsafe {
             let (thread, state) = (this.as_ref().thread, &raw const (*this.as_ptr()).state);
@@ -82,68 +82,7 @@ impl Signal {
             (*state).store(NOTIFYING, Relaxed);
             let owed: Owed = thread.as_ref().state.wake(Wake::Notice);
             (*state).store(NOTIFIED, Release);
-            match owed {
-                Owed::Nothing => {}
-                Owed::Submit => {
-                    if let Err(runnable) = Runnable::from_raw(thread).submit_here(wakeups.turn) {
-                        wakeups.runnables.push(runnable);
-                    }
-                }
-                Owed::Unblock => wakeups.unblock_later(thread),
-            }
-        }
-    }
-}
-
-/// Threads that have been woken under a lock, and are sent on their way when this is dropped.
-/// Submitting may make a system call or call a user's scheduler, so the lock goes first. A thread
-/// that is anchored to the waker's own carrier needs neither, and is never kept here.
-pub(crate) struct Wakeups {
-    runnables: RunQueue,
-    /// Only its address is used.
-    blocked: Option<NonNull<Control>>,
-    pub(super) turn: Turn,
-}
-
-impl Wakeups {
-    #[inline]
-    pub(crate) const fn new() -> Self {
-        Self::with_turn(Turn::Last)
-    }
-
-    #[inline]
-    pub(crate) const fn with_turn(turn: Turn) -> Self {
-        Self { runnables: RunQueue::new(), blocked: None, turn }
-    }
-
-    /// There is room for one, so an earlier one is unblocked now.
-    fn unblock_later(&mut self, thread: NonNull<Control>) {
-        self.unblock();
-        self.blocked = Some(thread);
-    }
-
-    #[inline]
-    fn unblock(&mut self) {
-        if let Some(thread) = self.blocked.take() {
-            // SAFETY: `notify` was told that this is owed.
-            unsafe { Control::settle(thread, Owed::Unblock) };
-        }
-    }
-
-    #[inline(never)]
-    fn deliver(&mut self) {
-        self.unblock();
-        while let Some(runnable) = self.runnables.pop() {
-            runnable.submit_home(self.turn);
-        }
-    }
-}
-
-impl Drop for Wakeups {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.runnables.is_empty() || self.blocked.is_some() {
-            self.deliver();
+            wakeups.add(thread, owed, turn);
         }
     }
 }

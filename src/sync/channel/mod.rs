@@ -105,15 +105,18 @@ impl<T> Channel<T> {
 
     #[inline]
     pub(super) fn send(&self, message: T, limit: Limit) -> Result<(), (T, Failure)> {
-        self.send_or(message, |state, message| {
-            let mut slot = Slot::new(Some(message));
-            let wait = limit.wait_for(Blocker::Other("room in a channel"));
-            let failure: Failure = match state.wait(SENDERS, &mut slot, &wait) {
-                Ok(()) => Failure::Disconnected,
-                Err(_) => Failure::Cancelled,
-            };
-            slot.message.map_or(Ok(()), |message| Err((message, failure)))
-        })
+        self.send_or(message, |state, message| Self::wait_for_room(state, message, limit))
+    }
+
+    #[inline(never)]
+    fn wait_for_room(state: Guard<'_, T>, message: T, limit: Limit) -> Result<(), (T, Failure)> {
+        let mut slot = Slot::new(Some(message));
+        let wait = limit.wait_for(Blocker::Other("room in a channel"));
+        let failure: Failure = match state.wait(SENDERS, &mut slot, &wait) {
+            Ok(()) => Failure::Disconnected,
+            Err(_) => Failure::Cancelled,
+        };
+        slot.message.map_or(Ok(()), |message| Err((message, failure)))
     }
 
     /// Sends if that needs no wait, and otherwise leaves it to `when_full`.
@@ -123,29 +126,46 @@ impl<T> Channel<T> {
         message: T,
         when_full: impl FnOnce(Guard<'_, T>, T) -> Result<(), (T, Failure)>,
     ) -> Result<(), (T, Failure)> {
-        let mut block: Option<Block<T>> = None;
-        loop {
-            let mut state = self.queue.lock();
-            if let Some(slot) = claim_first(&mut state, RECEIVERS) {
-                slot.message = Some(message);
-                state.notify_one(RECEIVERS);
-            } else if state.receivers == 0 {
-                return Err((message, Failure::Disconnected));
-            } else if state.buffer.len() == state.capacity {
-                return when_full(state, message);
-            } else if state.buffer.has_room() {
-                state.buffer.push(message);
-            } else if let Some(block) = block.take() {
-                let spent: Option<Block<T>> = state.buffer.push_in(block, message);
-                drop((state, spent));
+        self.send_into_room_or(message, |state, message| {
+            if state.buffer.len() == state.capacity {
+                when_full(state, message)
             } else {
-                let len: usize = state.buffer.len();
-                drop(state);
-                block = Some(Block::after(len));
-                continue;
+                self.grow_and_send(state, message)
             }
-            return Ok(());
+        })
+    }
+
+    /// Sends to a waiter or into the room that the buffer has, or else leaves it to `otherwise`.
+    #[inline(always)]
+    fn send_into_room_or(
+        &self,
+        message: T,
+        otherwise: impl FnOnce(Guard<'_, T>, T) -> Result<(), (T, Failure)>,
+    ) -> Result<(), (T, Failure)> {
+        let mut state = self.queue.lock();
+        if let Some(slot) = claim_first(&mut state, RECEIVERS) {
+            slot.message = Some(message);
+            state.notify_one(RECEIVERS);
+        } else if state.receivers == 0 {
+            return Err((message, Failure::Disconnected));
+        } else if state.buffer.len() != state.capacity && state.buffer.has_room() {
+            state.buffer.push(message);
+        } else {
+            return otherwise(state, message);
         }
+        Ok(())
+    }
+
+    /// Only an unbounded channel runs out of room before it is full. It allocates without the lock.
+    #[cold]
+    fn grow_and_send(&self, state: Guard<'_, T>, message: T) -> Result<(), (T, Failure)> {
+        let len: usize = state.buffer.len();
+        drop(state);
+        let mut block: Option<Block<T>> = Some(Block::after(len));
+        self.send_into_room_or(message, |mut state, message| {
+            block = state.buffer.push_in(block.take().expect("it was made above"), message);
+            Ok(())
+        })
     }
 
     #[inline]
@@ -173,22 +193,28 @@ impl<T> Channel<T> {
         when_empty: impl FnOnce(Guard<'_, T>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut state = self.queue.lock();
+        if state.buffer.len() != 0 || state.has_waiters(SENDERS) {
+            match Self::take(state) {
+                Ok(message) => return Ok(message),
+                Err(still_locked) => state = still_locked,
+            }
+        }
+        if state.senders == 0 { Err(Failure::Disconnected) } else { when_empty(state) }
+    }
+
+    /// The oldest message, from the buffer or from a waiting sender.
+    #[inline(never)]
+    fn take(mut state: Guard<'_, T>) -> Result<T, Guard<'_, T>> {
         let waiting: Option<T> = claim_first(&mut state, SENDERS).and_then(|s| s.message.take());
         if waiting.is_some() {
             state.notify_one(SENDERS);
         }
-        match (state.buffer.pop(), waiting) {
-            (Some((message, spent)), waiting) => {
-                if let Some(next) = waiting {
-                    state.buffer.push(next);
-                }
-                drop((state, spent));
-                Ok(message)
-            }
-            (None, Some(message)) => Ok(message),
-            (None, None) if state.senders == 0 => Err(Failure::Disconnected),
-            (None, None) => when_empty(state),
+        let Some((message, spent)) = state.buffer.pop() else { return waiting.ok_or(state) };
+        if let Some(next) = waiting {
+            state.buffer.push(next);
         }
+        drop((state, spent));
+        Ok(message)
     }
 
     fn remove_sender(&self) {
@@ -214,8 +240,15 @@ impl<T> Channel<T> {
 /// The slot of the first in `line` that still waits, whom the caller must now serve and notify.
 #[inline(always)]
 fn claim_first<'a, T>(state: &'a mut Guard<'_, T>, line: usize) -> Option<&'a mut Slot<T>> {
-    while !state.front(line)?.try_claim() {
-        state.notify_one(line);
+    #[cold]
+    fn skip_decided<T>(state: &mut Guard<'_, T>, line: usize) {
+        while state.front(line).is_some_and(|slot| !slot.try_claim()) {
+            state.notify_one(line);
+        }
+    }
+
+    if state.front(line)?.claim.is_some() {
+        skip_decided(state, line);
     }
     state.front(line)
 }

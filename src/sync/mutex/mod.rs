@@ -69,7 +69,7 @@ impl<T> Mutex<T> {
 
 impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. The guard comes inside an error if the lock is poisoned.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
         share_carrier();
         self.guard(unlimited(self.raw.lock(KIND, Limit::None)), Entry::now())

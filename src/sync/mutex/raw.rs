@@ -11,6 +11,7 @@
 //!
 //! The flags other than `LOCKED` change only while the queue is locked.
 
+use std::sync::atomic::AtomicU8 as Hint;
 use std::time::Duration;
 use std::{hint, ptr};
 
@@ -43,6 +44,9 @@ const MODELLED: bool = cfg!(all(test, parkway_loom));
 
 pub(in crate::sync) struct RawMutex {
     state: AtomicU64,
+    /// The flags that the free lock had when it was last taken. Guessing the word from this spares
+    /// a load that would have to wait for the last unlock to finish.
+    usual: Hint,
     queue: WaitQueue<()>,
 }
 
@@ -61,7 +65,7 @@ impl Hold {
 impl RawMutex {
     const_fn! {
         pub(in crate::sync) const fn new() -> Self {
-            Self { state: AtomicU64::new(0), queue: WaitQueue::new(()) }
+            Self { state: AtomicU64::new(0), usual: Hint::new(0), queue: WaitQueue::new(()) }
         }
     }
 
@@ -73,14 +77,32 @@ impl RawMutex {
     #[inline]
     pub(in crate::sync) fn try_lock(&self) -> Option<Hold> {
         let hold = Hold::by_this_thread();
+        self.take(hold).map(|_| hold)
+    }
+
+    /// Takes the lock if it is free for anyone, and returns the word as it was.
+    #[inline]
+    fn take(&self, hold: Hold) -> Option<u64> {
         let take = |state| (state & (LOCKED | RESERVED) == 0).then_some(state | hold.0);
         // Acquire pairs with the release in `unlock`.
-        self.state.fetch_update(Acquire, Relaxed, take).ok().map(|_| hold)
+        self.state.fetch_update(Acquire, Relaxed, take).ok()
     }
 
     #[inline]
     pub(in crate::sync) fn lock(&self, kind: &'static str, limit: Limit) -> Result<Hold, Cancel> {
-        self.try_lock().map_or_else(|| self.contend(kind, limit), Ok)
+        let (hold, guess) = (Hold::by_this_thread(), u64::from(self.usual.load(Relaxed)));
+        // Acquire pairs with the release in `unlock`.
+        match self.state.compare_exchange(guess, guess | hold.0, Acquire, Relaxed) {
+            Ok(_) => Ok(hold),
+            Err(_) => self.guess_again().map_or_else(|| self.contend(kind, limit), Ok),
+        }
+    }
+
+    #[cold]
+    fn guess_again(&self) -> Option<Hold> {
+        let hold = Hold::by_this_thread();
+        self.usual.store(self.take(hold)? as u8, Relaxed);
+        Some(hold)
     }
 
     #[cold]
