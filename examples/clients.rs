@@ -1,0 +1,147 @@
+//! Blocking clients from crates.io, unmodified, with 1,000 calls in flight on two carriers.
+//!
+//!     cargo run --features intercept --example clients http 127.0.0.1:8080
+//!     cargo run --features intercept --example clients redis 127.0.0.1:6379
+//!
+//! The first wants the `http` example. The second writes two keys that begin with `parkway:`, and
+//! leaves neither behind.
+
+mod common;
+
+use std::error::Error;
+use std::process::{self, ExitCode};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
+use std::{env, fs, io, panic};
+
+use parkway::{Runtime, thread};
+use redis::{Client, Connection, RedisResult};
+
+const CALLS: usize = 1000;
+const POOL_SIZE: u32 = 10;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Makes `call` on each of [`CALLS`] threads, and `meanwhile` on this one. Sums the results.
+fn fan_out(
+    call: impl Fn() -> Outcome<usize> + Sync,
+    meanwhile: impl FnOnce() -> Outcome,
+) -> Outcome<usize> {
+    thread::scope(|scope| {
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, &call);
+        let calls: Vec<_> = (0..CALLS).map(spawn).collect::<io::Result<_>>()?;
+        meanwhile()?;
+        calls.into_iter().map(|call| call.join().unwrap_or_else(|e| panic::resume_unwind(e))).sum()
+    })
+}
+
+/// Waits until `count` reaches [`CALLS`], and says how many OS threads there are then.
+fn report_when_full(what: &str, mut count: impl FnMut() -> Outcome<usize>) -> Outcome {
+    let start = Instant::now();
+    while count()? < CALLS {
+        if start.elapsed() > PATIENCE {
+            return Err(format!("{what}: only {} calls came to be in flight", count()?).into());
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let threads: usize = fs::read_dir("/proc/self/task")?.count();
+    println!("{what}: {CALLS} calls in flight on {threads} OS threads");
+    Ok(())
+}
+
+/// Keeps threads in the middle of their calls until all have got that far.
+#[derive(Default)]
+struct Gate {
+    arrivals: AtomicUsize,
+    is_open: Mutex<bool>,
+    opened: Condvar,
+}
+
+impl Gate {
+    fn pass(&self) {
+        self.arrivals.fetch_add(1, Relaxed);
+        drop(self.opened.wait_while(self.is_open.lock().unwrap(), |is_open| !*is_open));
+    }
+
+    fn open_when_full(&self, what: &str) -> Outcome {
+        let outcome: Outcome = report_when_full(what, || Ok(self.arrivals.load(Relaxed)));
+        *self.is_open.lock().unwrap() = true;
+        self.opened.notify_all();
+        outcome
+    }
+}
+
+/// Every request has been sent, on a connection of its own, before any body is read.
+fn http(address: &str) -> Outcome {
+    let config = ureq::Agent::config_builder().proxy(None).timeout_recv_response(Some(PATIENCE));
+    let (agent, gate) = (config.build().new_agent(), Gate::default());
+    let get = || {
+        let response = agent.get(format!("http://{address}/")).call();
+        gate.pass();
+        Ok(response?.body_mut().read_to_string()?.len())
+    };
+    println!("ureq: read {} bytes", fan_out(get, || gate.open_when_full("ureq"))?);
+    Ok(())
+}
+
+/// Nothing is pushed until the server itself says that every thread is blocked in `BLPOP`.
+fn blocking_commands(client: &Client, key: &str) -> Outcome {
+    let pop = || {
+        let mut connection: Connection = client.get_connection()?;
+        let popped = redis::cmd("BLPOP").arg(key).arg(PATIENCE.as_secs()).query(&mut connection);
+        Ok(popped.map(|(_, number): (String, usize)| number)?)
+    };
+    let push = || {
+        let mut connection: Connection = client.get_connection()?;
+        report_when_full("redis", || {
+            let info: redis::InfoDict = redis::cmd("INFO").arg("clients").query(&mut connection)?;
+            Ok(info.get("blocked_clients").unwrap_or(0))
+        })?;
+        let numbers: Vec<usize> = (1..=CALLS).collect();
+        Ok(redis::cmd("RPUSH").arg(key).arg(numbers).exec(&mut connection)?)
+    };
+    println!("redis: popped a sum of {}", fan_out(pop, push)?);
+    Ok(())
+}
+
+/// The pool is kept empty until every thread has asked it for a connection.
+fn pooled_commands(client: Client, key: &str) -> Outcome {
+    let builder = r2d2::Pool::builder().max_size(POOL_SIZE).connection_timeout(PATIENCE);
+    let (pool, asked) = (builder.build(client)?, AtomicUsize::new(0));
+    let held: Vec<_> = (0..POOL_SIZE).map(|_| pool.get()).collect::<Result<_, _>>()?;
+    let run = |command: &str| -> Outcome<usize> {
+        let reply: RedisResult<usize> = redis::cmd(command).arg(key).query(&mut *pool.get()?);
+        Ok(reply?)
+    };
+    let increment = || {
+        asked.fetch_add(1, Relaxed);
+        run("INCR")
+    };
+    let release = || report_when_full("r2d2", || Ok(asked.load(Relaxed))).map(|()| drop(held));
+    println!("r2d2: counted a sum of {}", fan_out(increment, release)?);
+    run("DEL").map(drop)
+}
+
+fn redis(address: &str) -> Outcome {
+    let client = Client::open(format!("redis://{address}/"))?;
+    blocking_commands(&client, &format!("parkway:{}:list", process::id()))?;
+    pooled_commands(client, &format!("parkway:{}:count", process::id()))
+}
+
+fn run() -> io::Result<()> {
+    let (show, address): (fn(&str) -> Outcome, String) =
+        match (env::args().nth(1).as_deref(), env::args().nth(2)) {
+            (Some("http"), Some(address)) => (http, address),
+            (Some("redis"), Some(address)) => (redis, address),
+            _ => return Err(io::Error::other("usage: clients http|redis ADDRESS")),
+        };
+    common::raise_descriptor_limit()?;
+    let runtime = Runtime::builder().carriers(2).roaming(true).build()?;
+    runtime.run(|| show(&address)).map_err(io::Error::other)
+}
+
+fn main() -> ExitCode {
+    common::report(run())
+}
