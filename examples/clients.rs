@@ -11,7 +11,6 @@ mod common;
 use std::error::Error;
 use std::process::{self, ExitCode};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, panic};
 
@@ -37,52 +36,40 @@ fn fan_out(
     })
 }
 
-/// Waits until `count` reaches [`CALLS`], and says how many OS threads there are then.
-fn report_when_full(what: &str, mut count: impl FnMut() -> Outcome<usize>) -> Outcome {
+/// Waits until `count` reaches [`CALLS`].
+fn await_all(mut count: impl FnMut() -> Outcome<usize>) -> Outcome {
     let start = Instant::now();
     while count()? < CALLS {
         if start.elapsed() > PATIENCE {
-            return Err(format!("{what}: only {} calls came to be in flight", count()?).into());
+            return Err(format!("only {} calls have begun", count()?).into());
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    let threads: usize = fs::read_dir("/proc/self/task")?.count();
-    println!("{what}: {CALLS} calls in flight on {threads} OS threads");
     Ok(())
 }
 
-/// Keeps threads in the middle of their calls until all have got that far.
-#[derive(Default)]
-struct Gate {
-    arrivals: AtomicUsize,
-    is_open: Mutex<bool>,
-    opened: Condvar,
+fn report(client: &str, calls: usize) -> Outcome {
+    let threads: usize = fs::read_dir("/proc/self/task")?.count();
+    println!("{client}: {calls} calls in flight on {threads} OS threads");
+    Ok(())
 }
 
-impl Gate {
-    fn pass(&self) {
-        self.arrivals.fetch_add(1, Relaxed);
-        drop(self.opened.wait_while(self.is_open.lock().unwrap(), |is_open| !*is_open));
-    }
-
-    fn open_when_full(&self, what: &str) -> Outcome {
-        let outcome: Outcome = report_when_full(what, || Ok(self.arrivals.load(Relaxed)));
-        *self.is_open.lock().unwrap() = true;
-        self.opened.notify_all();
-        outcome
-    }
-}
-
-/// Every request has been sent, on a connection of its own, before any body is read.
+/// A quick server ends some calls before the last begins. Pause it to see them all in flight.
 fn http(address: &str) -> Outcome {
     let config = ureq::Agent::config_builder().proxy(None).timeout_recv_response(Some(PATIENCE));
-    let (agent, gate) = (config.build().new_agent(), Gate::default());
+    let agent: ureq::Agent = config.build().new_agent();
+    let (begun, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let get = || {
+        begun.fetch_add(1, Relaxed);
         let response = agent.get(format!("http://{address}/")).call();
-        gate.pass();
+        ended.fetch_add(1, Relaxed);
         Ok(response?.body_mut().read_to_string()?.len())
     };
-    println!("ureq: read {} bytes", fan_out(get, || gate.open_when_full("ureq"))?);
+    let watch = || {
+        await_all(|| Ok(begun.load(Relaxed)))?;
+        report("ureq", CALLS - ended.load(Relaxed))
+    };
+    println!("ureq: read {} bytes", fan_out(get, watch)?);
     Ok(())
 }
 
@@ -95,10 +82,11 @@ fn blocking_commands(client: &Client, key: &str) -> Outcome {
     };
     let push = || {
         let mut connection: Connection = client.get_connection()?;
-        report_when_full("redis", || {
+        await_all(|| {
             let info: redis::InfoDict = redis::cmd("INFO").arg("clients").query(&mut connection)?;
             Ok(info.get("blocked_clients").unwrap_or(0))
         })?;
+        report("redis", CALLS)?;
         let numbers: Vec<usize> = (1..=CALLS).collect();
         Ok(redis::cmd("RPUSH").arg(key).arg(numbers).exec(&mut connection)?)
     };
@@ -119,7 +107,11 @@ fn pooled_commands(client: Client, key: &str) -> Outcome {
         asked.fetch_add(1, Relaxed);
         run("INCR")
     };
-    let release = || report_when_full("r2d2", || Ok(asked.load(Relaxed))).map(|()| drop(held));
+    let release = || {
+        let _held = held;
+        await_all(|| Ok(asked.load(Relaxed)))?;
+        report("r2d2", CALLS)
+    };
     println!("r2d2: counted a sum of {}", fan_out(increment, release)?);
     run("DEL").map(drop)
 }

@@ -44,25 +44,33 @@ macro_rules! entry_points {
             // `pthread_cancel` unwinds out of libc's function, and so through this one.
             #[cfg_attr(all(target_env = "gnu", not(target_feature = "crt-static")), unsafe(no_mangle))]
             unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
-                /// Out of line, so that other callers need no frame. A panic ends here.
-                #[inline(never)]
-                #[allow(improper_ctypes_definitions, unused_unsafe, reason = "it has one caller")]
+                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+
+                #[allow(improper_ctypes_definitions, unused_unsafe, reason = "the ABI ends a panic")]
                 unsafe extern "C" fn park($($argument: $type),*) -> Option<$result> {
-                    if !gate::may_unmount() {
-                        return None;
-                    }
                     // SAFETY: the caller owes this function what it owes libc's.
                     let reply = gate::serve(|| unsafe { $call })?;
                     Some(reply.map_or([$($error,)? -1][0], |value| value as $result))
                 }
 
-                // SAFETY: as above, and libc's function has this type.
-                unsafe {
-                    if gate::is_virtual() && let Some(result) = park($($argument),*) {
-                        return result;
+                /// Out of line, so that an OS thread needs no frame.
+                #[inline(never)]
+                unsafe extern "C-unwind" fn choose($($argument: $type),*) -> $result {
+                    // SAFETY: as above, and libc's function has this type.
+                    unsafe {
+                        if gate::may_unmount() && let Some(result) = park($($argument),*) {
+                            return result;
+                        }
+                        mem::transmute::<*mut c_void, Function>(LIBC.$name.get())($($argument),*)
                     }
-                    type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-                    mem::transmute::<*mut c_void, Function>(LIBC.$name.get())($($argument),*)
+                }
+
+                // SAFETY: as above.
+                unsafe {
+                    match LIBC.$name.known().filter(|_| !gate::is_virtual()) {
+                        Some(next) => mem::transmute::<*mut c_void, Function>(next)($($argument),*),
+                        None => choose($($argument),*),
+                    }
                 }
             }
         )*
@@ -162,9 +170,6 @@ unsafe extern "C" fn syscall() {
     std::arch::naked_asm!("hint 34", "b {}", sym system_call);
 }
 
-/// Whether a futex call has come through [`syscall`].
-static REACHED: AtomicBool = AtomicBool::new(false);
-
 unsafe extern "C-unwind" fn system_call(
     number: c_long,
     a: usize,
@@ -194,6 +199,9 @@ unsafe extern "C-unwind" fn system_call(
         )
     }
 }
+
+/// Whether a futex call has come through [`syscall`].
+static REACHED: AtomicBool = AtomicBool::new(false);
 
 /// Makes std call libc, and sees where the call arrives.
 pub(super) fn check_linking() -> io::Result<()> {

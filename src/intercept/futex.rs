@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_WAKE_OP};
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, SYS_futex};
@@ -27,12 +27,42 @@ struct Bucket {
     waiters: WaitQueue<(), Waiter>,
     /// How many threads are in `waiters`, or on their way in or out.
     parked: AtomicU32,
-    /// Likewise for those who wait in the kernel.
-    blocked: AtomicU32,
+    /// Where anybody has ever waited in the kernel. A count would cost each such wait two
+    /// read-modify-writes, and all that forgetting could save is a wake that std always makes.
+    blocked: Addresses,
+}
+
+/// A set of addresses that is exact up to one, and beyond that holds them all.
+pub(super) struct Addresses(AtomicUsize);
+
+impl Addresses {
+    const ALL: usize = usize::MAX;
+
+    pub(super) const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, address: usize) -> bool {
+        let held: usize = self.0.load(SeqCst);
+        held == address || held == Self::ALL
+    }
+
+    #[cold]
+    pub(super) fn insert(&self, address: usize) {
+        let add = |held| Some(if held == 0 || held == address { address } else { Self::ALL });
+        // The update always succeeds.
+        let _ = self.0.fetch_update(SeqCst, Relaxed, add);
+    }
+
+    /// Empties the set, and returns what it held, if anything.
+    pub(super) fn take(&self) -> Option<Self> {
+        (self.0.load(Relaxed) != 0).then(|| Self(self.0.swap(0, SeqCst).into()))
+    }
 }
 
 static TABLE: [Bucket; BUCKETS] = [const {
-    Bucket { waiters: WaitQueue::new(()), parked: AtomicU32::new(0), blocked: AtomicU32::new(0) }
+    Bucket { waiters: WaitQueue::new(()), parked: AtomicU32::new(0), blocked: Addresses::new() }
 }; BUCKETS];
 
 /// Fibonacci hashing, because the addresses of many threads' words differ only in their high bits.
@@ -55,13 +85,8 @@ pub(super) unsafe fn call(arguments: [usize; 6]) -> Reply {
             FUTEX_WAIT_BITSET => wait(arguments, bits as u32, true),
             FUTEX_WAKE => wake(arguments, ANY),
             FUTEX_WAKE_BITSET => wake(arguments, bits as u32),
-            operation @ (FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP) => {
-                let count: usize = raw(SYS_futex, arguments)?;
-                if operation == FUTEX_WAKE_OP {
-                    wake_parked(other, usize::MAX, ANY);
-                }
-                Ok(count + wake_parked(address, usize::MAX, ANY))
-            }
+            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => wake_everybody(arguments, &[address]),
+            FUTEX_WAKE_OP => wake_everybody(arguments, &[address, other]),
             _ => raw(SYS_futex, arguments),
         }
     }
@@ -78,12 +103,13 @@ unsafe fn wait(arguments: [usize; 6], bits: u32, is_absolute: bool) -> Reply {
         {
             return reply;
         }
-        let blocked: &AtomicU32 = &TABLE[index(arguments[0])].blocked;
-        // Pairs with the fence in `wake`: that sees this count, or the kernel sees the new word.
-        blocked.fetch_add(1, SeqCst);
-        let reply: Reply = raw(SYS_futex, arguments);
-        blocked.fetch_sub(1, Relaxed);
-        reply
+        let blocked: &Addresses = &TABLE[index(arguments[0])].blocked;
+        // The kernel passes a barrier before it reads the word, which pairs with the fence in
+        // `wake_parked`: a waker sees this address, or the kernel sees the new word.
+        if !blocked.contains(arguments[0]) {
+            blocked.insert(arguments[0]);
+        }
+        raw(SYS_futex, arguments)
     }
 }
 
@@ -142,17 +168,28 @@ unsafe fn wake(arguments: [usize; 6], bits: u32) -> Reply {
         return Ok(most.min(blocked + wake_parked(address, most, bits)));
     }
     let parked: usize = wake_parked(address, most, bits);
-    if parked == most && bucket.blocked.load(SeqCst) == 0 {
+    if parked == most && !bucket.blocked.contains(address) {
         return Ok(parked);
     }
     Ok(most.min(parked + wake_blocked()?))
+}
+
+/// Parked threads are not moved or chosen among: they all wake, and look for themselves.
+///
+/// # Safety
+/// As for [`call`].
+#[cold]
+unsafe fn wake_everybody(arguments: [usize; 6], addresses: &[usize]) -> Reply {
+    // SAFETY: the caller's promise.
+    let blocked: usize = unsafe { raw(SYS_futex, arguments) }?;
+    Ok(addresses.iter().fold(blocked, |sum, &address| sum + wake_parked(address, usize::MAX, ANY)))
 }
 
 /// Returns how many it is known to have woken.
 #[inline(never)]
 extern "C" fn wake_parked(address: usize, most: usize, bits: u32) -> usize {
     let index: usize = index(address);
-    // Orders the caller's write of the word before its reading of either count.
+    // Orders the caller's write of the word before its reading of the bucket.
     fence(SeqCst);
     if TABLE[index].parked.load(Relaxed) == 0 || fork::forked() {
         return 0;
@@ -166,7 +203,8 @@ extern "C" fn wake_parked(address: usize, most: usize, bits: u32) -> usize {
     count.and_then(Result::ok).unwrap_or(0)
 }
 
-/// Wakes all in bucket `index` whose address is `chosen`.
-pub(super) fn wake_all(index: usize, chosen: impl Fn(usize) -> bool) {
-    TABLE[index].waiters.lock().notify_where(0, usize::MAX, |waiter| chosen(waiter.address));
+/// Wakes all in bucket `index` who wait at one of `addresses`.
+pub(super) fn wake_all(index: usize, addresses: &Addresses) {
+    let chosen = |waiter: &mut Waiter| addresses.contains(waiter.address);
+    TABLE[index].waiters.lock().notify_where(0, usize::MAX, chosen);
 }

@@ -59,9 +59,13 @@ impl Next {
     }
 
     #[inline(always)]
+    pub(super) fn known(&self) -> Option<*mut c_void> {
+        Some(self.address.load(Relaxed)).filter(|address| !address.is_null())
+    }
+
+    #[inline(always)]
     pub(super) fn get(&self) -> *mut c_void {
-        let address: *mut c_void = self.address.load(Relaxed);
-        if address.is_null() { self.require() } else { address }
+        self.known().unwrap_or_else(|| self.require())
     }
 
     /// Done as the program is loaded, since a signal handler must not call `dlsym`.

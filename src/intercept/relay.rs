@@ -3,26 +3,21 @@
 //! They leave the address here, with no lock and no allocation, and an OS thread wakes everybody
 //! who is parked on it.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 use std::{io, thread};
 
-use super::futex::{self, BUCKETS};
+use super::futex::{self, Addresses, BUCKETS};
 use crate::sys::{self, Deadline};
 
-/// Stands for every address of a bucket, when a second is posted there.
-const SEVERAL: usize = usize::MAX;
-
-/// For each bucket, the address to wake, or zero.
-static POSTED: [AtomicUsize; BUCKETS] = [const { AtomicUsize::new(0) }; BUCKETS];
+/// For each bucket, the addresses to wake.
+static POSTED: [Addresses; BUCKETS] = [const { Addresses::new() }; BUCKETS];
 /// One if anything has been posted since the relay last began to look.
 static BELL: AtomicU32 = AtomicU32::new(0);
 
 pub(super) fn post(index: usize, address: usize) {
-    let add =
-        |posted: usize| Some(if posted == 0 || posted == address { address } else { SEVERAL });
-    // Both releases pair with the swaps in `run`. The update always succeeds.
-    let _ = POSTED[index].fetch_update(Release, Relaxed, add);
+    POSTED[index].insert(address);
+    // Release pairs with the swap in `run`.
     if BELL.swap(1, Release) == 0 {
         sys::futex_wake(&BELL);
     }
@@ -46,9 +41,8 @@ fn run() {
             sys::futex_wait(&BELL, 0, Deadline::NEVER);
         }
         for (index, place) in POSTED.iter().enumerate() {
-            if place.load(Relaxed) != 0 {
-                let posted: usize = place.swap(0, Acquire);
-                futex::wake_all(index, |address| posted == SEVERAL || address == posted);
+            if let Some(addresses) = place.take() {
+                futex::wake_all(index, &addresses);
             }
         }
     }
