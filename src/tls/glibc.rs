@@ -86,7 +86,9 @@ pub(super) struct Glibc {
 
 impl Glibc {
     pub(super) fn find() -> Result<Self, Refusal> {
-        if cfg!(any(not(target_env = "gnu"), target_feature = "crt-static")) {
+        // SAFETY: the symbol is only looked for. A static program's `dlsym` finds none.
+        let is_dynamic: bool = unsafe { symbol::<usize>(c"gnu_get_libc_version") }.is_ok();
+        if !(is_dynamic && cfg!(target_env = "gnu")) {
             return Err("the program is not linked dynamically with glibc".into());
         }
         check_structures()?;

@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::mem::{self, MaybeUninit};
 use std::net::ToSocketAddrs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, Command};
 use std::{env, fs, ptr, thread as os};
 
@@ -23,11 +24,10 @@ fn load_plugin(tls_model: &str) -> (*mut libc::c_void, CountAcross) {
     let linker: String = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", env::consts::ARCH);
     let compiler: String = env::var(linker.to_uppercase()).unwrap_or("cc".into());
     let path = format!("{}/plugin-{}.so", env!("CARGO_TARGET_TMPDIR"), process::id());
-    let source: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/roaming/plugin.c");
-    let arguments = ["-shared", "-fPIC", &format!("-ftls-model={tls_model}"), source, "-o", &path];
-    assert!(
-        Command::new(compiler).args(arguments).env_remove("LD_PRELOAD").status().unwrap().success()
-    );
+    let mut command = Command::new(compiler);
+    command.args(["-shared", "-fPIC", &format!("-ftls-model={tls_model}"), "-o", &path]);
+    command.arg(Path::new(file!()).with_file_name("plugin.c")).env_remove("LD_PRELOAD");
+    assert!(command.status().unwrap().success());
     // SAFETY: the library has no constructor, and defines the function with this type.
     unsafe {
         let library = libc::dlopen(CString::new(&*path).unwrap().as_ptr(), libc::RTLD_NOW);

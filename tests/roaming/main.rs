@@ -99,7 +99,11 @@ fn change_carrier() {
     while gettid() == before {
         assert!(start.elapsed() < PATIENCE, "the thread never moved");
         let blocker = thread::Builder::new().roaming(false);
-        drop(blocker.spawn(|| block_for(Duration::from_millis(3))).unwrap());
+        let blocker = blocker.spawn(|| block_for(Duration::from_millis(3))).unwrap();
         thread::yield_now();
+        // On a spare, only this brings it back to a carrier.
+        if gettid() == before {
+            blocker.join().unwrap();
+        }
     }
 }
