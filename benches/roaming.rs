@@ -56,9 +56,9 @@ fn uneven_load(runtime: &Runtime) -> Duration {
     const STEPS: usize = 20_000;
 
     let started = Barrier::new(THREADS + 1);
-    let (report, carriers) = parkway::sync::mpsc::channel();
     let busy = std::sync::OnceLock::new();
     runtime.run(|| {
+        let (report, carriers) = parkway::sync::mpsc::channel();
         let start: Instant = thread::scope(|scope| {
             for _ in 0..THREADS {
                 scope.spawn(|| {
