@@ -150,8 +150,7 @@ fn retiring_a_block_frees_what_malloc_kept_in_it() {
             let peak: usize = runtime(1).run(|| burst(COUNT, allocated_bytes));
             (peak, allocated_bytes())
         };
-        let (_, before) = round();
-        let (peak, after) = (0..3).map(|_| round()).last().unwrap();
+        let [(_, before), .., (peak, after)] = [(); 4].map(|()| round());
         assert!(peak > before + 2000 * COUNT, "{before} bytes rose to only {peak}");
         assert!(after < before + 100 * COUNT, "{before} bytes became {after}");
     })
