@@ -2,7 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -53,6 +55,29 @@ impl<'a, T> LockGuard<'a, T> {
     #[inline]
     pub(crate) fn source(&self) -> &'a Lock<T> {
         self.lock
+    }
+
+    /// Leaves the lock held, for other code on this OS thread to release.
+    #[inline(always)]
+    pub(crate) fn hand_over(self) -> Unlock {
+        let this: ManuallyDrop<Self> = ManuallyDrop::new(self);
+        // SAFETY: the guard is not used or dropped again.
+        let _critical: Critical = unsafe { ptr::read(&this._critical) };
+        Unlock(NonNull::from(&this.lock.held))
+    }
+}
+
+/// The duty to release a [`Lock`], without the right to its value.
+#[derive(Clone, Copy)]
+pub(crate) struct Unlock(NonNull<AtomicBool>);
+
+impl Unlock {
+    /// # Safety
+    /// The lock is still in place, and no copy of this has been used.
+    #[inline(always)]
+    pub(crate) unsafe fn release(self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.as_ref() }.store(false, Release);
     }
 }
 

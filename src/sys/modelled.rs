@@ -5,6 +5,7 @@ use loom::sync::{Condvar, Mutex};
 pub(crate) use loom::sync::atomic;
 
 use super::Deadline;
+pub(crate) use super::lock::Unlock;
 use atomic::{AtomicU32, Ordering::Relaxed, Ordering::Release};
 
 macro_rules! os_thread_local {
@@ -31,6 +32,10 @@ impl<T> Lock<T> {
 impl<'a, T> LockGuard<'a, T> {
     pub(crate) fn source(&self) -> &'a Lock<T> {
         self.1
+    }
+
+    pub(crate) fn hand_over(self) -> Unlock {
+        unreachable!("no model switches stacks")
     }
 }
 

@@ -264,6 +264,12 @@ impl Dispatcher {
         if supply.offers.any() { self.next_with_feed(supply) } else { self.ready.pop() }
     }
 
+    /// Whether [`next`](Self::next) is likely to take no lock, and to find a thread that has a stack.
+    #[inline(always)]
+    pub(super) fn next_is_at_hand(&self) -> bool {
+        !self.ready.is_empty() && self.supply.as_ref().is_some_and(|supply| !supply.offers.any())
+    }
+
     /// Ready and movable threads take turns, so that neither kind can starve the other.
     #[inline(never)]
     fn next_with_feed(&self, supply: &Supply) -> Option<Runnable> {

@@ -31,7 +31,7 @@ pub use handle::{Thread, ThreadId};
 pub(crate) use home::{Alarms, Feed, Home, Origin, Supervisor, Turn};
 pub(crate) use joiner::Joiner;
 pub use local::{AccessError, LocalKey};
-pub(crate) use mount::{give_way, park, yield_now};
+pub(crate) use mount::{give_way, park, unlock_and_park, yield_now};
 pub use pin::pinned;
 pub(crate) use pin::{park_pinned, pinned_quietly};
 pub(crate) use queue::{Batch, Roster, RunQueue};

@@ -8,11 +8,11 @@ use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::state::{Hears, Owed, ParkingWord};
+use super::state::{Hears, Owed, ParkingWord, StateWord};
 use super::{Control, Dispatcher, Runnable, Turn, current, life, unwinding};
 use crate::continuation::chain::{self, Frame};
 use crate::continuation::switch::{self, Sp};
-use crate::sys::Critical;
+use crate::sys::{Critical, LockGuard, Unlock};
 use crate::tls;
 use crate::wait::Wait;
 
@@ -27,8 +27,17 @@ const BUDGET: i32 = 1024;
 pub(super) struct Leaving {
     /// `None` if the last thread has ended, or was the base.
     thread: Cell<Option<NonNull<Control>>>,
-    /// `None` if the thread is Yielding.
-    parking: Cell<Option<ParkingWord>>,
+    note: Cell<Note>,
+}
+
+/// The transition that a thread has begun.
+#[derive(Clone, Copy, Default)]
+enum Note {
+    #[default]
+    Yielding,
+    Parking(ParkingWord),
+    /// Parking, with a lock that whoever would wake it must take first.
+    ParkingUnder(Unlock),
 }
 
 /// Where a switch goes.
@@ -144,14 +153,20 @@ impl Dispatcher {
                 self.recycle_remains();
                 return None;
             };
-            match self.leaving.parking.get() {
-                Some(word) if thread.as_ref().state.finish_park(word) != Owed::Submit => {
-                    return None;
+            let state: &StateWord = &thread.as_ref().state;
+            let runs_again: bool = match self.leaving.note.get() {
+                Note::Yielding => {
+                    state.finish_yield();
+                    true
                 }
-                Some(_) => {}
-                None => thread.as_ref().state.finish_yield(),
-            }
-            Some(Runnable::from_raw(thread))
+                Note::Parking(word) => state.finish_park(word) == Owed::Submit,
+                Note::ParkingUnder(lock) => {
+                    state.finish_park_under_lock();
+                    lock.release();
+                    false
+                }
+            };
+            runs_again.then(|| Runnable::from_raw(thread))
         }
     }
 
@@ -213,17 +228,16 @@ unsafe fn jump_with_block(
 /// Every thread freezes in this one function, so the return out of the switch is predicted.
 ///
 /// # Safety
-/// The caller is `me`, a virtual thread that is not pinned, and is Parking with that word, or
-/// else Yielding.
+/// The caller is `me`, a virtual thread that is not pinned, and has begun the transition in `note`.
 #[inline(never)]
-unsafe fn leave(me: NonNull<Control>, parking: Option<ParkingWord>) {
+unsafe fn leave(me: NonNull<Control>, note: Note) {
     // SAFETY: a mounted thread is alive and has a dispatcher, before the switch and after it.
     unsafe {
         let (thread, dispatcher) = (me.as_ref(), &*current::dispatcher());
         let suspicion = unwinding::before_freeze(thread);
         let top: *const Frame = chain::top();
         dispatcher.leaving.thread.set(Some(me));
-        dispatcher.leaving.parking.set(parking);
+        dispatcher.leaving.note.set(note);
         let target: Target = Critical::during(|| dispatcher.mount(dispatcher.next()));
         let dispatcher = dispatcher.switch(thread.frozen.as_ptr(), thread.thread_pointer, target);
         (*dispatcher).arrive(me, top);
@@ -241,7 +255,33 @@ pub(crate) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
     unsafe {
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
         if let Some(word) = me.as_ref().state.begin_park(hears) {
-            leave(me, Some(word));
+            leave(me, Note::Parking(word));
+        }
+    }
+}
+
+/// Unlocks `guard`, and may park once as [`park`] does for a wait that hears only notices.
+///
+/// If another thread is ready, the lock is kept for the few nanoseconds that the switch takes. No
+/// wake can come meanwhile, which saves the compare-and-swap that would look for one.
+///
+/// # Safety
+/// As for [`park`]. The caller is not notified, and goes on borrowing the lock, until somebody else
+/// has taken it.
+#[inline(always)]
+pub(crate) unsafe fn unlock_and_park<T>(
+    me: NonNull<Control>,
+    guard: LockGuard<'_, T>,
+    wait: &Wait<'_>,
+) {
+    // SAFETY: the caller's promise, by which the lock outlasts the note.
+    unsafe {
+        let hears = Hears { permit: false, interrupt: false };
+        me.as_ref().waiting.set(ptr::from_ref(wait).cast());
+        if (*current::dispatcher()).next_is_at_hand()
+            && me.as_ref().state.begin_park(hears).is_some()
+        {
+            leave(me, Note::ParkingUnder(guard.hand_over()));
         }
     }
 }
@@ -254,7 +294,7 @@ pub(crate) fn yield_now() -> bool {
         current::with_dispatcher(Dispatcher::owe_turns);
         me.state.begin_yield();
         // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
-        unsafe { leave(me.as_raw(), None) };
+        unsafe { leave(me.as_raw(), Note::Yielding) };
     }
     true
 }

@@ -8,7 +8,8 @@
 //! The *holder* of a thread is whoever has its `Runnable`, or the thread itself while it runs.
 //!
 //! 1. In Parked and Pinned anyone may change the state, so it is left only by compare-and-swap.
-//!    It is entered that way too, so that a wake that came first is seen.
+//!    It is entered that way too, so that a wake that came first is seen, unless a lock keeps
+//!    the wake from coming.
 //! 2. In every other state only the holder changes the low byte, and it does so by a plain store.
 //!    Other threads change only the flags, by a compare-and-swap that fails if the byte moved.
 //! 3. Every wake writes the word with release ordering, even one that changes nothing, and every
@@ -99,9 +100,10 @@ pub(crate) enum Owed {
     Unblock,
 }
 
-/// The word as [`StateWord::begin_park`] left it, which saves reading it back.
+/// The word as [`StateWord::begin_park`] left it, which saves reading it back. It is as wide as a
+/// pointer, so that an enum of the two is passed in registers.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ParkingWord(u32);
+pub(crate) struct ParkingWord(usize);
 
 #[inline(always)]
 fn is(word: u32, state: State) -> bool {
@@ -217,13 +219,20 @@ impl StateWord {
             return None;
         }
         sys::store_low_byte(&self.0, word as u8);
-        Some(ParkingWord(word))
+        Some(ParkingWord(word as usize))
     }
 
     /// Parking to Parked, once off the thread's stack, or to Unparked if a wake came meanwhile.
     #[inline]
     pub(crate) fn finish_park(&self, parking: ParkingWord) -> Owed {
-        self.update(parking.0, |word| settled(word & !STATE | Parked as u32))
+        self.update(parking.0 as u32, |word| settled(word & !STATE | Parked as u32))
+    }
+
+    /// Parking to Parked for a wait that hears only notices, by a holder who has kept, since before
+    /// Parking, a lock that this wait's notifier must take. A stray notice is left for the next wake.
+    #[inline]
+    pub(crate) fn finish_park_under_lock(&self) {
+        self.advance(Parked);
     }
 
     /// Records `wake`. If the thread is waiting for it: Parked to Unparked, or Pinned to Running.

@@ -25,7 +25,7 @@ pub(super) unsafe fn block(
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
     let thread: &Control = unsafe { me.as_ref() };
-    if wait.deadline != Deadline::NEVER || !thread.is_at_root() || !thread.is_virtual() {
+    if !is_plain(thread, wait) {
         // SAFETY: the caller's promise.
         return unsafe { block_otherwise(me, wait, permit, &done) };
     }
@@ -37,6 +37,12 @@ pub(super) unsafe fn block(
         // SAFETY: the caller is `me`, and can unmount.
         unsafe { vthread::park(me, hears, wait) };
     }
+}
+
+/// Whether the caller, `thread`, can unmount for this wait and needs no timer.
+#[inline(always)]
+pub(super) fn is_plain(thread: &Control, wait: &Wait<'_>) -> bool {
+    wait.deadline == Deadline::NEVER && thread.is_at_root() && thread.is_virtual()
 }
 
 #[inline(always)]

@@ -2,14 +2,15 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::block::after_cancel;
+use super::block::{after_cancel, is_plain};
 use super::{Cancel, Signal, Wait, Wakeups};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn};
-use crate::vthread::{Turn, current};
+use crate::vthread::{self, Turn, current};
 
 /// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
 pub(super) struct Node {
@@ -220,7 +221,16 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             } else {
                 list.push_back((&node).into())
             }
-            drop(self);
+            if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) {
+                let Self { inner, wakeups } = self;
+                mem::forget(wakeups);
+                vthread::unlock_and_park(me.as_raw(), inner, wait);
+            } else {
+                drop(self);
+            }
+            if signal.is_notified() {
+                return Ok(());
+            }
             match signal.wait_without_yield(wait) {
                 Err(cancel) if !queue.withdraw(line, &node) => Err(after_cancel(cancel)),
                 _ => Ok(()),

@@ -24,6 +24,11 @@ impl Wakeups {
         Self(None)
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// # Safety
     /// `owed` came from the state word of `thread`, and is paid once.
     #[inline(always)]
