@@ -13,25 +13,31 @@ use crate::poller::Direction::Read;
 use crate::runtime::blocking::try_blocking;
 use crate::wait::{Blocker, Wait};
 
+const CHILD: &str = "a child process";
+
 /// Changes of state other than the end, which a process's descriptor does not announce.
 const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
 
-fn open_process(pid: pid_t) -> Option<OwnedFd> {
+/// Asks for one thread's descriptor. Kernels before 6.9 refuse.
+const PIDFD_THREAD: c_int = libc::O_EXCL;
+
+fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
     // SAFETY: the call takes integers, and returns a new descriptor.
     unsafe {
-        let fd: usize = raw(libc::SYS_pidfd_open, [pid as usize, 0, 0, 0, 0, 0]).ok()?;
+        let fd: usize =
+            raw(libc::SYS_pidfd_open, [pid as usize, flags as usize, 0, 0, 0, 0]).ok()?;
         Some(OwnedFd::from_raw_fd(fd as RawFd))
     }
 }
 
 /// Repeats `attempt` until it says something other than zero. Given a process's descriptor, it
 /// sleeps until that process has ended; without one, it pauses between attempts.
-fn reap(process: Option<RawFd>, mut attempt: impl FnMut() -> Reply) -> Reply {
+fn reap(what: &'static str, process: Option<RawFd>, mut attempt: impl FnMut() -> Reply) -> Reply {
     if let Some(fd) = process {
         let mut waits = Waits::new(fd, Read, Kind::Pipe);
         while readiness(fd, Read) == 0 && waits.until_ready().is_ok() {}
     }
-    let (wait, mut pauses) = (Wait::new(Blocker::Other("a child process")), Pauses::new());
+    let (wait, mut pauses) = (Wait::new(Blocker::Other(what)), Pauses::new());
     loop {
         match attempt() {
             // Nothing can interrupt the pause.
@@ -54,8 +60,9 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
         if found != 0 {
             return Ok(found);
         }
-        let process = (pid > 0 && options & UNANNOUNCED == 0).then(|| open_process(pid)).flatten();
-        reap(process.as_ref().map(OwnedFd::as_raw_fd), attempt)
+        let process =
+            (pid > 0 && options & UNANNOUNCED == 0).then(|| open_process(pid, 0)).flatten();
+        reap(CHILD, process.as_ref().map(OwnedFd::as_raw_fd), attempt)
     }))
 }
 
@@ -73,11 +80,40 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
         Ok(info.si_pid() as usize)
     };
     if peek() == Ok(0) {
-        let opened = (kind == libc::P_PID).then(|| open_process(id as pid_t)).flatten();
+        let opened = (kind == libc::P_PID).then(|| open_process(id as pid_t, 0)).flatten();
         let process = opened.as_ref().map(OwnedFd::as_raw_fd).or(is_descriptor.then_some(id as _));
-        reap(process.filter(|_| options & UNANNOUNCED == 0), peek).ok()?;
+        reap(CHILD, process.filter(|_| options & UNANNOUNCED == 0), peek).ok()?;
     }
     None
+}
+
+/// This takes no thread of the blocking pool, which long joins would use up.
+///
+/// # Safety
+/// The arguments are valid for `pthread_join`.
+pub(super) unsafe fn join(thread: pthread_t, value: *mut *mut c_void) -> Option<Reply> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if thread == libc::pthread_self() {
+            return None;
+        }
+        let mut status: c_int = libc::EBUSY;
+        let mut attempt = || {
+            status = libc::pthread_tryjoin_np(thread, value);
+            Ok(usize::from(status != libc::EBUSY))
+        };
+        // The id of a thread's clock is the complement of its own, above three bits of flags.
+        let mut clock: libc::clockid_t = 0;
+        let id = (libc::pthread_getcpuclockid(thread, &mut clock) == 0).then_some(!(clock >> 3));
+        // The main thread's end is announced only with that of the process.
+        let id: Option<pid_t> = id.filter(|&id| id != libc::getpid());
+        let opened: Option<OwnedFd> = id.and_then(|id| open_process(id, PIDFD_THREAD));
+        // If the thread is still there now, then its id was its own a moment ago.
+        if attempt() == Ok(0) {
+            reap("an OS thread", opened.as_ref().map(OwnedFd::as_raw_fd), attempt).ok()?;
+        }
+        Some(Ok(status as usize))
+    }
 }
 
 /// Makes `call` on a thread of the blocking pool, where it goes to libc.
@@ -98,21 +134,6 @@ unsafe fn on_the_pool(call: impl FnOnce() -> Reply) -> Option<Reply> {
 
     let call = Lent(call);
     try_blocking(move || call.call()).ok()
-}
-
-/// # Safety
-/// The arguments are valid for `pthread_join`.
-pub(super) unsafe fn join(thread: pthread_t, value: *mut *mut c_void) -> Option<Reply> {
-    // SAFETY: the caller's promise, and any thread may join any other.
-    unsafe {
-        if thread == libc::pthread_self() {
-            return None;
-        }
-        match libc::pthread_tryjoin_np(thread, value) {
-            libc::EBUSY => on_the_pool(|| Ok(libc::pthread_join(thread, value) as usize)),
-            status => Some(Ok(status as usize)),
-        }
-    }
 }
 
 /// # Safety

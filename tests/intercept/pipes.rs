@@ -8,7 +8,7 @@ use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 
 use crate::stage::{Stage, TIMEOUT, errno, pattern, tcp_pair};
 
-cases! { anonymous named errors copy poll_one poll_many files }
+cases! { anonymous named errors copy copy_a_file poll_one poll_many files }
 
 fn pipe() -> (File, File) {
     let (reader, writer) = io::pipe().unwrap();
@@ -84,6 +84,16 @@ fn copy(stage: Stage) {
     let mut text = [0; 13];
     reader.read_exact(&mut text).unwrap();
     assert_eq!(&text, b"spliced twice");
+}
+
+/// std has `sendfile` to choose from here, which is not covered.
+fn copy_a_file(stage: Stage) {
+    let mut file = File::open(std::env::current_exe().unwrap()).unwrap().take(1 << 20);
+    let (mut near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let reader = stage.later(move || far.read_to_end(&mut Vec::new()).unwrap());
+    assert_eq!(io::copy(&mut file, &mut near).unwrap(), 1 << 20);
+    drop(near);
+    assert_eq!(reader.join().unwrap(), 1 << 20);
 }
 
 fn poll(wanted: &[(i32, i16)], timeout: i32) -> (usize, Vec<i16>) {

@@ -258,6 +258,22 @@ fn a_name_is_resolved_off_the_carrier() {
 }
 
 #[test]
+fn joins_leave_the_blocking_pool_free() {
+    crate::bounded::on_os_thread(|| {
+        let builder = parkway::Runtime::builder().carriers(1).roaming(true).blocking_threads(1);
+        builder.build().unwrap().run(|| {
+            let (sender, receiver) = mpsc::channel();
+            let sending = parkway::thread::spawn(move || {
+                Stage::Roaming.later(|| ()).join().unwrap();
+                parkway::blocking(|| sender.send(9))
+            });
+            assert_eq!(thread::spawn(move || receiver.recv()).join().unwrap(), Ok(9));
+            sending.join().unwrap().unwrap();
+        });
+    });
+}
+
+#[test]
 fn every_kind_of_thread_shares_one_lock() {
     const ROUNDS: u64 = 2000;
     roam(2, || {
