@@ -9,6 +9,7 @@ pages! {
     continuations: "../docs/continuations.md",
     stacks: "../docs/stacks.md",
     switch: "../docs/switch.md",
+    moving_from_std: "../docs/moving-from-std.md",
     sync: "../docs/sync.md",
     tasks: "../docs/tasks.md",
     sockets: "../docs/sockets.md",
