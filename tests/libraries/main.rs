@@ -47,9 +47,11 @@ fn converse(
 
 #[test]
 fn tls_with_rustls() {
-    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    let certificate = identity.cert.der().clone();
-    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    // ring has this curve in assembly, so it is quick in a debug build too.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let subject = rcgen::CertificateParams::new(["localhost".into()]).unwrap();
+    let certificate = subject.self_signed(&key).unwrap().der().clone();
+    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate.clone()).unwrap();
     #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
