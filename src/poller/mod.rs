@@ -6,6 +6,7 @@
 
 #[cfg(feature = "intercept")]
 pub(crate) mod annex;
+#[cfg_attr(all(test, parkway_loom), path = "modelled.rs")]
 mod epoll;
 mod slab;
 mod source;

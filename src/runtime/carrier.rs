@@ -4,7 +4,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -15,6 +15,7 @@ use super::shared::Shared;
 use super::spare::Post;
 use super::worker::Worker;
 use crate::poller::Poller;
+use crate::sys::atomic::AtomicBool;
 use crate::sys::{Deadline, Lock, LockGuard};
 use crate::timer::Timers;
 use crate::vthread::{Alarms, Control, Home, Offers, Pulse, Roster, RunQueue, Runnable, Turn};

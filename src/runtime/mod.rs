@@ -18,6 +18,8 @@ mod context;
 mod custom;
 mod idle;
 mod lane;
+#[cfg(all(test, parkway_loom))]
+mod loom_tests;
 mod monitor;
 mod relief;
 mod rest;

@@ -1,7 +1,6 @@
 //! What a runtime's OS threads share, and how they start and stop.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self as os, JoinHandle};
@@ -15,6 +14,7 @@ use super::relief::Spares;
 use super::settings::Settings;
 use super::worker;
 use crate::stack::overflow;
+use crate::sys::atomic::AtomicBool;
 use crate::sys::{self, Deadline, fork};
 use crate::vthread::{self, Runnable, Thread, current};
 use crate::wait::{Blocker, Wait, WaitQueue};
@@ -42,6 +42,24 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub(super) fn new(settings: Settings, is_parallel: bool) -> io::Result<Arc<Self>> {
+        let pollers = carrier::pollers(settings.carriers)?;
+        Ok(Arc::new_cyclic(|weak| Self {
+            carriers: pollers
+                .into_iter()
+                .map(|poller| Carrier::new(poller, weak.clone()))
+                .collect(),
+            idle: Idle::new(settings.carriers),
+            is_parallel,
+            pool: Pool::new(settings.blocking_threads),
+            monitor: Bell::default(),
+            spares: Spares::default(),
+            closed: AtomicBool::new(false),
+            gate: WaitQueue::new(Gate::default()),
+            settings,
+        }))
+    }
+
     /// Starts the carriers and the monitor, which joins them when they stop.
     pub(super) fn start(settings: Settings) -> io::Result<(Arc<Self>, JoinHandle<()>)> {
         // Waiting for an OS thread must not unmount a caller who may hold a lock of the OS thread's.
@@ -65,21 +83,8 @@ impl Shared {
         fork::check()?;
         fork::watch(in_child);
 
-        let pollers = carrier::pollers(settings.carriers)?;
-        let shared: Arc<Self> = Arc::new_cyclic(|weak| Self {
-            carriers: pollers
-                .into_iter()
-                .map(|poller| Carrier::new(poller, weak.clone()))
-                .collect(),
-            idle: Idle::new(settings.carriers),
-            is_parallel: os::available_parallelism().is_ok_and(|cores| cores.get() > 1),
-            pool: Pool::new(settings.blocking_threads),
-            monitor: Bell::default(),
-            spares: Spares::default(),
-            closed: AtomicBool::new(false),
-            gate: WaitQueue::new(Gate::default()),
-            settings,
-        });
+        let is_parallel: bool = os::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        let shared: Arc<Self> = Self::new(settings, is_parallel)?;
         let mut handles: Vec<JoinHandle<()>> = Vec::new();
         for index in 0..shared.carriers.len() {
             let own: Arc<Self> = shared.clone();

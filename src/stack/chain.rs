@@ -10,8 +10,9 @@ use std::panic::Location;
 use std::{fmt, iter, ptr};
 
 use super::{Slot, Stack};
+use crate::sys::os_thread_local;
 
-thread_local! {
+os_thread_local! {
     // Has no destructor and needs no initialising, so a signal handler may read it.
     static TOP: Cell<*const Frame> = const { Cell::new(ptr::null()) };
 }

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use nix::time::ClockId;
-
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock behind [`Instant`]. Arithmetic saturates at
@@ -18,8 +16,7 @@ impl Deadline {
 
     #[inline]
     pub(crate) fn now() -> Self {
-        let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
-        Self(now.tv_sec() as u64 * NANOS_PER_SECOND + now.tv_nsec() as u64)
+        Self(super::clock_nanos())
     }
 
     #[inline]

@@ -1,6 +1,10 @@
 //! The facade's loom side: the names of `native.rs` and `lock.rs`, in terms that loom can explore.
 
+use std::cell::Cell;
+
+use loom::cell::UnsafeCell;
 use loom::sync::{Condvar, Mutex};
+use loom::thread::{self, JoinHandle};
 
 pub(crate) use loom::sync::atomic;
 
@@ -10,10 +14,32 @@ use atomic::{AtomicU32, Ordering::Relaxed, Ordering::Release};
 
 macro_rules! os_thread_local {
     ($($(#[$attribute:meta])* static $name:ident: $kind:ty = const $value:block;)*) => {
-        loom::thread_local! { $(static $name: $kind = $value;)* }
+        $(static $name: $crate::sys::Local<$kind> = {
+            loom::thread_local! { static KEY: $kind = $value; }
+            $crate::sys::Local { key: &KEY, fresh: || $value }
+        };)*
     };
 }
 pub(crate) use os_thread_local;
+
+/// Loom destroys every thread-local at once, where std leaves those that have no destructor.
+pub(crate) struct Local<T: 'static> {
+    pub(crate) key: &'static thread::LocalKey<T>,
+    pub(crate) fresh: fn() -> T,
+}
+
+impl<T> Local<T> {
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&T) -> R) -> R {
+        let mut f = Some(f);
+        let mut call = |value: &T| f.take().unwrap()(value);
+        self.try_with(&mut call).unwrap_or_else(|()| call(&(self.fresh)()))
+    }
+
+    /// A model that has failed may be gone before its values are dropped.
+    pub(crate) fn try_with<R>(&self, f: impl FnOnce(&T) -> R) -> Result<R, ()> {
+        if std::thread::panicking() { Err(()) } else { self.key.try_with(f).map_err(drop) }
+    }
+}
 
 /// A blocking lock, since loom would otherwise explore every number of spins.
 pub(crate) struct Lock<T>(Mutex<T>);
@@ -53,6 +79,20 @@ impl<T> std::ops::DerefMut for LockGuard<'_, T> {
     }
 }
 
+thread_local! {
+    // All the threads of a model are on one OS thread.
+    static CLOCK: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The clock stands still unless it is advanced, so that a schedule can be replayed.
+pub(crate) fn clock_nanos() -> u64 {
+    CLOCK.get()
+}
+
+pub(crate) fn advance_clock(to: Deadline) {
+    CLOCK.set(CLOCK.get().max(to.0));
+}
+
 pub(crate) fn store_low_byte(word: &AtomicU32, byte: u8) {
     let _ = word.fetch_update(Release, Relaxed, |old| Some(old & !0xff | u32::from(byte)));
 }
@@ -83,8 +123,34 @@ pub(crate) struct Backoff(());
 
 impl Backoff {
     pub(crate) fn snooze(&mut self) {
-        loom::thread::yield_now();
+        thread::yield_now();
     }
+}
+
+/// A number whose accesses loom checks for races.
+#[derive(Debug, Default)]
+pub(crate) struct Data(UnsafeCell<u32>);
+
+// SAFETY: loom runs one thread at a time, and panics before a racing access.
+unsafe impl Sync for Data {}
+
+impl Data {
+    pub(crate) fn get(&self) -> u32 {
+        // SAFETY: as for `Sync`.
+        self.0.with(|value| unsafe { *value })
+    }
+
+    pub(crate) fn bump(&self) {
+        // SAFETY: as for `Sync`.
+        self.0.with_mut(|value| unsafe { *value += 1 });
+    }
+}
+
+/// A thread of the model, with stack enough for an unoptimised carrier.
+pub(crate) fn os_thread<T: Send + 'static>(
+    f: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    thread::Builder::new().stack_size(64 << 10).spawn(f).unwrap()
 }
 
 /// Explores `body` with at most three preemptions, unless `LOOM_MAX_PREEMPTIONS` says otherwise.
@@ -94,6 +160,7 @@ pub(crate) fn model(body: impl Fn() + Send + Sync + 'static) {
     builder.check(move || {
         // Made before any thread is, so that first use adds no ordering between them.
         let _ = &*FUTEXES;
+        CLOCK.set(1 << 32);
         body();
     });
 }

@@ -3,11 +3,19 @@
 use std::arch::asm;
 use std::{hint, ptr};
 
+use nix::time::ClockId;
+
 pub(crate) use std::sync::atomic;
 pub(crate) use std::thread_local as os_thread_local;
 
 use super::{Deadline, kernel};
 use atomic::AtomicU32;
+
+#[inline]
+pub(crate) fn clock_nanos() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
+    now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
+}
 
 /// Replaces the low byte of `word` with release ordering, leaving the other bytes as they are.
 ///

@@ -10,7 +10,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 
 use super::control::NO_CARRIER;
 use super::life::Remains;
@@ -19,6 +19,7 @@ use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
 use crate::sys::Critical;
+use crate::sys::atomic::AtomicU8;
 use crate::tls::{self, Block};
 
 /// How many thread ids a dispatcher takes from the shared counter at a time.

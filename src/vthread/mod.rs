@@ -13,6 +13,8 @@ mod home;
 mod joiner;
 mod life;
 mod local;
+#[cfg(all(test, parkway_loom))]
+mod loom_tests;
 pub(crate) mod marks;
 mod mount;
 mod packets;
