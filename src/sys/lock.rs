@@ -8,7 +8,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Backoff, Critical};
+use super::Critical;
+use super::backoff::Backoff;
 
 /// A spin lock: one read-modify-write to take and a plain store to release, half the cost of a
 /// futex lock. Its holder must not park, block or run users' code.

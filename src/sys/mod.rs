@@ -1,6 +1,7 @@
 //! What every layer stands on: atomics that loom can replace, a short lock, an intrusive list,
 //! futexes and the clock.
 
+mod backoff;
 mod clock;
 mod critical;
 pub(crate) mod fork;
