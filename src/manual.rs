@@ -14,3 +14,8 @@ pages! {
     tasks: "../docs/tasks.md",
     sockets: "../docs/sockets.md",
 }
+
+#[cfg(feature = "intercept")]
+pages! {
+    intercept: "../docs/intercept.md",
+}

@@ -179,24 +179,15 @@ unsafe extern "C-unwind" fn system_call(
     e: usize,
     f: usize,
 ) -> c_long {
-    let arguments = [a, b, c, d, e, f];
-    // SAFETY: the caller owes this function what it owes the kernel, and `errno` is its own.
+    // SAFETY: the caller owes this function what it owes the kernel.
     unsafe {
-        let reply = if number == libc::SYS_futex {
-            if !REACHED.load(Relaxed) {
-                REACHED.store(true, Relaxed);
-            }
-            futex::call(arguments)
-        } else {
-            raw(number, arguments)
-        };
-        reply.map_or_else(
-            |errno| {
-                *libc::__errno_location() = errno;
-                -1
-            },
-            |value| value as c_long,
-        )
+        if number != libc::SYS_futex {
+            return gate::conclude(raw(number, [a, b, c, d, e, f]));
+        }
+        if !REACHED.load(Relaxed) {
+            REACHED.store(true, Relaxed);
+        }
+        futex::call([a, b, c, d, e, f])
     }
 }
 

@@ -1,7 +1,7 @@
 //! Private futexes. Roaming threads wait in a table here, everybody else waits in the kernel, and
 //! a wake looks in both. Like the kernel's, these waits may end for no reason.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
@@ -71,10 +71,40 @@ fn index(address: usize) -> usize {
     address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKETS.ilog2())
 }
 
+/// The calls that std and `parking_lot` make from an OS thread go to the kernel from here.
+///
 /// # Safety
 /// The arguments are valid for the `futex` system call.
+#[inline(always)]
+pub(super) unsafe fn call(arguments: [usize; 6]) -> c_long {
+    #[inline(never)]
+    unsafe fn in_full(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+        // SAFETY: the caller's promise.
+        gate::conclude(unsafe { dispatch([a, b, c, d, e, f]) })
+    }
+
+    let [address, operation, value, time, other, bits] = arguments;
+    let bucket: &Bucket = &TABLE[index(address)];
+    // SAFETY: the caller's promise.
+    unsafe {
+        match operation as c_int ^ FUTEX_PRIVATE_FLAG {
+            FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => {
+                gate::conclude(wake_blocked_first(arguments, ANY))
+            }
+            FUTEX_WAIT | FUTEX_WAIT_BITSET
+                if bucket.blocked.contains(address) && !gate::is_virtual() =>
+            {
+                gate::conclude(raw(SYS_futex, arguments))
+            }
+            _ => in_full(address, operation, value, time, other, bits),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`call`].
 #[inline]
-pub(super) unsafe fn call(arguments: [usize; 6]) -> Reply {
+unsafe fn dispatch(arguments: [usize; 6]) -> Reply {
     let [address, operation, _, _, other, bits] = arguments;
     // SAFETY: the caller's promise.
     unsafe {
@@ -154,24 +184,42 @@ unsafe extern "C" fn park(arguments: &[usize; 6], bits: u32, is_absolute: bool) 
 /// As for [`call`].
 #[inline]
 unsafe fn wake(arguments: [usize; 6], bits: u32) -> Reply {
-    // The kernel, too, wakes one when asked for none.
-    let (address, most) = (arguments[0], (arguments[2] as c_int).max(1) as usize);
+    let (address, most) = (arguments[0], most(arguments[2]));
     let bucket: &Bucket = &TABLE[index(address)];
     // SAFETY: the caller's promise.
-    let wake_blocked = || unsafe { raw(SYS_futex, arguments) };
-    if bucket.parked.load(Relaxed) == 0 || bits == 0 {
-        // The kernel's wake begins with the barrier that `park` counts on, so none is paid here.
-        let blocked: usize = wake_blocked()?;
-        if bucket.parked.load(SeqCst) == 0 {
-            return Ok(blocked);
+    unsafe {
+        if bucket.parked.load(Relaxed) == 0 || bits == 0 {
+            return wake_blocked_first(arguments, bits);
         }
-        return Ok(most.min(blocked + wake_parked(address, most, bits)));
+        let parked: usize = wake_parked(address, most, bits);
+        if parked == most && !bucket.blocked.contains(address) {
+            return Ok(parked);
+        }
+        Ok(most.min(parked + raw(SYS_futex, arguments)?))
     }
-    let parked: usize = wake_parked(address, most, bits);
-    if parked == most && !bucket.blocked.contains(address) {
-        return Ok(parked);
+}
+
+/// The kernel, too, wakes one when asked for none.
+fn most(asked: usize) -> usize {
+    (asked as c_int).max(1) as usize
+}
+
+/// The kernel's wake begins with the barrier that `park` counts on, so none is paid here.
+///
+/// # Safety
+/// As for [`call`].
+#[inline(always)]
+unsafe fn wake_blocked_first(arguments: [usize; 6], bits: u32) -> Reply {
+    #[cold]
+    fn with_parked(blocked: usize, address: usize, asked: usize, bits: u32) -> usize {
+        most(asked).min(blocked + wake_parked(address, most(asked), bits))
     }
-    Ok(most.min(parked + wake_blocked()?))
+
+    let [address, _, asked, ..] = arguments;
+    // SAFETY: the caller's promise.
+    let blocked: usize = unsafe { raw(SYS_futex, arguments) }?;
+    let is_alone: bool = TABLE[index(address)].parked.load(SeqCst) == 0;
+    Ok(if is_alone { blocked } else { with_parked(blocked, address, asked, bits) })
 }
 
 /// Parked threads are not moved or chosen among: they all wake, and look for themselves.

@@ -1,10 +1,10 @@
 //! Who may unmount in a call into libc, and the way on to libc for everybody else.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_long, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::Reply;
+use super::{Errno, Reply};
 use crate::sys::{Critical, fatal, fork};
 use crate::vthread::current;
 
@@ -43,6 +43,18 @@ pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
         *errno = reply.and_then(Result::err).unwrap_or(before);
         reply
     }
+}
+
+/// `reply` as `syscall` gives it.
+#[inline(always)]
+pub(super) fn conclude(reply: Reply) -> c_long {
+    #[inline(never)]
+    fn fail(errno: Errno) -> c_long {
+        nix::errno::Errno::set_raw(errno);
+        -1
+    }
+
+    reply.map_or_else(fail, |value| value as c_long)
 }
 
 /// The definition that one of ours hides: libc's, or that of a library which is preloaded.
