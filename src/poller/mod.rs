@@ -130,6 +130,12 @@ impl Poller {
 
         let mut roused = false;
         let sources = self.sources.lock();
+        // With many sockets little is in the cache, and the atomics below would make each miss wait
+        // for the one before.
+        events.raw[..count]
+            .iter()
+            .filter_map(|event| sources.get(Token(event.u64)))
+            .for_each(Source::warm);
         for event in &events.raw[..count] {
             match event.u64 {
                 BELL => roused = true,
@@ -139,6 +145,7 @@ impl Poller {
                 }
                 token => {
                     if let Some(source) = sources.get(Token(token)) {
+                        source.warm_waiter();
                         events.ready.push((Arc::clone(source), event.events));
                     }
                 }

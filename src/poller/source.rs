@@ -12,6 +12,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize as Address;
 use std::{io, mem, ptr};
 
 use libc::{EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
@@ -19,7 +20,8 @@ use libc::{EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
 use super::{Control, Poller, Token};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU32, AtomicU64};
-use crate::sys::fork;
+use crate::sys::{fork, prefetch};
+use crate::vthread::{Dispatcher, current};
 use crate::wait::{Cancel, Locked, Wait, WaitQueue};
 
 /// Reported whatever the interest, and news in both directions.
@@ -64,6 +66,8 @@ pub(crate) struct Source {
     reported: AtomicU32,
     /// The read edge at which the descriptor was last known to be empty.
     drained: AtomicU64,
+    /// Where the last waiter's control block and frame were. They are only prefetched.
+    last_waiter: [Address; 2],
     /// A line for each direction.
     waiters: WaitQueue<Watchers, (), 2>,
 }
@@ -88,13 +92,20 @@ struct Registration {
 pub(crate) struct Armed<'a> {
     waiters: Locked<'a, Watchers, (), 2>,
     direction: Direction,
+    last_waiter: &'a [Address; 2],
 }
 
 impl Armed<'_> {
     /// Waits for the next event, which is no promise that the descriptor is ready.
     #[inline]
     pub(crate) fn wait(self, wait: &Wait) -> Result<(), Cancel> {
-        self.waiters.wait(self.direction as usize, &mut (), wait)
+        let thread: usize = current::virtual_thread().map_or(0, |me| me.as_raw().addr().get());
+        self.last_waiter[0].store(thread, Relaxed);
+        self.last_waiter[1].store(ptr::from_ref(wait).addr(), Relaxed);
+        let outcome: Result<(), Cancel> = self.waiters.wait(self.direction as usize, &mut (), wait);
+        // The system calls that follow give the memory time to arrive.
+        current::with_dispatcher(Dispatcher::warm_next);
+        outcome
     }
 }
 
@@ -104,8 +115,23 @@ impl Source {
             edges: [AtomicU64::new(0), AtomicU64::new(0)],
             reported: AtomicU32::new(0),
             drained: AtomicU64::new(u64::MAX),
+            last_waiter: Default::default(),
             waiters: WaitQueue::new(Watchers::default()),
         })
+    }
+
+    /// Prefetches the source and the counts in front of it.
+    #[inline]
+    pub(super) fn warm(self: &Arc<Self>) {
+        const COUNTS: usize = size_of::<[usize; 2]>();
+        prefetch(Arc::as_ptr(self).addr() - COUNTS, COUNTS + size_of::<Self>());
+    }
+
+    /// Prefetches what [`notify`](Self::notify) will probably touch of a waiter.
+    #[inline]
+    pub(super) fn warm_waiter(&self) {
+        prefetch(self.last_waiter[0].load(Relaxed), 48);
+        prefetch(self.last_waiter[1].load(Relaxed).wrapping_sub(64), 192);
     }
 
     /// To be read before the system call whose failure may lead to [`arm`](Self::arm).
@@ -160,7 +186,11 @@ impl Source {
     #[inline]
     fn lock_at(&self, direction: Direction, seen: Edge) -> Option<Armed<'_>> {
         let waiters = self.waiters.lock();
-        (self.edge(direction) == seen).then_some(Armed { waiters, direction })
+        (self.edge(direction) == seen).then_some(Armed {
+            waiters,
+            direction,
+            last_waiter: &self.last_waiter,
+        })
     }
 
     /// Counts an event and wakes all who wait in its directions: one edge can stand for any

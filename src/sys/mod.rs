@@ -12,6 +12,7 @@ mod lock;
 mod modelled;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
+mod prefetch;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -22,6 +23,7 @@ pub(crate) use critical::Critical;
 pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]
 pub(crate) use modelled::*;
+pub(crate) use prefetch::prefetch;
 #[cfg(not(all(test, parkway_loom)))]
 pub(crate) use {lock::*, native::*};
 

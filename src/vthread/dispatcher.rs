@@ -18,7 +18,7 @@ use super::mount::Leaving;
 use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
-use crate::sys::Critical;
+use crate::sys::{Critical, prefetch};
 use crate::sys::atomic::AtomicU8;
 use crate::tls::{self, Block};
 
@@ -269,6 +269,14 @@ impl Dispatcher {
     #[inline(always)]
     pub(super) fn next_is_at_hand(&self) -> bool {
         !self.ready.is_empty() && self.supply.as_ref().is_some_and(|supply| !supply.offers.any())
+    }
+
+    /// Prefetches the frames that the first ready thread will return through.
+    #[inline]
+    pub(crate) fn warm_next(&self) {
+        if let Some(frozen) = self.ready.front_frozen() {
+            prefetch(frozen.addr(), 640);
+        }
     }
 
     /// Ready and movable threads take turns, so that neither kind can starve the other.

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use super::control::{QUEUE, ROSTER};
 use super::{Control, Runnable, Thread};
+use crate::continuation::switch::Sp;
 use crate::sys::list::List;
 
 /// Runnables, first in and first out. It has no destructor: its owner empties it.
@@ -51,6 +52,13 @@ impl RunQueue {
     pub(crate) fn front(&mut self) -> Option<&Control> {
         // SAFETY: the thread stays in the queue while that is borrowed exclusively.
         self.list.front().map(|thread| unsafe { thread.as_ref() })
+    }
+
+    /// Where the first thread is frozen.
+    #[inline]
+    pub(super) fn front_frozen(&self) -> Option<Sp> {
+        // SAFETY: a queued thread is alive, and the queue is its holder.
+        self.list.front().map(|thread| unsafe { thread.as_ref() }.frozen.get())
     }
 
     /// # Safety

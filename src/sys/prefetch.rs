@@ -1,0 +1,22 @@
+//! Asking for memory before it is needed.
+
+/// The size of a cache line on nearly every processor. A wrong guess costs only time.
+const LINE: usize = 64;
+
+/// Starts to load the `bytes` bytes at `address`, which need not be mapped.
+#[inline(always)]
+pub(crate) fn prefetch(address: usize, bytes: usize) {
+    for line in 0..=bytes.div_ceil(LINE) {
+        let at: usize = address.wrapping_add((line * LINE).min(bytes - 1));
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch cannot fault, and has no effect that a program can see.
+        unsafe {
+            std::arch::asm!("prefetcht0 [{}]", in(reg) at, options(nomem, nostack, preserves_flags));
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) at, options(nomem, nostack, preserves_flags));
+        }
+    }
+}
