@@ -76,8 +76,16 @@ fn run() -> io::Result<()> {
     let limit = common::raise_descriptor_limit()?;
     let runtime = Runtime::builder().build()?;
     // Both ends of each connection are in this process, and a few more descriptors are to come.
-    let in_use = fs::read_dir("/proc/self/fd")?.count() + 16;
-    let clients = wanted.min((limit as usize).saturating_sub(in_use) / 2).max(1);
+    let in_use = fs::read_dir("/proc/self/fd").map(|open| open.count() + 16);
+    let clients = match in_use.map(|in_use| (limit as usize).saturating_sub(in_use) / 2) {
+        Ok(room @ 1..) => wanted.min(room),
+        Err(error) if error.raw_os_error() != Some(nix::libc::EMFILE) => return Err(error),
+        _ => {
+            let message =
+                format!("the hard limit of {limit} descriptors (`ulimit -Hn`) is too low");
+            return Err(io::Error::other(message));
+        }
+    };
     if clients < wanted {
         println!("The hard limit of {limit} descriptors allows {clients} clients, not {wanted}.");
     }

@@ -55,7 +55,9 @@ fn tls_with_rustls() {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate.clone()).unwrap();
     #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::secp256r1);
+    let provider = Arc::new(provider);
     let clients = ClientConfig::builder_with_provider(provider.clone());
     let clients = clients.with_safe_default_protocol_versions().unwrap();
     let clients = Arc::new(clients.with_root_certificates(roots).with_no_client_auth());
