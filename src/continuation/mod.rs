@@ -11,6 +11,7 @@ mod yielder;
 pub(crate) use crate::stack::chain;
 pub use owned::Continuation;
 pub use pin::pinned;
+pub(crate) use raw::resumer_of;
 pub use scope::ScopedContinuation;
 pub use yielder::{Refusal, SuspendError, Yielder};
 

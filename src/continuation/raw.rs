@@ -86,6 +86,17 @@ impl Control {
     }
 }
 
+/// Where the stack that resumed a continuation is frozen.
+///
+/// # Safety
+/// `frame` is a continuation's, and is on a chain that does not change during the call.
+pub(crate) unsafe fn resumer_of(frame: &Frame) -> Sp {
+    let control: *const Control =
+        std::ptr::with_exposed_provenance(std::ptr::from_ref(frame).addr());
+    // SAFETY: such a frame is the start of a control block, in memory that came from the kernel.
+    unsafe { (*control).link.get() }
+}
+
 /// The resumer's side. Dropping it does nothing.
 pub(super) struct Raw<In, Out, Ret> {
     /// Null once the body has ended.

@@ -174,7 +174,7 @@ impl Pool {
         let outcome = Arc::new(Outcome::new(None));
         let loan = Loan;
         self.submit(Job { work, outcome: Arc::clone(&outcome) });
-        let wait = Wait::new(Blocker::Other("blocking")).interruptible(false);
+        let wait = Wait::new(Blocker::Other("a call on the blocking pool")).interruptible(false);
         loop {
             let mut outcome = outcome.lock();
             if let Some(result) = outcome.take() {

@@ -1,6 +1,7 @@
 //! Configuring a runtime.
 
 use std::io;
+use std::time::Duration;
 
 use super::Runtime;
 use super::settings::Settings;
@@ -14,6 +15,7 @@ pub struct RuntimeBuilder {
     pub(super) stack_size: Option<usize>,
     pub(super) roaming: Option<bool>,
     pub(super) blocking_threads: Option<usize>,
+    pub(super) watchdog: Option<Option<Duration>>,
 }
 
 impl RuntimeBuilder {
@@ -44,6 +46,18 @@ impl RuntimeBuilder {
     /// The most OS threads that [`blocking`](crate::blocking) uses at once. The default is 512.
     pub fn blocking_threads(mut self, most: usize) -> Self {
         self.blocking_threads = Some(most);
+        self
+    }
+
+    /// How long a thread may keep a carrier, without parking or yielding, before it is reported.
+    /// `None` turns the watchdog off. The threshold must be at least 1 ms.
+    ///
+    /// The report is a warning through [`log`], once for each such stretch. With no logger set it
+    /// goes to stderr, but only after at least three seconds, and only if other threads are waiting.
+    ///
+    /// The default is `PARKWAY_WATCHDOG`, such as `100ms`, `2s` or `off`, or else 500 ms.
+    pub fn watchdog(mut self, threshold: Option<Duration>) -> Self {
+        self.watchdog = Some(threshold);
         self
     }
 

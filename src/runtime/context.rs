@@ -81,9 +81,17 @@ pub(crate) fn with_poller<R>(f: impl FnOnce(&Arc<Poller>) -> R) -> io::Result<R>
     Ok(call(&driver()?.carriers[0].poller))
 }
 
+static DEFAULT: OnceLock<Arc<Shared>> = OnceLock::new();
+
+/// The caller's runtime, or else the default one if that has started.
+pub(super) fn nearest_runtime() -> Option<Arc<Shared>> {
+    Worker::with(|worker, _| worker.shared.clone())
+        .or_else(|| Some(entered().filter(|context| context.scheduler.is_none())?.runtime))
+        .or_else(|| DEFAULT.get().cloned())
+}
+
 /// The runtime of threads that are spawned outside any other. It never stops.
 pub(super) fn default_runtime() -> io::Result<&'static Arc<Shared>> {
-    static DEFAULT: OnceLock<Arc<Shared>> = OnceLock::new();
     started(&DEFAULT, || Ok(Shared::start(Settings::resolve(&RuntimeBuilder::default())?)?.0))
 }
 
@@ -94,14 +102,14 @@ pub(super) fn driver() -> io::Result<&'static Arc<Shared>> {
     started(&DRIVER, || {
         // It makes no thread, so a variable that makes no sense is not its concern.
         let builder = RuntimeBuilder::default().carriers(1).stack_size(0).roaming(false);
-        Ok(Shared::start_carriers(Settings::resolve(&builder)?)?.0)
+        Ok(Shared::start_carriers(Settings::resolve(&builder.watchdog(None))?)?.0)
     })
 }
 
 /// What the environment says of the threads of custom schedulers, which have no runtime to ask.
 pub(super) fn custom_settings() -> io::Result<&'static Settings> {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
-    started(&SETTINGS, || Settings::resolve(&RuntimeBuilder::default().carriers(1)))
+    started(&SETTINGS, || Settings::resolve(&RuntimeBuilder::default().carriers(1).watchdog(None)))
 }
 
 /// A start that fails is tried again by the next caller.

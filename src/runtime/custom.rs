@@ -7,7 +7,7 @@ use std::{io, mem};
 
 use super::context;
 use crate::sys::{StaticLock, fork};
-use crate::vthread::{self, Alarms, Control, Home, Roster, Runnable, Scheduler, Turn};
+use crate::vthread::{self, Alarms, Control, Home, Roster, Runnable, Scheduler, Thread, Turn};
 
 struct Custom(StaticLock<Roster>);
 
@@ -24,6 +24,10 @@ pub(super) fn start(runnable: Runnable) -> io::Result<()> {
     runnable.control().state.start();
     CUSTOM.submit(runnable, Turn::Last);
     Ok(())
+}
+
+pub(super) fn threads() -> Vec<Thread> {
+    CUSTOM.0.lock().threads().collect()
 }
 
 impl Home for Custom {

@@ -9,17 +9,20 @@
 //! | `relief`, `spare` | Standing in for a blocked carrier. |
 //! | `spawn`, `context`, `custom` | Where a new thread goes. |
 //! | `shared`, `monitor` | Starting and stopping, and the background chores. |
+//! | `metrics`, `watchdog`, `census` | Seeing what is going on. |
 
 mod balance;
 pub(crate) mod blocking;
 mod builder;
 mod carrier;
+pub(crate) mod census;
 mod context;
 mod custom;
 mod idle;
 mod lane;
 #[cfg(all(test, parkway_loom))]
 mod loom_tests;
+mod metrics;
 mod monitor;
 mod relief;
 mod rest;
@@ -27,6 +30,7 @@ mod settings;
 mod shared;
 mod spare;
 mod spawn;
+mod watchdog;
 mod worker;
 
 use std::error::Error;
@@ -38,6 +42,7 @@ use std::{fmt, thread as os};
 pub use blocking::blocking;
 pub use builder::RuntimeBuilder;
 pub(crate) use context::{Context, with_poller};
+pub use metrics::Metrics;
 pub(crate) use spawn::{Destination, Options, prepare, spawn};
 
 use crate::sys::{Deadline, fork};
@@ -124,6 +129,13 @@ impl Runtime {
             Ok(joiner) => joiner,
             Err(error) => panic!("failed to spawn thread: {error}"),
         }
+    }
+
+    /// Counts the runtime's threads, stacks and OS threads. For the default runtime, see
+    /// [`Metrics::current`].
+    #[must_use]
+    pub fn metrics(&self) -> Metrics {
+        Metrics::of(&self.shared)
     }
 
     /// Interrupts every thread, including those spawned from now on, and waits for them to end.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::relief::Relief;
 use super::shared::Shared;
+use super::watchdog::Watchdog;
 use crate::stack::{self, Trimmer};
 use crate::sys::Deadline;
 use crate::tls;
@@ -64,6 +65,7 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
     let mut trim_at: Deadline = Deadline::NEVER;
     let (mut switches, mut dormant): (u64, bool) = (0, false);
     let mut relief = Relief::new(shared);
+    let mut watchdog = Watchdog::new(shared);
     while !shared.has_stopped() {
         let now = Deadline::now();
         let roused: bool = dormant && !shared.monitor.dormant.load(Relaxed);
@@ -84,7 +86,8 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
         } else {
             trimmer.get_or_insert_with(Trimmer::new);
         }
-        match trim_at.min(relief.tick(now)) {
+        let look_at: Deadline = if dormant { Deadline::NEVER } else { watchdog.tick(now) };
+        match trim_at.min(look_at).min(relief.tick(now)) {
             Deadline::NEVER => os::park(),
             until => os::park_timeout(until.since(Deadline::now())),
         }

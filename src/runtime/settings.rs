@@ -1,9 +1,10 @@
 //! A runtime's settings, from its builder, the environment and the defaults, in that order.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 use std::{env, io, thread};
 
-use super::RuntimeBuilder;
+use super::{RuntimeBuilder, watchdog};
 use crate::stack::Class;
 use crate::tls::Block;
 
@@ -16,6 +17,7 @@ pub(super) struct Settings {
     pub(super) stack: Class,
     pub(super) roaming: bool,
     pub(super) blocking_threads: usize,
+    pub(super) watchdog: Option<Duration>,
 }
 
 impl Settings {
@@ -41,7 +43,12 @@ impl Settings {
         if blocking_threads == 0 {
             return Err(invalid("the blocking pool needs room for at least one thread".into()));
         }
-        Ok(Self { carriers, stack, roaming, blocking_threads })
+        let watchdog: Option<Duration> = match builder.watchdog {
+            Some(threshold) => threshold.map(check_threshold).transpose().map_err(invalid)?,
+            None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
+                .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),
+        };
+        Ok(Self { carriers, stack, roaming, blocking_threads, watchdog })
     }
 }
 
@@ -83,6 +90,22 @@ fn parse_stack_size(text: &str) -> Result<Class, String> {
     Class::for_size(bytes).map_err(|error| error.to_string())
 }
 
+fn check_threshold(threshold: Duration) -> Result<Duration, String> {
+    if threshold < Duration::from_millis(1) {
+        return Err(format!("the watchdog's threshold must be at least 1ms, not {threshold:?}"));
+    }
+    Ok(threshold)
+}
+
+fn parse_watchdog(text: &str) -> Result<Option<Duration>, String> {
+    if matches!(text, "off" | "0") {
+        return Ok(None);
+    }
+    let count = |unit: &str| text.strip_suffix(unit)?.trim_end().parse::<u64>().ok();
+    let threshold = count("ms").map(Duration::from_millis).or(count("s").map(Duration::from_secs));
+    check_threshold(threshold.ok_or("expected off, or a time such as 100ms or 2s")?).map(Some)
+}
+
 fn parse_switch(text: &str) -> Result<bool, String> {
     match text {
         "0" => Ok(false),
@@ -94,6 +117,16 @@ fn parse_switch(text: &str) -> Result<bool, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_threshold_needs_its_unit() {
+        assert_eq!(parse_watchdog("off"), Ok(None));
+        assert_eq!(parse_watchdog("250ms"), Ok(Some(Duration::from_millis(250))));
+        assert_eq!(parse_watchdog("2 s"), Ok(Some(Duration::from_secs(2))));
+        for text in ["100", "0ms", "-1s", "1.5s", "s", "on"] {
+            assert!(parse_watchdog(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn sizes_are_read_as_people_type_them() {

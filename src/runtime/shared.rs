@@ -8,7 +8,9 @@ use std::{io, iter};
 
 use super::blocking::Pool;
 use super::carrier::{self, Carrier};
+use super::census;
 use super::idle::Idle;
+use super::metrics::SparePulses;
 use super::monitor::{self, Bell};
 use super::relief::Spares;
 use super::settings::Settings;
@@ -36,6 +38,7 @@ pub(crate) struct Shared {
     pub(super) pool: Pool,
     pub(super) monitor: Bell,
     pub(crate) spares: Spares,
+    pub(super) spare_pulses: SparePulses,
     closed: AtomicBool,
     /// Whoever shuts the runtime down waits here.
     gate: WaitQueue<Gate>,
@@ -54,6 +57,7 @@ impl Shared {
             pool: Pool::new(settings.blocking_threads),
             monitor: Bell::default(),
             spares: Spares::default(),
+            spare_pulses: SparePulses::new(),
             closed: AtomicBool::new(false),
             gate: WaitQueue::new(Gate::default()),
             settings,
@@ -85,6 +89,7 @@ impl Shared {
 
         let is_parallel: bool = os::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         let shared: Arc<Self> = Self::new(settings, is_parallel)?;
+        census::enter(&shared);
         let mut handles: Vec<JoinHandle<()>> = Vec::new();
         for index in 0..shared.carriers.len() {
             let own: Arc<Self> = shared.clone();
@@ -115,6 +120,11 @@ impl Shared {
         runnable.control().state.start();
         self.carriers[index].offer(self, iter::once(runnable));
         Ok(())
+    }
+
+    /// How many threads have come from outside.
+    pub(super) fn admitted(&self) -> u64 {
+        self.gate.lock().admitted
     }
 
     pub(super) fn has_movable(&self) -> bool {

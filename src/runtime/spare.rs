@@ -194,6 +194,7 @@ impl Spare {
 
 /// The whole life of a spare.
 fn run(shared: &Arc<Shared>, desk: &Desk) {
+    shared.spare_pulses.add(&desk.pulse);
     while let Some(order) = desk.await_order() {
         let carrier: &Carrier = &shared.carriers[order.carrier];
         let worker = Box::new(Worker::new(shared.clone(), order.carrier, true));
@@ -213,6 +214,7 @@ fn run(shared: &Arc<Shared>, desk: &Desk) {
             *duty = Duty::Idle;
         }
     }
+    shared.spare_pulses.retire(&desk.pulse);
     // The monitor joins it.
     shared.monitor.ring();
 }

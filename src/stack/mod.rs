@@ -20,7 +20,6 @@ pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
 pub(crate) use pool::{Trimmer, trim, trim_all};
-#[allow(unused_imports)]
 pub(crate) use pool::{Usage, usage};
 
 use crate::sys::StaticLock as Lock;

@@ -82,9 +82,9 @@ impl Drop for SignalStack {
     }
 }
 
-/// Keeps `dlclose` from unmapping the handler, if it is in a shared library.
+/// Keeps `dlclose` from unmapping signal handlers, if the crate is in a shared library.
 #[cfg(not(target_feature = "crt-static"))]
-fn stay_loaded() {
+pub(crate) fn stay_loaded() {
     let flags: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
     // SAFETY: zeros are a valid `Dl_info`, and these flags load and run nothing.
     unsafe {

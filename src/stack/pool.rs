@@ -206,7 +206,6 @@ pub(crate) struct Usage {
     pub(crate) pooled: usize,
 }
 
-#[allow(dead_code)]
 pub(crate) fn usage() -> Usage {
     Class::all().fold(Usage::default(), |sum, class| {
         let ledger = pool(class).lock();

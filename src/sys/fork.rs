@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -19,6 +20,26 @@ pub(crate) fn watch(in_child: extern "C" fn()) {
         libc::pthread_atfork(None, None, Some(mark));
         libc::pthread_atfork(None, None, Some(in_child));
     });
+}
+
+static CHILD: AtomicBool = AtomicBool::new(false);
+
+/// From now on, [`is_child`] is true in the child of a fork. Unlike [`watch`], it forbids nothing.
+pub(crate) fn notice() {
+    extern "C" fn mark() {
+        CHILD.store(true, Relaxed);
+    }
+    // Not a `Once`, for which a child could wait for ever. Registering twice does no harm.
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !REGISTERED.load(Acquire) {
+        // SAFETY: the handler is a safe function that lives as long as this library.
+        unsafe { libc::pthread_atfork(None, None, Some(mark)) };
+        REGISTERED.store(true, Release);
+    }
+}
+
+pub(crate) fn is_child() -> bool {
+    CHILD.load(Relaxed)
 }
 
 /// Whether this process was forked from one that had started a runtime.

@@ -15,7 +15,10 @@ mod native;
 mod prefetch;
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
@@ -37,6 +40,14 @@ macro_rules! const_fn {
     };
 }
 pub(crate) use const_fn;
+
+/// Writes without std's lock on stderr, which a stuck thread may hold. A failure is ignored, there
+/// being nowhere to report it.
+pub(crate) fn write_stderr(text: &str) {
+    // SAFETY: std treats the descriptor as always open too, and this never closes it.
+    let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    let _ = stderr.write_all(text.as_bytes());
+}
 
 /// Ends the process with a message, where going on or unwinding would be unsound.
 #[cold]

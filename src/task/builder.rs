@@ -34,7 +34,7 @@ impl Builder {
         Self::default()
     }
 
-    /// Names the scope in dumps.
+    /// Names the scope in [dumps](crate::dump()).
     pub fn name(mut self, name: String) -> Self {
         self.name = Some(name);
         self

@@ -9,8 +9,8 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Control, Dispatcher, Extras, Spec, Thread, body};
-use crate::sys::{Critical, os_thread_local};
+use super::{Control, Dispatcher, Extras, Roster, Spec, Thread, body};
+use crate::sys::{Critical, StaticLock, fork, os_thread_local};
 
 struct Here {
     /// The mounted virtual thread.
@@ -123,7 +123,7 @@ fn os_id() -> u64 {
 
 #[inline(never)]
 fn os_thread() -> Me {
-    let adopt = || Adopted(block_for_os_thread(std::thread::current().name()));
+    let adopt = || Adopted::new(block_for_os_thread(std::thread::current().name()));
     match ADOPTED.try_with(|adopted| adopted.get_or_init(adopt).0.as_raw()) {
         Ok(control) => Me { control, _stand_in: None },
         Err(_) => match LEAVING.get() {
@@ -151,11 +151,34 @@ thread_local! {
 /// An OS thread's own handle, which ends the thread when the OS thread exits.
 struct Adopted(Thread);
 
+/// The OS threads that have been adopted, for dumps. In the child of a fork it may be locked for
+/// good, and is left alone.
+static OS_THREADS: StaticLock<Roster> = StaticLock::new(Roster::new());
+
+pub(crate) fn os_threads() -> Vec<Thread> {
+    if fork::is_child() { Vec::new() } else { OS_THREADS.lock().threads().collect() }
+}
+
+impl Adopted {
+    fn new(thread: Thread) -> Self {
+        fork::notice();
+        if !fork::is_child() {
+            // SAFETY: the block is new, and the handle is kept until `drop` has taken it out.
+            unsafe { OS_THREADS.lock().add_os_thread(&thread) };
+        }
+        Self(thread)
+    }
+}
+
 impl Drop for Adopted {
     fn drop(&mut self) {
         LEAVING.set(Some(self.0.as_raw()));
         self.0.control().locals.close();
         LEAVING.set(None);
+        if !fork::is_child() {
+            // SAFETY: this was no child when `new` ran either, so that added it.
+            unsafe { OS_THREADS.lock().remove(self.0.as_raw()) };
+        }
         self.0.control().state.terminate();
     }
 }

@@ -294,7 +294,7 @@ impl Dispatcher {
         self.ready.pop()
     }
 
-    /// Shows that the thread with this id, or the base for zero, is about to run.
+    /// Shows that the thread with this id, or the base for zero, has its turn.
     #[inline(always)]
     pub(super) fn beat(&self, id: u64) {
         if let Some(pulse) = self.supply.as_ref().map(|supply| &*supply.pulse) {

@@ -15,6 +15,13 @@ use crate::sys;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(NonZeroU64);
 
+impl ThreadId {
+    #[inline]
+    pub(crate) fn new(id: u64) -> Self {
+        Self(NonZeroU64::new(id).expect("ids start at one"))
+    }
+}
+
 /// A handle to a thread, virtual or not.
 ///
 /// It comes from [`current`](crate::thread::current) or
@@ -89,7 +96,7 @@ impl Thread {
     /// The thread's unique identifier.
     #[must_use]
     pub fn id(&self) -> ThreadId {
-        ThreadId(NonZeroU64::new(self.control().id).expect("ids start at one"))
+        ThreadId::new(self.control().id)
     }
 
     /// The name that the thread was built with.

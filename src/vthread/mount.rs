@@ -105,7 +105,6 @@ impl Dispatcher {
         thread.state.run();
         self.running.set(Some(pointer));
         self.budget.set(BUDGET);
-        self.beat(thread.id);
         thread
     }
 
@@ -186,6 +185,9 @@ impl Dispatcher {
         if let Some(runnable) = self.finish_leaving() {
             self.requeue(runnable);
         }
+        // Only now does the queue have the thread that yielded.
+        // SAFETY: the caller's promise.
+        self.beat(unsafe { thread.as_ref() }.id);
     }
 }
 

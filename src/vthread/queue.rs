@@ -153,6 +153,22 @@ impl Roster {
     }
 
     /// # Safety
+    /// As for [`add`](Self::add).
+    pub(super) unsafe fn add_os_thread(&mut self, thread: &Thread) {
+        self.len += 1;
+        // SAFETY: the caller's promise.
+        unsafe { self.list.push_back(thread.as_raw()) };
+    }
+
+    pub(crate) fn find(&mut self, id: u64) -> Option<Thread> {
+        // SAFETY: as in `threads`.
+        unsafe {
+            let found = self.list.iter().find(|thread| thread.as_ref().id == id);
+            found.map(|thread| Thread::cloned_from(thread))
+        }
+    }
+
+    /// # Safety
     /// `thread` is in this roster.
     #[inline]
     pub(crate) unsafe fn remove(&mut self, thread: NonNull<Control>) {

@@ -283,6 +283,11 @@ impl StateWord {
         Some(STATES[(word & STATE) as usize])
     }
 
+    /// Whether the wait of a held thread has a wake.
+    pub(crate) fn is_woken(&self) -> bool {
+        is_woken(self.0.load(Acquire))
+    }
+
     /// Ends a [`hold`](Self::hold), and delivers any wake that came during it.
     pub(crate) fn release(&self) -> Owed {
         self.update(self.0.load(Relaxed), |word| settled(word & !HELD))

@@ -45,7 +45,6 @@ impl Sp {
     pub(crate) const NULL: Self = Self(ptr::null_mut());
 
     /// The address of the [`Frozen`] frame.
-    #[allow(dead_code)]
     #[inline]
     pub(crate) fn addr(self) -> usize {
         self.0.expose_provenance()

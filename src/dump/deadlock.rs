@@ -1,0 +1,142 @@
+//! Cycles of threads that wait for one another.
+//!
+//! The survey saw each thread at a different moment, so a cycle in it may never have existed. One is
+//! reported only if it is still there while all of its threads are held at once.
+
+use super::record::{Activity, Awaited, Link};
+use super::survey::{Sighting, Survey};
+use crate::sys::Deadline;
+use crate::vthread::Held;
+use crate::vthread::state::State;
+
+/// A thread on the path of the search, and which of its edges the search has left it by.
+#[derive(Clone, Copy)]
+struct Visit {
+    place: usize,
+    edge: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Status {
+    Unseen,
+    /// On the path, at this depth.
+    Open(usize),
+    Closed,
+}
+
+/// A search in depth, without recursion, since a chain of joins can be a million long.
+pub(super) fn find(survey: &Survey) -> Vec<Vec<Link>> {
+    let any_pinned: bool = survey.sightings.iter().any(|seen| seen.activity == Activity::Pinned);
+    let graph = Graph { survey, any_pinned };
+    let mut status: Vec<Status> = vec![Status::Unseen; survey.sightings.len()];
+    let mut deadlocks: Vec<Vec<Link>> = Vec::new();
+    let mut path: Vec<Visit> = Vec::new();
+    // The path below this depth may have threads of a cycle that has been reported.
+    let mut reported: usize = 0;
+    for start in 0..status.len() {
+        if matches!(status[start], Status::Unseen) {
+            status[start] = Status::Open(0);
+            path.push(Visit { place: start, edge: 0 });
+        }
+        while let Some(&visit) = path.last() {
+            let depth: usize = path.len();
+            let Some(awaited) = graph.edge(visit) else {
+                status[visit.place] = Status::Closed;
+                path.pop();
+                reported = reported.min(path.len());
+                continue;
+            };
+            match survey.place_of(awaited.threads()[0]).map(|place| (place, status[place])) {
+                Some((place, Status::Unseen)) => {
+                    status[place] = Status::Open(depth);
+                    path.push(Visit { place, edge: 0 });
+                    continue;
+                }
+                Some((_, Status::Open(from))) if from >= reported => {
+                    if let Some(cycle) = graph.prove(&path[from..]) {
+                        deadlocks.push(cycle);
+                        reported = depth;
+                    }
+                }
+                _ => {}
+            }
+            path[depth - 1].edge += 1;
+        }
+    }
+    deadlocks
+}
+
+struct Graph<'a> {
+    survey: &'a Survey,
+    any_pinned: bool,
+}
+
+impl Graph<'_> {
+    /// A wait for exactly one thread. Those of the thread's own wait come first, and then the one
+    /// for a pinned thread on its carrier, which no deadline would get it past.
+    fn edge(&self, Visit { place, edge }: Visit) -> Option<Awaited> {
+        let seen: &Sighting = &self.survey.sightings[place];
+        let endless: bool = seen.member.seconds_left.is_none() && seen.activity != Activity::Queued;
+        let own: Option<&Awaited> = seen.member.waits_for.as_ref().filter(|_| endless);
+        let threads: &[u64] = own.map_or(&[], Awaited::threads);
+        match (own, threads.get(edge)) {
+            (Some(Awaited::Scope { .. }), Some(&id)) => Some(Awaited::Scope { threads: vec![id] }),
+            (own, Some(_)) => own.cloned(),
+            _ if edge == threads.len() && self.any_pinned => {
+                self.survey.anchorage(seen).filter(|carrier| {
+                    let holder = carrier.holder().and_then(|id| self.survey.place_of(id));
+                    holder.is_some_and(|at| self.survey.sightings[at].activity == Activity::Pinned)
+                })
+            }
+            _ => None,
+        }
+    }
+
+    fn prove(&self, cycle: &[Visit]) -> Option<Vec<Link>> {
+        let sightings: &[Sighting] = &self.survey.sightings;
+        let waits: Vec<Awaited> =
+            cycle.iter().map(|&visit| self.edge(visit)).collect::<Option<_>>()?;
+        let mut by_id: Vec<usize> = (0..cycle.len()).collect();
+        by_id.sort_unstable_by_key(|&step| cycle[step].place);
+        let mut holds: Vec<Option<Held<'_>>> = cycle.iter().map(|_| None).collect();
+        for step in by_id {
+            holds[step] = Held::new(&sightings[cycle[step].place].thread).ok();
+        }
+
+        let is_stuck = |step: usize| {
+            let following: usize = (step + 1) % cycle.len();
+            let (seen, next) = (&sightings[cycle[step].place], &sightings[cycle[following].place]);
+            waits[step].threads() == [next.member.id]
+                && match (&waits[step], &holds[step]) {
+                    (Awaited::Carrier { carrier, .. }, _) => {
+                        holds[following].as_ref().is_some_and(|held| held.state == State::Pinned)
+                            && next.thread.carrier() == Some(*carrier)
+                            && self.survey.anchorage(seen).as_ref() == Some(&waits[step])
+                            && seen.thread.state() != State::Terminated
+                    }
+                    (_, None) => false,
+                    (_, Some(held))
+                        if held.is_woken() || held.wait().deadline != Deadline::NEVER =>
+                    {
+                        false
+                    }
+                    (wait, Some(held)) => match (wait, self.survey.awaited(held.wait().blocker)) {
+                        (Awaited::Scope { .. }, Awaited::Scope { threads }) => {
+                            threads.contains(&next.member.id)
+                        }
+                        (wait, now) => *wait == now,
+                    },
+                }
+        };
+        let proved: bool = (0..cycle.len()).all(is_stuck);
+        // Releasing a parked thread may call its scheduler, whose lock a pinned one could have.
+        holds.retain(|held| held.as_ref().is_some_and(|held| held.state == State::Parked));
+        drop(holds);
+
+        let link = |(visit, waits_for): (&Visit, Awaited)| Link {
+            id: sightings[visit.place].member.id,
+            waits_for,
+        };
+        proved.then(|| cycle.iter().zip(waits).map(link).collect())
+    }
+}

@@ -1,0 +1,158 @@
+//! The return addresses on a frozen stack, from the unwind tables in `.eh_frame`.
+//!
+//! The system's unwinder can start only from its caller, and reads the tables again for each frame.
+//! This one reads them once for each call site, and reads no word outside the stack.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr;
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule,
+    UnwindContext, UnwindSection, Vendor,
+};
+
+use super::objects::{self, Object};
+use crate::continuation::switch::{Frozen, Sp};
+use crate::vthread::Held;
+
+/// A backtrace has the innermost frames of a deeper stack.
+const MAX_FRAMES: usize = 256;
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use super::{Register, Vendor};
+
+    pub(super) const VENDOR: Vendor = Vendor::Default;
+    pub(super) const STACK_POINTER: Register = gimli::X86_64::RSP;
+    pub(super) const FRAME_POINTER: Register = gimli::X86_64::RBP;
+    pub(super) const RETURN_ADDRESS: Register = gimli::X86_64::RA;
+
+    pub(super) fn without_signature(address: usize) -> usize {
+        address
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    use super::{Register, Vendor};
+
+    pub(super) const VENDOR: Vendor = Vendor::AArch64;
+    pub(super) const STACK_POINTER: Register = gimli::AArch64::SP;
+    pub(super) const FRAME_POINTER: Register = gimli::AArch64::X29;
+    pub(super) const RETURN_ADDRESS: Register = gimli::AArch64::X30;
+
+    pub(super) fn without_signature(mut address: usize) -> usize {
+        // SAFETY: this is `xpaclri`, which changes only x30, or a `nop` without pointer
+        // authentication.
+        unsafe { std::arch::asm!("hint 7", inout("x30") address, options(nomem, nostack)) };
+        address
+    }
+}
+
+/// How to get from a call site to its function's caller.
+#[derive(Clone, Copy)]
+struct Rule {
+    /// The caller's stack pointer is this far from the frame pointer, or else the stack pointer.
+    distance: isize,
+    from_frame_pointer: bool,
+    /// Where these were saved, from the caller's stack pointer.
+    return_address: isize,
+    frame_pointer: Option<isize>,
+}
+
+/// `None` for the outermost frame, for code without tables, and for a rule that is an expression.
+fn rule_at(object: &Object<'_>, address: usize) -> Option<Rule> {
+    let index_at: usize = object.unwind_index()?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(index_at as u64);
+    let index = EhFrameHdr::new(object.table_at(index_at)?, NativeEndian).parse(&bases, 8).ok()?;
+    let entries_at: u64 = index.eh_frame_ptr().direct().ok()?;
+    let bases = bases.set_eh_frame(entries_at);
+    let mut entries = EhFrame::new(object.table_at(entries_at as usize)?, NativeEndian);
+    entries.set_vendor(arch::VENDOR);
+
+    let (mut context, address) = (UnwindContext::new(), address as u64);
+    let row = index
+        .table()?
+        .unwind_info_for_address(&entries, &bases, &mut context, address, EhFrame::cie_from_offset)
+        .ok()?;
+    let saved = |register: Register| match row.register(register) {
+        Some(RegisterRule::Offset(offset)) => Some(offset as isize),
+        _ => None,
+    };
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    [arch::STACK_POINTER, arch::FRAME_POINTER].contains(&register).then_some(Rule {
+        distance: offset as isize,
+        from_frame_pointer: register == arch::FRAME_POINTER,
+        return_address: saved(arch::RETURN_ADDRESS)?,
+        frame_pointer: saved(arch::FRAME_POINTER),
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Registers {
+    pc: usize,
+    sp: usize,
+    frame_pointer: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Unwinder {
+    /// By return address.
+    rules: BTreeMap<usize, Option<Rule>>,
+    /// How many frames the last thread had, as a guess for the next.
+    depth: usize,
+}
+
+impl Unwinder {
+    /// The thread's return addresses, from the innermost outwards.
+    pub(super) fn returns(&mut self, thread: &Held<'_>) -> Vec<usize> {
+        let mut returns: Vec<usize> = Vec::with_capacity(self.depth);
+        for (frozen, bounds) in thread.stacks() {
+            // SAFETY: the hold keeps the stack frozen there.
+            let mut next: Option<Registers> = Some(unsafe { registers_at(frozen) });
+            while let Some(registers) = next.filter(|_| returns.len() < MAX_FRAMES) {
+                returns.push(registers.pc);
+                // SAFETY: as above.
+                next = unsafe { self.caller(registers, &bounds) };
+            }
+        }
+        self.depth = returns.len();
+        // The first is in the switch, and tells only what kind of thread ran next.
+        returns.drain(..returns.len().min(1));
+        returns
+    }
+
+    /// # Safety
+    /// `stack` is frozen.
+    unsafe fn caller(&mut self, callee: Registers, stack: &Range<usize>) -> Option<Registers> {
+        // The byte before a return address belongs to the call, even one that never returns.
+        let call: usize = callee.pc.checked_sub(1)?;
+        let look_up = || objects::with_object(call, |object| rule_at(object, call));
+        let rule: Rule = (*self.rules.entry(callee.pc).or_insert_with(look_up))?;
+        let base: usize = if rule.from_frame_pointer { callee.frame_pointer } else { callee.sp };
+        let sp: usize = base.checked_add_signed(rule.distance)?;
+        let read = |offset: isize| {
+            let address: usize = sp.checked_add_signed(offset)?;
+            let inside: bool =
+                stack.start <= callee.sp && (callee.sp..stack.end).contains(&address);
+            (inside && address.is_multiple_of(size_of::<usize>())).then(|| {
+                // SAFETY: the word is in the live part of the stack. It is a saved register, which
+                // only the frozen function itself would write.
+                unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
+            })
+        };
+        let pc: usize = arch::without_signature(read(rule.return_address)?);
+        let frame_pointer: usize = rule.frame_pointer.map_or(Some(callee.frame_pointer), read)?;
+        (sp > callee.sp).then_some(Registers { pc, sp, frame_pointer })
+    }
+}
+
+/// # Safety
+/// A stack is frozen at `frozen`.
+unsafe fn registers_at(frozen: Sp) -> Registers {
+    let frame: *const Frozen = ptr::with_exposed_provenance(frozen.addr());
+    // SAFETY: the caller's promise.
+    let (pc, frame_pointer) = unsafe { ((*frame).pc, (*frame).frame_pointer) };
+    Registers { pc, sp: frozen.addr() + size_of::<Frozen>(), frame_pointer }
+}
