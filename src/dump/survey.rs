@@ -168,6 +168,7 @@ impl Survey {
                 Awaited::Lock { lock: kind, address, holder: holder.filter(|&id| id != 0) }
             }
             Blocker::Socket { fd, direction } => Awaited::Socket { fd, direction },
+            Blocker::Stint { whole, .. } => self.awaited(*whole),
             Blocker::Other(what) => Awaited::Other { what },
         }
     }

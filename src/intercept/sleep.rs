@@ -49,7 +49,7 @@ impl Pauses {
 
     /// Fails only if `wait` is interrupted. Its deadline may cut the pause short.
     pub(super) fn take(&mut self, wait: &Wait<'_>) -> Result<(), Cancel> {
-        let pause = wait.until(wait.deadline.min(Deadline::after(self.0)));
+        let pause = wait.stint(Deadline::after(self.0));
         self.0 = Self::LONGEST.min(self.0 * 2);
         match Signal::with(|signal| signal.wait(&pause)) {
             Err(Cancel::Interrupted) => Err(Cancel::Interrupted),

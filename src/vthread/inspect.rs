@@ -9,7 +9,7 @@ use crate::continuation::chain::{self, Frame};
 use crate::continuation::resumer_of;
 use crate::continuation::switch::Sp;
 use crate::sys::Backoff;
-use crate::wait::Wait;
+use crate::wait::{Blocker, Wait};
 
 /// A Parked or Pinned thread. A wake that comes meanwhile is delivered when this is dropped.
 pub(crate) struct Held<'a> {
@@ -33,9 +33,14 @@ impl<'a> Held<'a> {
         }
     }
 
-    pub(crate) fn wait(&self) -> &Wait<'_> {
+    /// The wait as the program asked for it.
+    pub(crate) fn wait(&self) -> Wait<'_> {
         // SAFETY: a thread stores this before it parks, and keeps it until it has been woken.
-        unsafe { &*self.thread.control().waiting.get() }
+        let wait: Wait<'_> = unsafe { *self.thread.control().waiting.get() };
+        match wait.blocker {
+            Blocker::Stint { whole, deadline } => Wait { blocker: *whole, deadline, ..wait },
+            _ => wait,
+        }
     }
 
     /// Whether the wait will end when the hold does.

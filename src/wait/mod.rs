@@ -21,6 +21,7 @@ pub(crate) use wakeups::Wakeups;
 
 use crate::sys::Deadline;
 use crate::sys::atomic::AtomicU64;
+use crate::vthread::marks::Exposure;
 use crate::vthread::{Dispatcher, current};
 
 /// Where a lock's word keeps the id of the thread that holds it.
@@ -48,6 +49,11 @@ pub(crate) enum Blocker<'a> {
         direction: &'static str,
     },
     Other(&'static str),
+    /// Part of a longer wait, which is for `whole` and lasts until `deadline`.
+    Stint {
+        whole: &'a Blocker<'a>,
+        deadline: Deadline,
+    },
 }
 
 /// What a wait is for, and what may cut it short.
@@ -67,6 +73,14 @@ impl<'a> Wait<'a> {
     #[inline]
     pub(crate) fn until(self, deadline: Deadline) -> Self {
         Self { deadline, ..self }
+    }
+
+    /// The part of this wait until `end`, after which the caller will look round and wait again.
+    pub(crate) fn stint(&self, end: Deadline) -> Wait<'_> {
+        let exposure: Exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
+        let deadline: Deadline = self.deadline.min(exposure.limit);
+        let blocker = Blocker::Stint { whole: &self.blocker, deadline };
+        Wait { blocker, deadline: self.deadline.min(end), interruptible: self.interruptible }
     }
 
     #[inline]

@@ -63,7 +63,9 @@ fn it_goes_on_from_a_continuation_to_its_resumer() {
                 in_a_continuation(|| {
                     thread::uninterruptible(thread::yield_now);
                     realigned(&|| {
-                        in_a_continuation(|| parkway::task::timeout(crate::limit::HOUR, idle).unwrap())
+                        in_a_continuation(|| {
+                            parkway::task::timeout(crate::limit::HOUR, idle).unwrap()
+                        })
                     });
                 });
             });

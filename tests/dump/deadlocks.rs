@@ -7,16 +7,18 @@ use parkway::sync::{Barrier, Mutex, Once, RwLock, mpsc};
 use parkway::thread::{self, Thread, ThreadId};
 use parkway::{Dump, dump, pinned, task};
 
-use crate::limit::{HOUR, on_carriers, on_drop, runtime, until, until_waiting};
-use crate::{assert_has, child, finish, idle, label, waiting};
+use crate::limit::{HOUR, on_carriers, runtime, until, until_waiting};
+use crate::{assert_has, child, finish, label, waiting};
 
 /// Waits for a dump whose one deadlock is of exactly these threads.
 #[track_caller]
 fn deadlock_of(threads: &[&Thread]) -> String {
-    threads.iter().for_each(|thread| until_waiting(thread));
-    let _failure = on_drop(|| if std::thread::panicking() { eprintln!("{}", dump()) });
-    until(|| !dump().deadlocks().is_empty());
-    let dump: Dump = dump();
+    let mut latest: Dump = dump();
+    until(|| {
+        latest = dump();
+        !latest.deadlocks().is_empty()
+    });
+    let dump: Dump = latest;
     let [cycle] = &dump.deadlocks()[..] else { panic!("{dump}") };
     let expected: HashSet<ThreadId> = threads.iter().map(|thread| thread.id()).collect();
     assert!(cycle.len() == threads.len() && cycle.iter().all(|id| expected.contains(id)), "{dump}");
@@ -33,11 +35,12 @@ fn a_cycle_through_each_kind_of_wait_is_named_thread_by_thread() {
         let named = |name: &str| thread::Builder::new().name(name.into());
         let (sender, subtask) = mpsc::channel();
         let owner = waiting("owner", move || {
-            task::each::<_, (), _>(|scope| {
-                scope.fork(|| Ok(idle()));
+            task::each(|scope| {
+                scope.fork(|| thread::sleep_interruptibly(HOUR));
                 scope.fork_with(named("subtask"), || {
                     sender.send(thread::current()).unwrap();
-                    Ok(drop((ALL_HOLD.wait(), MUTEX.lock())))
+                    drop((ALL_HOLD.wait(), MUTEX.lock()));
+                    Ok(())
                 });
             })
         });
@@ -135,6 +138,7 @@ fn a_chain_is_no_deadlock_and_nor_is_a_cycle_with_a_deadline() {
         let dump: Dump = observer.join().unwrap();
         assert_has(&dump.to_string(), &["\"timed\" waits for Mutex", " left\n"]);
         assert!(!dump.deadlocks().concat().contains(&mine), "{dump}");
-        (finish(timed), finish(chained));
+        finish(timed);
+        finish(chained);
     });
 }

@@ -40,7 +40,10 @@ fn each_wait_is_spelled_out() {
         assert_eq!(entry(&text, &asleep).contains("roaming"), asleep.is_roaming());
 
         asleep.interrupt();
-        (finish(holder), finish(locker), finish(reader), finish(joiner));
+        finish(holder);
+        finish(locker);
+        finish(reader);
+        finish(joiner);
     });
 }
 

@@ -65,7 +65,8 @@ fn a_thread_on_a_spare_is_running_and_its_pinned_parks_outlast_the_spare() {
             threads(&metrics) == [2, 2, 0, 0] && metrics.spares > 0 && metrics.pinned_parks == 2
         });
         RELEASED.store(true, SeqCst);
-        (finish(second), finish(first));
+        finish(second);
+        finish(first);
         until(|| runtime.metrics().spares == 0);
         assert!(runtime.metrics().spares_started > 0 && runtime.metrics().pinned_parks == 2);
     });

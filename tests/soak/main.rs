@@ -1,5 +1,5 @@
 //! Mixes parks, timers, interrupts, locks, channels and sockets on every kind of thread, round
-//! after round, and checks that the totals agree.
+//! after round and with dumps taken throughout, and checks that the totals agree.
 //!
 //! | Variable | Default |
 //! |---|---|
@@ -19,6 +19,7 @@ mod world;
 
 use std::env;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use limit::{limited, runtime, until};
@@ -56,6 +57,31 @@ fn soak(seed: u64, carriers: usize, length: Duration) {
     println!("seed {seed}, {carriers} carriers: {rounds} rounds, {acts} acts, {resident} MiB");
 }
 
+/// Takes dumps in a loop during `body`. A wake-up that one lost would stop a round.
+fn while_dumping(body: impl FnOnce()) {
+    let done = AtomicBool::new(false);
+    let take_dumps = || {
+        let (mut dumps, mut threads): (usize, usize) = (0, 0);
+        while !done.load(SeqCst) {
+            let start = Instant::now();
+            let dump: parkway::Dump = parkway::dump();
+            assert!(dump.deadlocks().is_empty(), "{dump}");
+            assert!(dump.to_string().starts_with("parkway dump: "));
+            (dumps, threads) = (dumps + 1, threads + dump.thread_count());
+            // The races that need both cores get their turn too.
+            std::thread::sleep(start.elapsed().min(Duration::from_millis(20)));
+        }
+        println!("{dumps} dumps, of {threads} threads in all");
+        threads
+    };
+    std::thread::scope(|scope| {
+        let (dumper, stop) = (scope.spawn(take_dumps), limit::on_drop(|| done.store(true, SeqCst)));
+        body();
+        drop(stop);
+        assert!(dumper.join().unwrap() > 0, "no dump saw a thread");
+    });
+}
+
 #[test]
 fn the_totals_agree() {
     let seed: u64 = variable("PARKWAY_SOAK_SEED").unwrap_or(1);
@@ -69,6 +95,6 @@ fn the_totals_agree() {
     // So does the default runtime, to which the children of OS threads go.
     parkway::thread::spawn(|| ()).join().unwrap();
     let descriptors: usize = usage::descriptors();
-    counts.into_iter().for_each(|carriers| soak(seed, carriers as usize, length));
+    while_dumping(|| counts.into_iter().for_each(|carriers| soak(seed, carriers as usize, length)));
     until(|| usage::descriptors() == descriptors);
 }

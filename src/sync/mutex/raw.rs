@@ -122,7 +122,7 @@ impl RawMutex {
         let mut stint: Duration = PATIENCE;
         loop {
             let end: Deadline = wait.deadline.min(Deadline::after(stint));
-            match self.wait_in_line(wait.until(end)) {
+            match self.wait_in_line(wait.stint(end)) {
                 // Acquire pairs with the release in `unlock`.
                 Err(_) if self.state.fetch_update(Acquire, Relaxed, take).is_ok() => {
                     return Ok(hold);
