@@ -18,8 +18,8 @@ use super::mount::Leaving;
 use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
-use crate::sys::{Critical, prefetch};
 use crate::sys::atomic::AtomicU8;
+use crate::sys::{Critical, prefetch};
 use crate::tls::{self, Block};
 
 /// How many thread ids a dispatcher takes from the shared counter at a time.
