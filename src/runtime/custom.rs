@@ -2,12 +2,14 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{io, mem};
 
 use super::context;
 use crate::sys::{StaticLock, fork};
-use crate::vthread::{self, Alarms, Control, Home, Roster, Runnable, Scheduler, Thread, Turn};
+use crate::vthread::{
+    self, Alarms, Control, Home, Listing, Roster, Runnable, Scheduler, Thread, Turn,
+};
 
 struct Custom(StaticLock<Roster>);
 
@@ -15,12 +17,16 @@ static CUSTOM: Custom = Custom(StaticLock::new(Roster::new()));
 
 /// Hands a new thread to its scheduler. The driver must be running.
 pub(super) fn start(runnable: Runnable) -> io::Result<()> {
+    static LISTING: OnceLock<Listing> = OnceLock::new();
     fork::check()?;
+    let mut roster = CUSTOM.0.lock();
+    LISTING.get_or_init(|| Listing::new(&roster));
     // SAFETY: the home is a static, and its `retire` takes the thread out of the roster.
     unsafe {
         runnable.set_home(&CUSTOM);
-        CUSTOM.0.lock().add(&runnable);
+        roster.add(&runnable);
     }
+    drop(roster);
     runnable.control().state.start();
     CUSTOM.submit(runnable, Turn::Last);
     Ok(())

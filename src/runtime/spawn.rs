@@ -106,6 +106,7 @@ pub(crate) fn prepare(
     if block.is_some() {
         crate::intercept::start()?;
     }
+    let name: Option<Box<str>> = name.map(String::into_boxed_str);
     let extras: Option<Box<Extras>> =
         (name.is_some() || scheduler.is_some() || supervisor.is_some())
             .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));

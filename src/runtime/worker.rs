@@ -12,7 +12,7 @@ use super::rest::{KEEP_CACHES, Rest};
 use super::shared::Shared;
 use crate::poller::Events;
 use crate::sys::{self, Deadline, fork};
-use crate::vthread::{Dispatcher, Feed, RunQueue, Runnable, Thread, current};
+use crate::vthread::{Dispatcher, Feed, Listing, RunQueue, Runnable, Thread, current};
 
 /// How often a busy carrier aims to be back at its base, and the most switches between two visits.
 const ROUND: Duration = Duration::from_micros(50);
@@ -224,6 +224,7 @@ pub(super) fn run(shared: Arc<Shared>, index: usize) {
         Dispatcher::new(index, Box::new(Worker::new(shared, index, false)), pulse, offers);
     dispatcher.install(|| {
         let mut base = Base::new(dispatcher.feed().expect("it was given above"), &dispatcher);
+        let _listing = Listing::new(&base.worker.carrier().lock().roster);
         let mut rest = Rest::default();
         let mut now: Option<Deadline> = Some(Deadline::now());
         while let Some(start) = now {

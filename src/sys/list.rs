@@ -14,6 +14,9 @@ pub(crate) struct Links<T> {
 }
 
 impl<T> Links<T> {
+    /// For a debugger, as is [`List::head_address`].
+    pub(crate) const NEXT_OFFSET: usize = std::mem::offset_of!(Self, next);
+
     pub(crate) const fn new() -> Self {
         Self { previous: Cell::new(None), next: Cell::new(None) }
     }
@@ -42,6 +45,10 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
     unsafe fn links<'a>(node: NonNull<T>) -> &'a Links<T> {
         // SAFETY: nodes are alive while they are in the list.
         unsafe { node.as_ref() }.links()
+    }
+
+    pub(crate) fn head_address(&self) -> usize {
+        self.head.as_ptr().addr()
     }
 
     #[inline]

@@ -40,7 +40,8 @@ pub(super) const NO_CARRIER: u32 = u32::MAX;
 /// What most threads do without.
 #[derive(Default)]
 pub(crate) struct Extras {
-    pub(crate) name: Option<String>,
+    /// Not a `String`, whose layout a debugger could not guess.
+    pub(crate) name: Option<Box<str>>,
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     /// Set for every thread that borrows, unless a runtime runs it.
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
@@ -94,7 +95,7 @@ pub(crate) struct Control {
     /// under that queue's lock.
     pub(crate) claimable_from: AtomicUsize,
     pub(super) home: Cell<Option<NonNull<dyn Home>>>,
-    roster: Links<Self>,
+    pub(super) roster: Links<Self>,
     pub(super) reservation: Cell<Option<Reservation>>,
     pub(super) block: Cell<Option<Block>>,
     pub(super) locals: Locals,

@@ -3,6 +3,7 @@
 //! This layer knows schedulers only as traits. A thread's [`Home`] takes it back when it is woken,
 //! and a [`Feed`] gives an OS thread's [`Dispatcher`] more to run.
 
+mod atlas;
 mod body;
 mod control;
 pub(crate) mod current;
@@ -27,6 +28,7 @@ mod runnable;
 pub(crate) mod state;
 mod unwinding;
 
+pub(crate) use atlas::Listing;
 pub(crate) use body::create;
 pub(crate) use control::{Control, Extras, Spec};
 pub(crate) use dispatcher::{Dispatcher, Offers, Pulse};

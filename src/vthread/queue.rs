@@ -160,6 +160,10 @@ impl Roster {
         unsafe { self.list.push_back(thread.as_raw()) };
     }
 
+    pub(super) fn head_address(&self) -> usize {
+        self.list.head_address()
+    }
+
     pub(crate) fn find(&mut self, id: u64) -> Option<Thread> {
         // SAFETY: as in `threads`.
         unsafe {
