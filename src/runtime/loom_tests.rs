@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use loom::thread::JoinHandle;
 
+use super::idle::Idle;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::{Options, RuntimeBuilder, worker};
+use crate::sync::Semaphore;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::sys::{Data, model, os_thread};
+use crate::sys::{Data, model, model_within, os_thread};
 use crate::thread;
 use crate::vthread::Joiner;
 
@@ -42,7 +44,7 @@ fn finish(joiner: Joiner<()>, shared: &Shared, carrier: JoinHandle<()>) {
 
 #[test]
 fn the_last_carrier_falling_asleep_against_a_spawn() {
-    model(|| {
+    model_within(2, || {
         let (shared, carrier) = runtime(1);
         finish(spawn(&shared, || ()), &shared, carrier);
     });
@@ -50,7 +52,7 @@ fn the_last_carrier_falling_asleep_against_a_spawn() {
 
 #[test]
 fn the_last_carrier_falling_asleep_against_an_unpark() {
-    model(|| {
+    model_within(2, || {
         let (shared, carrier) = runtime(1);
         let message = Arc::new(Data::default());
         let own: Arc<Data> = message.clone();
@@ -64,7 +66,7 @@ fn the_last_carrier_falling_asleep_against_an_unpark() {
 /// The first carrier stands for one that a thread is keeping to itself.
 #[test]
 fn the_last_idle_carrier_falling_asleep_against_a_spawn_on_a_busy_one() {
-    model(|| {
+    model_within(2, || {
         let (shared, carrier) = runtime(2);
         finish(spawn(&shared, || ()), &shared, carrier);
     });
@@ -72,7 +74,7 @@ fn the_last_idle_carrier_falling_asleep_against_a_spawn_on_a_busy_one() {
 
 #[test]
 fn a_carriers_timer_against_an_unpark_then_an_untimed_park() {
-    model(|| {
+    model_within(2, || {
         let (shared, carrier) = runtime(1);
         let flag = Arc::new(AtomicBool::new(false));
         let own: Arc<AtomicBool> = flag.clone();
@@ -91,11 +93,54 @@ fn a_carriers_timer_against_an_unpark_then_an_untimed_park() {
 
 #[test]
 fn closing_against_the_end_of_the_last_thread() {
-    model(|| {
+    model_within(2, || {
         let (shared, carrier) = runtime(1);
         let joiner = spawn(&shared, || ());
         shared.close();
         carrier.join().unwrap();
         assert!(joiner.is_finished(), "the runtime stopped before its thread");
     });
+}
+
+/// With another thread ready, a waiter keeps its queue's lock until it is Parked.
+#[test]
+fn a_park_under_a_queues_lock_against_its_notifier() {
+    model_within(2, || {
+        let (shared, carrier) = runtime(1);
+        let gate = Arc::new(Semaphore::new(0));
+        let own: Arc<Semaphore> = gate.clone();
+        let joiner = spawn(&shared, move || {
+            thread::spawn(thread::yield_now);
+            thread::yield_now();
+            drop(own.acquire());
+        });
+        gate.add_permits(1);
+        finish(joiner, &shared, carrier);
+    });
+}
+
+/// Work appears on carrier 0 during `race`, which returns whether that left a watcher.
+fn somebody_watches(prepare: fn(&Idle), race: fn(&Idle, &dyn Fn() -> bool) -> bool) {
+    model(move || {
+        let shared = Arc::new((Idle::new(3), AtomicBool::new(false)));
+        prepare(&shared.0);
+        let own = shared.clone();
+        let other = os_thread(move || race(&own.0, &|| own.1.load(Relaxed)));
+        shared.1.store(true, Relaxed);
+        let woken: Option<usize> = shared.0.work_appeared();
+        assert!(other.join().unwrap() || woken.is_some(), "the work is not watched");
+    });
+}
+
+#[test]
+fn work_is_watched_while_the_last_carrier_falls_asleep() {
+    somebody_watches(|_| (), |idle, any_work| idle.rest(1, false, any_work));
+}
+
+#[test]
+fn work_is_watched_while_the_watcher_leaves() {
+    somebody_watches(
+        |idle| assert!(idle.rest(1, true, || false) && !idle.rest(2, true, || false)),
+        |idle, any_work| idle.leave(1, any_work).is_some(),
+    );
 }

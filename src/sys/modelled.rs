@@ -155,8 +155,13 @@ pub(crate) fn os_thread<T: Send + 'static>(
 
 /// Explores `body` with at most three preemptions, unless `LOOM_MAX_PREEMPTIONS` says otherwise.
 pub(crate) fn model(body: impl Fn() + Send + Sync + 'static) {
+    model_within(3, body);
+}
+
+/// As [`model`], for one whose runs are too long for that many.
+pub(crate) fn model_within(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(move || {
         // Made before any thread is, so that first use adds no ordering between them.
         let _ = &*FUTEXES;

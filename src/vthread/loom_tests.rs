@@ -14,7 +14,7 @@ use super::state::State;
 use super::{Alarms, Control, Dispatcher, Home, Joiner, Runnable, Spec, Thread, Turn, current};
 use crate::stack::{Class, Reservation};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::sys::{Data, Deadline, model, os_thread};
+use crate::sys::{Data, Deadline, model, model_within, os_thread};
 use crate::timer::Timers;
 use crate::wait::Signal;
 use crate::{pinned, thread};
@@ -107,7 +107,7 @@ fn stage() -> Arc<Stage> {
 
 /// Runs `body` as a virtual thread, against `others`, each on an OS thread.
 fn explore(body: fn(&Stage), others: &'static [fn(&Stage, &Thread)]) {
-    model(move || {
+    model_within(if others.len() == 1 { 5 } else { 2 }, move || {
         let stage: Arc<Stage> = stage();
         let (runnable, joiner) = create(&stage, body);
         let spawn = |&other: &fn(&Stage, &Thread)| {

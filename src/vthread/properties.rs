@@ -20,6 +20,8 @@ enum Event {
     Advance,
     Yield,
     Park(Hears),
+    /// Finishes freezing for a wait whose notifier a lock has kept out.
+    FreezeUnderLock,
     Pin(Hears),
     /// A pinned park whose deadline has passed.
     PinTooLate(Hears),
@@ -37,6 +39,7 @@ fn events() -> impl Strategy<Value = Event> {
     prop_oneof![
         60 => Just(Event::Advance),
         8 => Just(Event::Yield),
+        30 => Just(Event::FreezeUnderLock),
         30 => hears().prop_map(Event::Park),
         6 => hears().prop_map(Event::Pin),
         4 => hears().prop_map(Event::PinTooLate),
@@ -118,6 +121,10 @@ impl Trial {
                 self.holders -= 1;
                 let owed: Owed = word.finish_park(self.parking.take().unwrap());
                 self.pay(owed);
+            }
+            (Event::FreezeUnderLock, Parking) if !(table.hears.permit || table.hears.interrupt) => {
+                table.state = (word.finish_park_under_lock(), Parked).1;
+                self.holders -= 1;
             }
             (Event::Yield, Running) => table.state = (word.begin_yield(), Yielding).1,
             (Event::Park(hears), Running) => {

@@ -14,7 +14,8 @@ use crate::limit::{HOUR, ms, on_carriers, runtime, until, with_runtimes};
 #[test]
 fn a_pinned_park_keeps_its_carrier_and_can_be_woken() {
     with_runtimes(1, |runtime| {
-        let waits: [(fn(), fn(&Thread)); 4] = [
+        type WaitAndWake = (fn(), fn(&Thread));
+        let waits: [WaitAndWake; 4] = [
             (thread::park, Thread::unpark),
             (|| thread::park_timeout(HOUR), Thread::unpark),
             (thread::park, Thread::interrupt),

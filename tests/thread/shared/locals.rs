@@ -15,6 +15,7 @@ fn at_exit(key: &'static thread::LocalKey<Farewell>, f: impl FnOnce() + 'static)
 }
 
 #[test]
+#[allow(clippy::missing_const_for_thread_local, reason = "the lazy form is under test")]
 fn the_macro_takes_every_form() {
     mod inner {
         super::thread_local!(pub static VISIBLE: u8 = 1);
