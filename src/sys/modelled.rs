@@ -9,7 +9,6 @@ use loom::thread::{self, JoinHandle};
 pub(crate) use loom::sync::atomic;
 
 use super::Deadline;
-pub(crate) use super::lock::Unlock;
 use atomic::{AtomicU32, Ordering::Relaxed, Ordering::Release};
 
 macro_rules! os_thread_local {
@@ -61,7 +60,23 @@ impl<'a, T> LockGuard<'a, T> {
     }
 
     pub(crate) fn hand_over(self) -> Unlock {
-        unreachable!("no model switches stacks")
+        unsafe fn release<T>(guard: *mut ()) {
+            // SAFETY: this is the box made below, and it is released once.
+            drop(unsafe { Box::from_raw(guard.cast::<LockGuard<'_, T>>()) });
+        }
+        Unlock(Box::into_raw(Box::new(self)).cast(), release::<T>)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Unlock(*mut (), unsafe fn(*mut ()));
+
+impl Unlock {
+    /// # Safety
+    /// As for the real one.
+    pub(crate) unsafe fn release(self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.1(self.0) };
     }
 }
 
