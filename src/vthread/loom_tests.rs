@@ -37,6 +37,8 @@ struct Stage {
 
 impl Home for Stage {
     fn submit(&self, runnable: Runnable, _: Turn) {
+        // The caller has just become the holder, with nothing but the transition to order that.
+        self.stack.get();
         let earlier: Option<Runnable> = HANDED.with(|handed| handed.replace(Some(runnable)));
         assert!(earlier.is_none(), "the thread was submitted twice");
     }
