@@ -293,3 +293,42 @@ impl StateWord {
         self.update(self.0.load(Relaxed), |word| settled(word & !HELD))
     }
 }
+
+#[cfg(all(test, parkway_loom))]
+mod loom_tests {
+    use std::sync::Arc;
+
+    use loom::thread;
+
+    use super::*;
+    use crate::sys::{Data, Lock, model};
+
+    #[test]
+    fn a_park_under_a_lock_against_its_notifier_and_an_unpark() {
+        model(|| {
+            let shared = Arc::new((StateWord::new(Running), Lock::new(()), Data::default()));
+            let (word, lock, stack) = &*shared;
+            let guard = lock.lock();
+            let spawn = |body: fn(&(StateWord, Lock<()>, Data))| {
+                let shared = shared.clone();
+                thread::spawn(move || body(&shared))
+            };
+            let notifier = spawn(|(word, lock, stack)| {
+                let _guard = lock.lock();
+                assert_eq!(word.wake(Wake::Notice), Owed::Submit);
+                word.run();
+                stack.bump();
+            });
+            let unparker = spawn(|(word, ..)| assert_eq!(word.wake(Wake::Permit), Owed::Nothing));
+
+            assert!(word.begin_park(Hears { permit: false, interrupt: false }).is_some());
+            stack.bump();
+            word.finish_park_under_lock();
+            drop(guard);
+
+            notifier.join().unwrap();
+            unparker.join().unwrap();
+            assert!(word.get() == Running && word.has(Wake::Permit) && !word.has(Wake::Notice));
+        });
+    }
+}
