@@ -15,6 +15,7 @@ pages! {
     scheduling: "../docs/scheduling.md",
     sync: "../docs/sync.md",
     tasks: "../docs/tasks.md",
+    when_it_hangs: "../docs/when-it-hangs.md",
     sockets: "../docs/sockets.md",
 }
 

@@ -3,10 +3,12 @@
     (gdb) source tools/parkway-gdb.py
     (gdb) parkway threads
     (gdb) parkway backtrace 7
+    (gdb) parkway gcore hung.core
 
-It only reads memory, and needs the program's symbol table but no debugging information.
+It never changes the process, and needs the program's symbol table but no debugging information.
 """
 
+import bisect
 import collections
 import itertools
 import re
@@ -26,6 +28,8 @@ STATES = "new started running parking parked unparked yielding yielded pinned te
 FROZEN_STATES = ("parked", "unparked", "yielded")
 
 DEFAULT_LIMIT = 100
+SMALLEST_PAGE = 4096
+PT_LOAD = 1
 
 
 def read(address, size):
@@ -78,9 +82,15 @@ class Thread:
     def state(self):
         return STATES[read(self.address + self.atlas.state, 1)[0] & 0xF]
 
+    def is_frozen(self):
+        return self.state() in FROZEN_STATES
+
+    def frozen_frame(self):
+        return word(self.address + self.atlas.frozen)
+
     def registers(self):
         """The program counter, stack pointer and frame pointer that the thread will go on with."""
-        frame, atlas = word(self.address + self.atlas.frozen), self.atlas
+        frame, atlas = self.frozen_frame(), self.atlas
         return word(frame + atlas.pc), frame + atlas.frame_size, word(frame + atlas.frame_pointer)
 
     def __str__(self):
@@ -154,6 +164,39 @@ GRAFT = Graft()
 gdb.unwinder.register_unwinder(None, GRAFT, replace=True)
 
 
+def stack_pointers():
+    """Those of the frozen threads, and of the OS threads, which may be on a virtual one's stack."""
+    found = [thread.frozen_frame() for thread in threads() if thread.is_frozen()]
+    selected = gdb.selected_thread()
+    for os_thread in gdb.selected_inferior().threads():
+        os_thread.switch()
+        found.append(int(gdb.newest_frame().read_register("sp")))
+    selected.switch()
+    return found
+
+
+def segments(core):
+    """The start, end and file offset of each part of memory in an ELF file, in order."""
+    table, entry_size, count = struct.unpack("<32xQ14xHH", core.read(58))
+    core.seek(table)
+    headers = [struct.unpack_from("<I4xQQ8xQ", core.read(entry_size)) for _ in range(count)]
+    return sorted((at, at + size, offset) for kind, offset, at, size in headers if kind == PT_LOAD)
+
+
+def add_stacks(core):
+    """Copies each stack from its pointer up to the guard of the next."""
+    parts = segments(core)
+    for pointer in stack_pointers():
+        start, end, offset = parts[bisect.bisect(parts, (pointer + 1,)) - 1]
+        for page in range(pointer - pointer % SMALLEST_PAGE, end, SMALLEST_PAGE):
+            try:
+                contents = read(page, SMALLEST_PAGE)
+            except gdb.MemoryError:
+                break
+            core.seek(offset + page - start)
+            core.write(contents)
+
+
 def number(argument, usage):
     if not re.fullmatch(r"#?[0-9]+", argument):
         raise gdb.GdbError(f"usage: {usage}")
@@ -200,11 +243,31 @@ class Backtrace(gdb.Command):
         if thread is None:
             raise gdb.GdbError(f"there is no virtual thread #{wanted}")
         print(thread)
-        if thread.state() not in FROZEN_STATES:
+        if not thread.is_frozen():
             raise gdb.GdbError("its stack is not frozen: try `thread apply all backtrace`")
+        if not thread.registers()[0]:
+            raise gdb.GdbError("the core file lacks its stack: make one with `parkway gcore`")
         print(GRAFT.backtrace(thread, options), end="")
+
+
+class Gcore(gdb.Command):
+    """Save a core file that has the stacks of virtual threads.
+    Usage: parkway gcore FILE
+    Plain gcore gives up on a mapping at its first guard region, and so leaves them out."""
+
+    def __init__(self):
+        super().__init__("parkway gcore", gdb.COMMAND_FILES, gdb.COMPLETE_FILENAME)
+
+    def invoke(self, argument, from_tty):
+        if not re.fullmatch(r"[^\s\\'\"~]+", argument):
+            raise gdb.GdbError("usage: parkway gcore FILE, with no spaces, quotes or ~")
+        gdb.execute(f"gcore {argument}")
+        with open(argument, "r+b") as core:
+            add_stacks(core)
+        print("Added the stacks of virtual threads.")
 
 
 Parkway()
 Threads()
 Backtrace()
+Gcore()
