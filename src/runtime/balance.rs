@@ -13,7 +13,7 @@ use super::carrier::{Carrier, Locked};
 use super::lane::Mark;
 use super::worker::Worker;
 use crate::sys::Deadline;
-use crate::vthread::RunQueue;
+use crate::vthread::{Ring, RunQueue};
 
 /// How long a thread is left for its own carrier, which is usually about to get to it.
 pub(super) const GRACE: Duration = Duration::from_micros(50);
@@ -33,6 +33,8 @@ fn fair_share(load: usize) -> usize {
 /// What thieves know of how long a carrier's threads have waited.
 pub(super) struct Patience {
     grace: Mark,
+    /// The same for the ring, whose positions serve as tickets.
+    ring_grace: Mark,
     overdue: Mark,
     /// The carrier's switches when `overdue` last advanced.
     switches: u64,
@@ -46,6 +48,7 @@ impl Patience {
     pub(super) const fn new() -> Self {
         Self {
             grace: Mark::new(GRACE),
+            ring_grace: Mark::new(GRACE),
             overdue: Mark::new(OVERDUE),
             switches: 0,
             quota: 0,
@@ -61,7 +64,9 @@ impl Carrier {
         let mut locked: Locked<'_> = self.lock();
         let queues = &mut *locked;
         let patience: &mut Patience = &mut queues.patience;
+        let ring: &Ring = &self.offers.ring;
         patience.grace.advance(now, queues.next_ticket);
+        patience.ring_grace.advance(now, ring.end() as u32);
         if patience.overdue.advance(now, queues.next_ticket) {
             let switches: u64 = self.pulse.switches.load(Relaxed);
             if std::mem::replace(&mut patience.switches, switches) == switches {
@@ -77,7 +82,11 @@ impl Carrier {
         }
 
         let waited = |thread: &_| patience.grace.has_passed(thread);
-        queues.roaming.give_up(queues.roaming.len().div_ceil(2).min(BATCH), &loot, waited);
+        let half: usize = (ring.len() + queues.roaming.len()).div_ceil(2).min(BATCH);
+        iter::from_fn(|| ring.pop_if(|position| patience.ring_grace.is_past(position as u32)))
+            .take(half)
+            .for_each(|runnable| loot.push(runnable));
+        queues.roaming.give_up(half - loot.len(), &loot, waited);
         let load: usize = queues.anchored + queues.fresh.len();
         let mut taken: usize = 0;
         if thief_load < fair_share(load) {
@@ -130,7 +139,7 @@ impl Worker {
 
     /// Takes threads that `victim` has kept waiting. One that is asleep is on its way to them.
     pub(super) fn steal_from(&self, victim: &Carrier, now: Deadline, busy: bool) -> bool {
-        if !victim.offers.movable() || victim.asleep.load(Relaxed) {
+        if !victim.offers.stealable() || victim.asleep.load(Relaxed) {
             return false;
         }
         let loot: RunQueue = victim.surrender(now, self.carrier().hints.load.load(Relaxed), busy);

@@ -157,7 +157,7 @@ impl Carrier {
             if turn == Turn::Next || dispatcher.is_at_base() && !dispatcher.has_work() {
                 dispatcher.enqueue(runnable, Turn::Next);
             } else {
-                worker.carrier().offer(&worker.shared, [runnable].into_iter());
+                worker.keep(dispatcher, runnable);
             }
         });
         if let Some(runnable) = runnable {

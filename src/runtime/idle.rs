@@ -46,6 +46,13 @@ impl Idle {
     #[must_use]
     pub(super) fn work_appeared(&self) -> Option<usize> {
         fence(SeqCst);
+        self.appoint_if_vacant()
+    }
+
+    /// As [`work_appeared`](Self::work_appeared), but may miss a carrier that is just falling asleep.
+    #[inline]
+    #[must_use]
+    pub(super) fn appoint_if_vacant(&self) -> Option<usize> {
         if self.vacant.load(Relaxed) { self.appoint() } else { None }
     }
 

@@ -34,7 +34,11 @@ impl Mark {
     }
 
     pub(super) fn has_passed(&self, thread: &Control) -> bool {
-        self.passed.wrapping_sub(thread.ticket.get()) as i32 > 0
+        self.is_past(thread.ticket.get())
+    }
+
+    pub(super) fn is_past(&self, ticket: u32) -> bool {
+        self.passed.wrapping_sub(ticket) as i32 > 0
     }
 }
 

@@ -26,6 +26,7 @@ mod metrics;
 mod monitor;
 mod relief;
 mod rest;
+mod roaming;
 mod settings;
 mod shared;
 mod spare;

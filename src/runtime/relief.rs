@@ -238,7 +238,7 @@ impl<'a> Relief<'a> {
         let idle: Option<usize> = self.crew.iter().position(|spare| spare.send(order));
         if let Some(place) = idle.or_else(|| self.start_spare(order, now)) {
             self.watches[index].holder = Some(Gauge::new(self.crew[place].pulse()));
-            if carrier.offers.movable() {
+            if carrier.offers.stealable() {
                 self.quick_ticks = QUICK_TICKS;
             }
         }

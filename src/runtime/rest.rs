@@ -99,7 +99,9 @@ impl Rest {
     /// Otherwise it would be woken again for each of them.
     fn watches(&mut self, base: &Base<'_>) -> bool {
         let shared = &*base.worker.shared;
-        let tickets = base.worker.others().map(|other| other.hints.next_ticket.load(Relaxed));
+        let tickets = base.worker.others().flat_map(|other| {
+            [other.hints.next_ticket.load(Relaxed), other.offers.ring.end() as u32]
+        });
         let tickets: u32 = tickets.fold(0, u32::wrapping_add);
         let stirred: bool = std::mem::replace(&mut self.tickets, tickets) != tickets;
         shared.carriers.len() > 1

@@ -128,7 +128,7 @@ impl Shared {
     }
 
     pub(super) fn has_movable(&self) -> bool {
-        self.carriers.iter().any(|carrier| carrier.offers.movable())
+        self.carriers.iter().any(|carrier| carrier.offers.stealable())
     }
 
     /// A carrier's lanes are no longer empty.

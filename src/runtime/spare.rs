@@ -31,8 +31,9 @@ const KEEP: Duration = Duration::from_secs(1);
 /// After its term, a spare goes on for as long as its threads block this often.
 const OVERTIME: Duration = Duration::from_millis(1);
 
-/// How often a spare looks for work if the process has no descriptor left for its bell.
-const DEAF_NAP: Duration = Duration::from_millis(1);
+/// When a sleeping spare looks for work again. It does so once, for a thread that was put in the
+/// ring as it fell asleep, or for ever if the process has no descriptor left for its bell.
+const NAP: Duration = Duration::from_millis(1);
 
 /// A carrier's place for a spare.
 pub(super) struct Post {
@@ -55,7 +56,8 @@ impl Post {
     }
 
     /// Call this after queueing a thread or setting a timer. The holder starts to listen and then
-    /// takes the same locks, so it sees what the caller did, or the caller sees it listening.
+    /// takes the same locks, so it sees what the caller did, or the caller sees it listening. The
+    /// ring has no lock: see [`NAP`].
     #[inline]
     pub(super) fn ring(&self) {
         if self.is_listening() {
@@ -248,11 +250,15 @@ fn sleep(base: &mut Base<'_>, order: Order, bell: Option<&Arc<EventFd>>) {
         .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
     let no_threads: bool = carrier.lock().roaming.is_empty();
     if no_threads && order.stands(carrier) {
-        let latest: Deadline = bell.map_or_else(|| Deadline::after(DEAF_NAP), |_| Deadline::NEVER);
+        let latest: Deadline = bell.map_or_else(|| Deadline::after(NAP), |_| Deadline::NEVER);
         let until: Deadline = carrier.timers.earliest().min(latest);
-        let timeout = (until != Deadline::NEVER).then(|| until.since(Deadline::now()).into());
-        // After a signal, as after anything else, the caller looks again.
-        let _ = ppoll(&mut watched, timeout, None);
+        for until in [until.min(Deadline::after(NAP)), until] {
+            let timeout = (until != Deadline::NEVER).then(|| until.since(Deadline::now()).into());
+            // After a signal, as after anything else, the caller looks again.
+            if !carrier.offers.ring.is_empty() || ppoll(&mut watched, timeout, None) != Ok(0) {
+                break;
+            }
+        }
     }
     carrier.post.listen(order.term, None);
     shared.monitor.rouse();

@@ -92,7 +92,7 @@ impl Feed for Worker {
     fn take(&self, ready: &RunQueue, movable: bool) -> Option<Runnable> {
         let mut queues: Locked<'_> = self.carrier().lock();
         let runnable: Runnable = if self.is_spare {
-            queues.roaming.pop()?
+            self.take_roaming(&mut queues, false)?
         } else {
             ready.append(&queues.woken);
             if !movable && !ready.is_empty() {
@@ -104,8 +104,10 @@ impl Feed for Worker {
                 queues = self.carrier().lock();
             }
             let roaming_is_next: bool = self.roaming_is_next.replace(!self.roaming_is_next.get());
-            if queues.fresh.is_empty() || roaming_is_next && !queues.roaming.is_empty() {
-                queues.roaming.pop()?
+            if queues.fresh.is_empty() {
+                self.take_roaming(&mut queues, ready.is_empty())?
+            } else if roaming_is_next && let Some(roaming) = self.take_roaming(&mut queues, false) {
+                roaming
             } else {
                 queues.fresh.pop()?
             }
@@ -198,6 +200,7 @@ impl<'a> Base<'a> {
             self.flushed = now;
             dispatcher.flush_caches();
         }
+        worker.expose_ring(dispatcher);
         let delays = dispatcher.ready_len().min(MAX_POLL_DELAYS) as u32;
         if carrier.poller.has_sources() && now.since(self.polled) >= ROUND + POLL_DELAY * delays {
             self.polled = now;

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 use super::control::NO_CARRIER;
 use super::life::Remains;
 use super::mount::Leaving;
-use super::{Control, Feed, RunQueue, Runnable, Thread, Turn, current, packets};
+use super::{Control, Feed, Ring, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
 use crate::sys::atomic::AtomicU8;
@@ -43,10 +43,15 @@ pub(crate) struct Pulse {
     pub(crate) os_thread: AtomicI32,
 }
 
-/// Tells a dispatcher when its feed is worth asking. Written under the feed's lock.
+/// What a carrier has waiting that other OS threads can reach too.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Offers(AtomicU8);
+pub(crate) struct Offers {
+    /// Tells a dispatcher when its feed is worth asking. Written under the feed's lock.
+    flags: AtomicU8,
+    /// Roaming threads that have started. The feed gives these before its other roaming ones.
+    pub(crate) ring: Ring,
+}
 
 impl Offers {
     const WOKEN: u8 = 1;
@@ -54,17 +59,24 @@ impl Offers {
 
     #[inline]
     pub(crate) fn set(&self, woken: bool, movable: bool) {
-        self.0.store(u8::from(woken) * Self::WOKEN + u8::from(movable) * Self::MOVABLE, Relaxed);
+        self.flags
+            .store(u8::from(woken) * Self::WOKEN + u8::from(movable) * Self::MOVABLE, Relaxed);
     }
 
     #[inline]
     pub(crate) fn any(&self) -> bool {
-        self.0.load(Relaxed) != 0
+        self.flags.load(Relaxed) != 0
     }
 
     #[inline]
     pub(crate) fn movable(&self) -> bool {
-        self.0.load(Relaxed) & Self::MOVABLE != 0
+        self.flags.load(Relaxed) & Self::MOVABLE != 0
+    }
+
+    /// Whether another OS thread might find a thread here to run.
+    #[inline]
+    pub(crate) fn stealable(&self) -> bool {
+        self.movable() || !self.ring.is_empty()
     }
 }
 
@@ -182,7 +194,8 @@ impl Dispatcher {
     /// Whether any thread is waiting for this OS thread.
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        self.has_own_work() || self.supply.as_ref().is_some_and(|supply| supply.offers.any())
+        let offered = |supply: &Supply| supply.offers.any() || !supply.offers.ring.is_empty();
+        self.has_own_work() || self.supply.as_ref().is_some_and(offered)
     }
 
     /// Whether a thread is waiting here that the feed does not know of.
@@ -235,10 +248,13 @@ impl Dispatcher {
         self.supply.as_ref()?.feed.claim(thread)
     }
 
-    /// Lets the threads that are waiting for their first turn have it before the ready ones.
+    /// Lets the threads that are waiting for their first turn have it before the ready ones. A
+    /// roaming thread queues behind them anyway, and two that yield would starve the ready ones.
     #[inline]
-    pub(super) fn owe_turns(&self) {
-        if let Some(supply) = self.supply.as_ref().filter(|supply| supply.offers.movable()) {
+    pub(super) fn owe_turns(&self, yielder: &Control) {
+        if let Some(supply) = self.supply.as_ref().filter(|supply| supply.offers.movable())
+            && !yielder.is_roaming()
+        {
             self.owed.set(supply.feed.movable().min(MAX_OWED) as u32);
         }
     }
@@ -262,7 +278,10 @@ impl Dispatcher {
         if let Some(first) = self.first.take() {
             return Some(first);
         }
-        if supply.offers.any() { self.next_with_feed(supply) } else { self.ready.pop() }
+        if supply.offers.any() {
+            return self.next_with_feed(supply);
+        }
+        self.ready.pop().or_else(|| supply.offers.ring.pop())
     }
 
     /// Whether [`next`](Self::next) is likely to take no lock, and to find a thread that has a stack.
@@ -283,7 +302,7 @@ impl Dispatcher {
     #[inline(never)]
     fn next_with_feed(&self, supply: &Supply) -> Option<Runnable> {
         let owed: u32 = self.owed.get();
-        let woken: bool = supply.offers.0.load(Relaxed) & Offers::WOKEN != 0;
+        let woken: bool = supply.offers.flags.load(Relaxed) & Offers::WOKEN != 0;
         if (owed > 0 || woken || self.ready.is_empty())
             && let Some(movable) = supply.feed.take(&self.ready, owed > 0)
         {

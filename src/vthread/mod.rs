@@ -24,6 +24,7 @@ mod pin;
 #[cfg(all(test, not(parkway_loom)))]
 mod properties;
 mod queue;
+mod ring;
 mod runnable;
 pub(crate) mod state;
 mod unwinding;
@@ -41,5 +42,6 @@ pub(crate) use mount::{give_way, park, unlock_and_park, yield_now};
 pub use pin::pinned;
 pub(crate) use pin::{park_pinned, pinned_quietly};
 pub(crate) use queue::{Batch, Roster, RunQueue};
+pub(crate) use ring::Ring;
 pub use runnable::{Refused, Runnable, Scheduler};
 pub use unwinding::panicking;

@@ -293,7 +293,7 @@ pub(crate) unsafe fn unlock_and_park<T>(
 pub(crate) fn yield_now() -> bool {
     let Some(me) = current::virtual_thread() else { return false };
     if me.pinned_at().is_none() {
-        current::with_dispatcher(Dispatcher::owe_turns);
+        current::with_dispatcher(|dispatcher| dispatcher.owe_turns(&me));
         me.state.begin_yield();
         // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
         unsafe { leave(me.as_raw(), Note::Yielding) };

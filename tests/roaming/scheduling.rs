@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{hint, iter};
 
 use parkway::sync::mpsc;
@@ -83,4 +83,65 @@ fn a_ping_pong_pair_wakes_no_carrier_for_each_message() {
         assert!((1..ROUNDS / 5).contains(&sleeps), "the carriers slept {sleeps} times");
     })
     .assert_success();
+}
+
+/// The counts lie on both sides of what a carrier can queue without its lock.
+#[test]
+fn threads_that_yield_take_turns_in_order() {
+    for count in [2, 100, 256, 257, 258, 600] {
+        let (runtime, start) = (runtime(1), Instant::now());
+        // A spare, which comes if the carrier is held up, runs them out of turn.
+        while !runtime.run(|| take_turns(count)).into_iter().eq((0..count).cycle().take(4 * count))
+        {
+            assert!(start.elapsed() < PATIENCE, "{count} threads never kept their order");
+        }
+    }
+}
+
+/// The order in which threads run, once all have started.
+fn take_turns(count: usize) -> Vec<usize> {
+    let (turns, go) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let work = |number: usize| {
+        while !go.load(SeqCst) {
+            thread::park();
+        }
+        for _ in 0..4 {
+            turns.lock().unwrap().push(number);
+            thread::yield_now();
+        }
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|number| scope.spawn(move || work(number))).collect();
+        wait_until("all park", || threads.iter().all(|one| one.thread().state() == State::Parked));
+        go.store(true, SeqCst);
+        threads.iter().for_each(|one| one.thread().unpark());
+    });
+    turns.into_inner().unwrap()
+}
+
+#[test]
+fn neither_kind_starves_the_other_by_yielding() {
+    for crowd_roams in [false, true] {
+        let (done, start) = (AtomicBool::new(false), Instant::now());
+        let spin = || {
+            while !done.load(SeqCst) {
+                assert!(start.elapsed() < PATIENCE, "the other kind is starved");
+                thread::yield_now();
+            }
+        };
+        let finish = || {
+            for _ in 0..20 {
+                thread::sleep(Duration::from_micros(100));
+                thread::yield_now();
+            }
+            done.store(true, SeqCst);
+        };
+        let kind = |roaming: bool| thread::Builder::new().roaming(roaming);
+        runtime(1).run(|| {
+            thread::scope(|scope| {
+                kind(!crowd_roams).spawn_scoped(scope, finish).unwrap();
+                (0..3).for_each(|_| drop(kind(crowd_roams).spawn_scoped(scope, spin).unwrap()));
+            });
+        });
+    }
 }
