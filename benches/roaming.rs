@@ -53,7 +53,7 @@ fn memory(count: usize) {
 /// Threads start on both carriers, and then only those that started on one of them get work.
 fn uneven_load(runtime: &Runtime) -> Duration {
     const THREADS: usize = 64;
-    const STEPS: usize = 20_000;
+    const STEPS: usize = 4_000;
 
     let started = Barrier::new(THREADS + 1);
     let busy = std::sync::OnceLock::new();
@@ -86,10 +86,10 @@ fn uneven_load(runtime: &Runtime) -> Duration {
 
 fn uneven() {
     let runtimes = [false, true].map(|roaming| runtime(2, roaming));
-    let rounds: Vec<_> = (0..5).map(|_| runtimes.each_ref().map(uneven_load)).collect();
+    let rounds: Vec<_> = (0..9).map(|_| runtimes.each_ref().map(uneven_load)).collect();
     let [anchored, roaming] = [0, 1].map(|kind| median(rounds.iter().map(|r| r[kind]).collect()));
     let gain: f64 = anchored.div_duration_f64(roaming);
-    println!("uneven: anchored {anchored:.0?}, roaming {roaming:.0?}, {gain:.2} times as fast");
+    println!("uneven: anchored {anchored:.1?}, roaming {roaming:.1?}, {gain:.2} times as fast");
 }
 
 /// How long a thread waits behind one that blocks the only carrier.
