@@ -57,6 +57,9 @@ impl Builder {
     /// A roaming thread has its own `std::thread_local!`s, `errno` and panic count, and can go on
     /// with another carrier after any park. An anchored thread is cheaper, and shares those with
     /// the other threads of its carrier.
+    ///
+    /// Roaming needs glibc 2.34 or later, linked dynamically. Elsewhere the spawn fails with
+    /// `Unsupported`, and says why.
     pub fn roaming(mut self, roaming: bool) -> Self {
         self.options.roaming = Some(roaming);
         self
