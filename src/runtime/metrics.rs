@@ -84,6 +84,7 @@ impl Metrics {
             let queues = carrier.lock();
             spawned += queues.spawned;
             queued += queues.woken.len() + queues.fresh.len() + queues.roaming.len();
+            queued += carrier.offers.ring.len();
         }
         let alive = (spawned - ended) as usize;
         let running: usize = running.min(alive);

@@ -127,6 +127,7 @@ fn keeps_others_waiting(carrier: &Carrier) -> bool {
     };
     carrier.pulse.ready.load(Relaxed) > 0
         || carrier.offers.any()
+        || !carrier.offers.ring.is_empty()
         || carrier.timers.earliest() <= Deadline::now()
         || carrier.poller.has_sources() && has_events()
 }

@@ -76,9 +76,9 @@ impl Ring {
         while head < self.tail.load(Acquire) && wanted(head) {
             let thread: *mut Control = self.slots[head % CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
-                // SAFETY: a slot is not written again until the head has passed it, so this is the
-                // runnable that was pushed at `head`, and only one exchange wins that position.
                 Ok(_) => {
+                    // SAFETY: a slot is not written again until the head has passed it, so this is
+                    // the runnable that was pushed at `head`. Only one exchange wins that position.
                     return Some(unsafe { Runnable::from_raw(NonNull::new_unchecked(thread)) });
                 }
                 Err(actual) => head = actual,
