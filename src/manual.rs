@@ -5,7 +5,6 @@ macro_rules! pages {
 }
 
 pages! {
-    readme: "../README.md",
     continuations: "../docs/continuations.md",
     stacks: "../docs/stacks.md",
     switch: "../docs/switch.md",
@@ -23,4 +22,5 @@ pages! {
 #[cfg(feature = "intercept")]
 pages! {
     intercept: "../docs/intercept.md",
+    readme_with_intercept: "../README.md",
 }
