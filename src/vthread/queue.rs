@@ -127,7 +127,6 @@ impl Iterator for Batch {
 /// The threads that have one home, for shutting down and for dumps.
 pub(crate) struct Roster {
     list: List<Control, ROSTER>,
-    len: usize,
 }
 
 // SAFETY: it touches only its own links, and makes handles, which are `Send`.
@@ -135,19 +134,13 @@ unsafe impl Send for Roster {}
 
 impl Roster {
     pub(crate) const fn new() -> Self {
-        Self { list: List::new(), len: 0 }
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
+        Self { list: List::new() }
     }
 
     /// # Safety
     /// The thread is in no roster, and is removed from this one before it ends.
     #[inline]
     pub(crate) unsafe fn add(&mut self, runnable: &Runnable) {
-        self.len += 1;
         // SAFETY: the caller's promise.
         unsafe { self.list.push_back(runnable.as_raw()) };
     }
@@ -155,7 +148,6 @@ impl Roster {
     /// # Safety
     /// As for [`add`](Self::add).
     pub(super) unsafe fn add_os_thread(&mut self, thread: &Thread) {
-        self.len += 1;
         // SAFETY: the caller's promise.
         unsafe { self.list.push_back(thread.as_raw()) };
     }
@@ -176,7 +168,6 @@ impl Roster {
     /// `thread` is in this roster.
     #[inline]
     pub(crate) unsafe fn remove(&mut self, thread: NonNull<Control>) {
-        self.len -= 1;
         // SAFETY: the caller's promise.
         unsafe { self.list.remove(thread) };
     }
