@@ -59,43 +59,89 @@ unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
             (*dispatcher).arrive(me, &root);
             run_body(me, &root);
 
-            // From here on this is the OS thread's own code, though still on the thread's stack.
             dispatcher = current::dispatcher();
-            current::set_thread(None);
-            let block: Option<Block> = thread.block.take();
-            let own_reference: Thread = terminate(me, Turn::Next);
-            chain::set_top(ptr::null());
-            drop(own_reference);
-
-            let next: Option<Runnable> = match (*dispatcher).next() {
-                Some(next) if !next.control().is_fresh() => Some(next),
-                Some(next) if !roaming && can_take_over(next.control(), &stack) => {
+            if roaming {
+                current::set_thread(None);
+                current::set_dispatcher(ptr::null());
+                chain::set_top(ptr::null());
+                return leave_block(&*dispatcher, me, &root, stack);
+            }
+            match end(&*dispatcher, me) {
+                Some(next)
+                    if next.control().is_fresh() && can_take_over(next.control(), &stack) =>
+                {
                     let reservation = next.control().reservation.take();
                     (*dispatcher).release(reservation.expect("a stack is reserved at spawn"));
                     me = next.as_raw();
                     (*dispatcher).set_running(next);
-                    continue;
                 }
-                // A return cannot start a thread on another stack, so the base does that.
-                Some(next) => {
-                    (*dispatcher).enqueue(next, Turn::Next);
-                    None
-                }
-                None => None,
-            };
-            let target = (*dispatcher).mount(next);
-            (*dispatcher).remains.set(Some(Remains { stack, block }));
-            let mut thread_pointer: usize = target.thread_pointer;
-            if roaming {
-                current::set_dispatcher(ptr::null());
-                thread_pointer = (*dispatcher).or_own(thread_pointer);
+                next => return land(&*dispatcher, next, Remains { stack, block: None }),
             }
-            return (
-                Landing { to: target.frozen, arg: dispatcher.expose_provenance() },
-                thread_pointer,
-            );
         }
     }
+}
+
+/// Ends a roaming thread on its OS thread's own block: its own thread-locals are destroyed, and a
+/// user's waker or scheduler may need some. As it changes the thread pointer, this uses none itself.
+///
+/// # Safety
+/// As for [`end`]. The thread roams, and `root` and `stack` are its own.
+#[inline(never)]
+unsafe fn leave_block(
+    dispatcher: &Dispatcher,
+    me: NonNull<Control>,
+    root: &Frame,
+    stack: Stack,
+) -> (Landing, usize) {
+    #[inline(never)]
+    unsafe fn rest(
+        dispatcher: &Dispatcher,
+        me: NonNull<Control>,
+        root: &Frame,
+        stack: Stack,
+    ) -> (Landing, usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            chain::set_top(root);
+            let block: Option<Block> = me.as_ref().block.take();
+            land(dispatcher, end(dispatcher, me), Remains { stack, block })
+        }
+    }
+
+    // SAFETY: the caller's promise. Nothing else is using this OS thread's own block.
+    unsafe {
+        tls::set_thread_pointer(dispatcher.own_thread_pointer);
+        rest(dispatcher, me, root, stack)
+    }
+}
+
+/// Ends the thread, and picks the next. This is the OS thread's own code, on the thread's stack.
+///
+/// # Safety
+/// `me` is mounted by `dispatcher`, this OS thread's, and has run all of its code.
+#[inline(always)]
+unsafe fn end(dispatcher: &Dispatcher, me: NonNull<Control>) -> Option<Runnable> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        current::set_thread(None);
+        let own_reference: Thread = terminate(me, Turn::Next);
+        chain::set_top(ptr::null());
+        drop(own_reference);
+    }
+    dispatcher.next()
+}
+
+/// Mounts `next`, or the base, for a thread that has ended. Returns what [`live`] does.
+#[inline(always)]
+fn land(dispatcher: &Dispatcher, mut next: Option<Runnable>, remains: Remains) -> (Landing, usize) {
+    // A return cannot start a thread on another stack, so the base does that.
+    if let Some(fresh) = next.take_if(|next| next.control().is_fresh()) {
+        dispatcher.enqueue(fresh, Turn::Next);
+    }
+    let target = dispatcher.mount(next);
+    dispatcher.remains.set(Some(remains));
+    let arg: usize = ptr::from_ref(dispatcher).expose_provenance();
+    (Landing { to: target.frozen, arg }, target.thread_pointer)
 }
 
 #[inline]

@@ -52,8 +52,8 @@ pub trait Scheduler: Send + Sync + 'static {
 ///
 /// Dropping it *abandons* the thread: it becomes Terminated, and `join` gives an error. If it had
 /// not begun, its closure is dropped. If it had, its stack is leaked with all that is on it, so the
-/// locks that it holds stay locked; and if it is a scoped thread the process aborts, since the scope
-/// could never end.
+/// locks that it holds stay locked, and one that it was waiting for keeps its other waiters for ever.
+/// If it is a scoped thread the process aborts, since the scope could never end.
 pub struct Runnable(NonNull<Control>);
 
 // SAFETY: only `run` touches the stack, and it keeps an anchored thread to its OS thread.

@@ -6,6 +6,7 @@
 mod child;
 
 mod allocator;
+mod ending;
 mod identity;
 mod libc_calls;
 mod lifetime;
