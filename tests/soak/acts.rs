@@ -214,7 +214,7 @@ fn rally(worker: &mut Worker<'_>) {
             while turn.load(SeqCst) != mine {
                 // An unpark may come during these, and the permit has to outlast them.
                 match random.u8(..16) {
-                    0 | 1 => thread::yield_now(),
+                    0 | 1 => (0..3).for_each(|_| thread::yield_now()),
                     2 => thread::sleep(moment(&mut random)),
                     _ => {}
                 }
