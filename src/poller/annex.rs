@@ -7,15 +7,19 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 
-use crate::sys::kernel;
+use crate::sys::{Critical, kernel};
 use crate::wait::{Locked, WaitQueue};
 
-/// Descriptors are numbered densely, so a line holds about one in this many.
-const LINES: usize = 4096;
+/// Lines are made this many at a time, in at most this many pages. Below the square of it each
+/// descriptor has a line to itself, so that no wait reads a stranger's cold stack.
+const PAGE: usize = 1024;
+
+type Page = Box<[WaitQueue<(), Guest>]>;
 
 /// What a waiter lends to its line.
 pub(crate) struct Guest {
@@ -27,7 +31,7 @@ pub(crate) struct Guest {
 
 pub(crate) struct Annex {
     epoll: Epoll,
-    lines: Box<[WaitQueue<(), Guest>]>,
+    pages: Box<[OnceLock<Page>]>,
     visits: AtomicUsize,
 }
 
@@ -35,7 +39,7 @@ impl Annex {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            lines: (0..LINES).map(|_| WaitQueue::new(())).collect(),
+            pages: (0..PAGE).map(|_| OnceLock::new()).collect(),
             visits: AtomicUsize::new(0),
         })
     }
@@ -97,6 +101,8 @@ impl Annex {
     }
 
     fn line(&self, fd: RawFd) -> Locked<'_, (), Guest> {
-        self.lines[fd as usize % LINES].lock()
+        let make = || (0..PAGE).map(|_| WaitQueue::new(())).collect();
+        let page = Critical::during(|| self.pages[fd as usize / PAGE % PAGE].get_or_init(make));
+        page[fd as usize % PAGE].lock()
     }
 }
