@@ -22,7 +22,7 @@ pub(super) fn fold(survey: Survey) -> Vec<Group> {
     for (mut likeness, number) in survey.likenesses {
         let backtrace: Vec<Arc<Frame>> = symbols.backtrace(&mem::take(&mut likeness.returns));
         let own: Option<usize> = backtrace.iter().position(|frame| !frame.is_plumbing);
-        let outside = &backtrace[own.map_or(backtrace.len(), |own| own.saturating_sub(1))..];
+        let outside = &backtrace[own.map_or(0, |own| own.saturating_sub(1))..];
         let Likeness { activity: state, kind, spawned_at, scope_opened_at, pinned_at, .. } =
             likeness;
         group_of[number as usize] =
