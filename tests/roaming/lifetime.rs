@@ -159,13 +159,12 @@ fn retiring_a_block_frees_what_malloc_kept_in_it() {
 
 #[test]
 fn memory_levels_off_when_blocks_are_reused() {
-    child::run(|| {
+    // jemalloc would keep freed pages for ten seconds.
+    child::run_with_env(&[("MALLOC_CONF", "dirty_decay_ms:0")], || {
         let runtime = runtime(1);
-        let (first, last) = runtime.run(|| {
-            let peaks: Vec<usize> = (0..30).map(|_| burst(100, resident_bytes)).collect();
-            (peaks[9], peaks[29])
-        });
-        assert!(last < first + first / 4, "{first} bytes grew to {last}");
+        let peaks: Vec<usize> =
+            runtime.run(|| (0..30).map(|_| burst(100, resident_bytes)).collect());
+        assert!(peaks[29] < peaks[9] + peaks[9] / 4, "the peaks kept growing: {peaks:?}");
     })
     .assert_success();
 }
