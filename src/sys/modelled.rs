@@ -108,6 +108,11 @@ pub(crate) fn advance_clock(to: Deadline) {
     CLOCK.set(CLOCK.get().max(to.0));
 }
 
+/// Loom leaves racing stores unordered, so a spinning reader could see the loser for ever.
+pub(crate) fn store_racing(byte: &atomic::AtomicU8, value: u8, order: atomic::Ordering) {
+    byte.swap(value, order);
+}
+
 pub(crate) fn store_low_byte(word: &AtomicU32, byte: u8) {
     let _ = word.fetch_update(Release, Relaxed, |old| Some(old & !0xff | u32::from(byte)));
 }

@@ -18,6 +18,12 @@ pub(crate) fn clock_nanos() -> u64 {
     now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
 }
 
+/// A plain store, to a byte that other threads may be storing to as well.
+#[inline(always)]
+pub(crate) fn store_racing(byte: &atomic::AtomicU8, value: u8, order: atomic::Ordering) {
+    byte.store(value, order);
+}
+
 /// Replaces the low byte of `word` with release ordering, leaving the other bytes as they are.
 ///
 /// This has the effect of a read-modify-write at the price of a plain store. Rust cannot express

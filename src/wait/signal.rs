@@ -4,9 +4,9 @@ use std::ptr::NonNull;
 
 use super::block::{after_cancel, block};
 use super::{Cancel, Wait, Wakeups};
-use crate::sys::Backoff;
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sys::{self, Backoff};
 use crate::vthread::state::{Owed, Wake};
 use crate::vthread::{Control, Turn, current};
 
@@ -79,9 +79,9 @@ impl Signal {
         unsafe {
             let (thread, state) = (this.as_ref().thread, &raw const (*this.as_ptr()).state);
             // The wake releases this store to the thread, which takes the wake before it looks.
-            (*state).store(NOTIFYING, Relaxed);
+            sys::store_racing(&*state, NOTIFYING, Relaxed);
             let owed: Owed = thread.as_ref().state.wake(Wake::Notice);
-            (*state).store(NOTIFIED, Release);
+            sys::store_racing(&*state, NOTIFIED, Release);
             wakeups.add(thread, owed, turn);
         }
     }

@@ -10,9 +10,14 @@ use std::time::Duration;
 
 use loom::thread::{self, JoinHandle};
 
-use crate::sys::{Data, model};
+use crate::sys::{Data, model_within};
 
 const SOON: Duration = Duration::from_secs(3600);
+
+/// A third preemption would make these take minutes.
+fn model(body: impl Fn() + Send + Sync + 'static) {
+    model_within(2, body);
+}
 
 /// std's `Arc` hides its own orderings from loom, so they cannot stand in for missing ones.
 fn spawn<S: 'static, T: 'static>(shared: &Arc<S>, f: fn(&S) -> T) -> JoinHandle<T> {
