@@ -103,7 +103,7 @@ fn answer(stream: impl Read + Write) -> io::Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Server {
     ParkwayNet,
     ParkwayNetRoaming,
@@ -136,7 +136,7 @@ fn cpu_a_request(server: Server) -> io::Result<f64> {
         }
         thread::sleep(Duration::from_millis(300));
         let before = reading()?;
-        thread::sleep(Duration::from_millis(1500));
+        thread::sleep(Duration::from_millis(1000));
         let after = reading()?;
         Ok(Duration::from(after.0 - before.0).as_secs_f64() * 1e6 / (after.1 - before.1) as f64)
     };
@@ -161,21 +161,17 @@ fn servers() -> io::Result<()> {
         return Err(io::Error::other(format!("the hard limit of {hard} descriptors is too low")));
     }
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    let mut all = [Server::ParkwayNet, Server::ParkwayNetRoaming, Server::StdNet]
-        .map(|server| (server, Vec::new()));
+    println!("µs of CPU a request: parkway::net anchored, parkway::net roaming, std::net");
+    let mut rounds: Vec<[f64; 3]> = Vec::new();
     for _ in 0..5 {
-        for (server, samples) in &mut all {
-            samples.push(cpu_a_request(*server)?);
-        }
+        let [anchored, roaming, unmodified] =
+            [Server::ParkwayNet, Server::ParkwayNetRoaming, Server::StdNet].map(cpu_a_request);
+        rounds.push([anchored?, roaming?, unmodified?]);
+        println!("{:5.2?}", rounds[rounds.len() - 1]);
     }
-    let base: f64 = median(all[0].1.clone());
-    for (server, samples) in all {
-        let cost: f64 = median(samples.clone());
-        let more: f64 = (cost / base - 1.0) * 100.0;
-        println!(
-            "{:<18} {cost:5.2} µs a request, {more:+3.0}%, of {samples:.2?}",
-            format!("{server:?}")
-        );
+    for (base, name) in ["anchored", "roaming"].into_iter().enumerate() {
+        let ratio: f64 = median(rounds.iter().map(|round| round[2] / round[base]).collect());
+        println!("std::net against {name}: {:+.0}%", (ratio - 1.0) * 100.0);
     }
     Ok(())
 }

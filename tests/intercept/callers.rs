@@ -230,6 +230,15 @@ fn an_interrupt_cancels_only_a_wait_for_a_socket() {
 }
 
 #[test]
+fn a_tasks_deadline_cancels_a_wait_for_a_socket() {
+    roam(1, || {
+        let ((mut near, _far), mut error) = (tcp_pair(), 0);
+        let outcome = parkway::task::timeout(TIMEOUT, || error = errno(near.read(&mut [0])));
+        assert_eq!((outcome.is_err(), error), (true, libc::ECANCELED));
+    });
+}
+
+#[test]
 fn a_custom_scheduler_gets_its_thread_back_from_a_socket() {
     bounded::on_os_thread(|| {
         let ((mut near, mut far), done) = (tcp_pair(), Arc::new(AtomicBool::new(false)));
