@@ -25,6 +25,7 @@ mod loom_tests;
 mod metrics;
 mod monitor;
 mod relief;
+mod reporter;
 mod rest;
 mod roaming;
 mod settings;

@@ -16,6 +16,7 @@ use std::{fs, io};
 use nix::time::ClockId;
 
 use super::carrier::Carrier;
+use super::reporter::Reporter;
 use super::shared::Shared;
 use super::spare::{Order, Spare};
 use crate::sys::Deadline;
@@ -161,6 +162,7 @@ pub(super) struct Relief<'a> {
     quick_ticks: u32,
     may_start: Deadline,
     may_warn: Deadline,
+    reporter: Reporter,
 }
 
 impl<'a> Relief<'a> {
@@ -174,6 +176,7 @@ impl<'a> Relief<'a> {
             quick_ticks: 0,
             may_start: Deadline::PAST,
             may_warn: Deadline::PAST,
+            reporter: Reporter::default(),
         }
     }
 
@@ -259,14 +262,14 @@ impl<'a> Relief<'a> {
                 self.shared.spares.alive.store(self.crew.len(), Relaxed);
                 return Some(self.crew.len() - 1);
             }
-            Err(error) if now >= self.may_warn => {
+            Err(error) if now >= self.may_warn && self.reporter.is_free() => {
                 self.may_warn = now.plus(WARNING_PERIOD);
-                log::warn!(
-                    target: "parkway",
+                let line: String = format!(
                     "carrier {} is blocked and its roaming threads must wait: {error}; \
                      make blocking calls inside parkway::blocking",
                     order.carrier
                 );
+                self.reporter.warn(vec![line], true);
             }
             Err(_) => {}
         }

@@ -2,15 +2,15 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self as os, JoinHandle};
 use std::time::Duration;
 
 use log::LevelFilter;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::carrier::Carrier;
+use super::reporter::Reporter;
 use super::shared::Shared;
-use crate::sys::{self, Deadline};
+use crate::sys::Deadline;
 use crate::vthread::Thread;
 use crate::vthread::state::State;
 
@@ -36,15 +36,13 @@ pub(super) struct Watchdog<'a> {
     shared: &'a Shared,
     stretches: Vec<Stretch>,
     looked: Deadline,
-    /// The stuck thread may hold the logger's lock, and the monitor has spares to send. So reports
-    /// are made from another OS thread, of which there is one at a time.
-    reporter: Option<JoinHandle<()>>,
+    reporter: Reporter,
 }
 
 impl<'a> Watchdog<'a> {
     pub(super) fn new(shared: &'a Shared) -> Self {
         let stretches: Vec<Stretch> = vec![Stretch::default(); shared.carriers.len()];
-        Self { shared, stretches, looked: Deadline::PAST, reporter: None }
+        Self { shared, stretches, looked: Deadline::PAST, reporter: Reporter::default() }
     }
 
     /// Looks at the carriers if it is time to. Returns when to call again, if any is awake.
@@ -59,9 +57,9 @@ impl<'a> Watchdog<'a> {
             // A longer gap means that the whole process stood still, as it does in a debugger.
             self.advance(now.since(self.looked).min(2 * period));
             self.looked = now;
-            if self.reporter.as_ref().is_none_or(JoinHandle::is_finished) {
+            if self.reporter.is_free() {
                 let lines: Vec<String> = self.findings(threshold, has_logger);
-                self.report(lines, has_logger);
+                self.reporter.warn(lines, has_logger);
             }
         }
         self.looked.plus(period)
@@ -91,30 +89,11 @@ impl<'a> Watchdog<'a> {
                 && carrier.pulse.switches.load(Relaxed) == stretch.switches
             {
                 stretch.reported = true;
-                lines.push(describe(&thread, index, stretch.length, others_wait));
+                let hint: &str = if has_logger { "" } else { " (PARKWAY_WATCHDOG=off hides this)" };
+                lines.push(describe(&thread, index, stretch.length, others_wait) + hint);
             }
         }
         lines
-    }
-
-    fn report(&mut self, lines: Vec<String>, has_logger: bool) {
-        fn say(lines: &[String], has_logger: bool) {
-            for line in lines {
-                if has_logger {
-                    log::warn!(target: "parkway", "{line}");
-                } else {
-                    sys::write_stderr(&format!(
-                        "parkway: {line} (PARKWAY_WATCHDOG=off hides this)\n"
-                    ));
-                }
-            }
-        }
-
-        if !lines.is_empty() {
-            let (builder, copy) = (os::Builder::new().name("parkway-report".into()), lines.clone());
-            let started = builder.spawn(move || say(&copy, has_logger));
-            self.reporter = started.inspect_err(|_| say(&lines, has_logger)).ok();
-        }
     }
 }
 

@@ -49,10 +49,12 @@ pub(super) fn is_writable() -> bool {
         || unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0
 }
 
-/// Runs `body` on the block at `pointer`, and comes back. A panic in it aborts.
+/// Runs `body` on the block at `pointer`, and comes back. A panic in it aborts. It stands alone, so
+/// that a caller's reading of the thread pointer cannot be moved to between its two writes.
 ///
 /// # Safety
 /// As for [`set_thread_pointer`], except that the last rule is seen to here.
+#[inline(never)]
 pub(super) unsafe fn visit(pointer: usize, mut body: &mut dyn FnMut()) {
     /// Keeps the thread-locals of `body` in a function of their own.
     #[inline(never)]

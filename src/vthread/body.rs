@@ -1,6 +1,7 @@
 //! A thread's closure and then its outcome, which share one allocation with its control block.
 
 use std::cell::Cell;
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
@@ -84,7 +85,9 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         // nothing to drop but the extras.
         unsafe {
             if let Some(extras) = (&raw const (*control.as_ptr()).extras).read() {
-                drop(extras);
+                // A user's scheduler may go with them, and scopes drop handles where they must not
+                // unwind. The panic hook has reported it.
+                mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(extras))));
             }
             packets::free(control.cast::<Self>());
         }

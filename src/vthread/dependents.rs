@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::Thread;
-use super::state::Wake;
+use super::state::{Owed, Wake};
+use super::{Control, Thread};
 use crate::sys::StaticLock;
 
 pub(crate) trait Dependent: Send + Sync {
@@ -32,7 +32,7 @@ fn shard(owner: u64) -> &'static Shard {
 pub(crate) struct Dependency((u64, usize));
 
 impl Dependency {
-    /// An interrupter sets the flag and then takes the shard's lock. So a caller who looks at the
+    /// An interrupter sets the flag under the shard's lock. So a caller who looks at the
     /// flag after this either sees it, or is told.
     pub(crate) fn new(owner: u64, dependent: Arc<dyn Dependent>) -> Self {
         let key: (u64, usize) = (owner, Arc::as_ptr(&dependent).addr());
@@ -56,10 +56,15 @@ pub(super) fn interrupt(thread: &Thread) {
     }
 }
 
+/// The flag is set under the lock, so that a scope which the thread opens after clearing it is spared.
 fn interrupt_one(thread: &Thread, next: &mut Vec<Thread>) {
-    thread.wake(Wake::Interrupt);
     let id: u64 = thread.control().id;
+    let table = shard(id).lock();
+    let owed: Owed = thread.control().state.wake(Wake::Interrupt);
     let dependents: Vec<Arc<dyn Dependent>> =
-        shard(id).lock().range((id, 0)..=(id, usize::MAX)).map(|(_, one)| one.clone()).collect();
+        table.range((id, 0)..=(id, usize::MAX)).map(|(_, one)| one.clone()).collect();
+    drop(table);
     dependents.iter().for_each(|dependent| dependent.owner_interrupted(next));
+    // SAFETY: the debt is this thread's.
+    unsafe { Control::settle(thread.as_raw(), owed) };
 }

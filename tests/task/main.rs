@@ -6,6 +6,7 @@ mod limit;
 mod seeded;
 
 mod cancellation;
+mod inline;
 mod policies;
 mod races;
 mod scoped_values;
