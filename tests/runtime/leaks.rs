@@ -57,7 +57,11 @@ fn memory_goes_back_within_seconds_of_a_burst() {
     fn go_deep() {
         black_box(&mut [1_u8; DEPTH]);
     }
-    for (roaming, stays_busy) in [(false, false), (true, true)] {
+    for (roaming, stays_busy) in [(false, false), (false, true), (true, true)] {
+        // QEMU keeps memory of its own for each OS thread that has made a roaming thread's block.
+        if roaming && child::is_emulated() {
+            continue;
+        }
         child::run(|| {
             let runtime = runtime(2, roaming);
             runtime.run(|| ());

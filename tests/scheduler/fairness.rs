@@ -181,9 +181,19 @@ fn beside_a_busy_connection() {
     });
 }
 
+/// A spare runs roaming threads beside their carrier, so a run that had one shows nothing of order.
+fn in_single_file(body: fn()) {
+    limited(move || runtime(1, false).run(body));
+    limited(move || {
+        let runtime = runtime(1, true);
+        let in_order: bool = runtime.spawn(body).join().is_ok();
+        assert!(in_order || runtime.metrics().spares_started > 0);
+    });
+}
+
 #[test]
 fn yielding_threads_take_turns() {
-    on_carriers(1, || {
+    in_single_file(|| {
         let log = Mutex::new(Vec::new());
         thread::scope(|scope| {
             for name in 0..5 {
@@ -206,7 +216,7 @@ fn yielding_threads_take_turns() {
 
 #[test]
 fn threads_start_in_order_and_woken_ones_run_in_order() {
-    on_carriers(1, || {
+    in_single_file(|| {
         let log = Mutex::new(Vec::new());
         let logged = |count: usize| until(|| log.lock().unwrap().len() == count);
         thread::scope(|scope| {

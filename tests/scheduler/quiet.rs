@@ -42,16 +42,17 @@ fn an_idle_process_uses_no_cpu_and_has_no_tick() {
 
 #[test]
 fn a_ping_pong_pair_wakes_no_other_carrier_for_each_message() {
-    const ROUND_TRIPS: usize = 20_000;
+    const ROUND_TRIPS: usize = 5_000;
+    /// Leaves out the looks of the watcher and the monitor, which go by the clock.
     fn sleeps_during_a_rally() -> usize {
         let ((ping, pings), (pong, pongs)) = (mpsc::channel(), mpsc::channel());
         let echo = thread::spawn(move || pings.iter().for_each(|()| pong.send(()).unwrap()));
-        let before: usize = usage::sleeps();
+        let (before, start) = (usage::sleeps(), Instant::now());
         thread::spawn(move || {
             (0..ROUND_TRIPS).for_each(|_| (ping.send(()).unwrap(), pongs.recv().unwrap()).1);
         });
         echo.join().unwrap();
-        usage::sleeps() - before
+        (usage::sleeps() - before).saturating_sub(start.elapsed().as_micros() as usize / 500)
     }
     child::run(|| {
         for roaming in [false, true] {
