@@ -1,7 +1,6 @@
 //! Values that are bound for the length of a call.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::{fmt, ptr};
 
@@ -53,7 +52,7 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
 
     /// Calls `f` with `value` bound. An outer binding is hidden until `f` returns or unwinds.
     pub fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
-        Mark::Values(&[Binding { key: self.key(), value: Arc::new(value) }]).around(f)
+        Mark::Values(&[Binding::new(self.key(), value)]).around(f)
     }
 
     /// Calls `f` with the value.
@@ -69,7 +68,8 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
     /// Calls `f` with the value, if one is bound.
     #[inline]
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Option<R> {
-        marks::with_value(self.key(), |value| value?.downcast_ref().map(f))
+        // SAFETY: only `bind` uses the key. No other has its address, since this one is never freed.
+        unsafe { marks::with_value(self.key(), f) }
     }
 
     /// A clone of the value, if one is bound.

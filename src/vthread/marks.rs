@@ -40,8 +40,17 @@ impl Limit {
 /// A scoped value, under the address of its key.
 #[derive(Clone)]
 pub(crate) struct Binding {
-    pub(crate) key: usize,
-    pub(crate) value: Arc<dyn Any + Send + Sync>,
+    key: usize,
+    /// Where the value is, which through the `Arc` would take a look at its vtable.
+    address: usize,
+    value: Arc<dyn Any + Send + Sync>,
+}
+
+impl Binding {
+    pub(crate) fn new<T: Any + Send + Sync>(key: usize, value: T) -> Self {
+        let value: Arc<T> = Arc::new(value);
+        Self { key, address: Arc::as_ptr(&value).expose_provenance(), value }
+    }
 }
 
 impl Mark<'_> {
@@ -109,9 +118,12 @@ pub(crate) fn out_of_time() -> bool {
     passed
 }
 
-/// Calls `f` with the innermost value that is bound to `key`.
+/// Calls `f` with the innermost value that is bound to `key`, if there is one.
+///
+/// # Safety
+/// Every value that is bound to `key` is a `T`.
 #[inline]
-pub(crate) fn with_value<R>(key: usize, f: impl FnOnce(Option<&dyn Any>) -> R) -> R {
+pub(crate) unsafe fn with_value<T, R>(key: usize, f: impl FnOnce(&T) -> R) -> Option<R> {
     let mut same_stack: bool = true;
     // SAFETY: the chain does not change during the search. A mark on the caller's own stack
     // outlasts `f`. One further out does not if `f` suspends, so then the value is shared first.
@@ -122,8 +134,14 @@ pub(crate) fn with_value<R>(key: usize, f: impl FnOnce(Option<&dyn Any>) -> R) -
             bindings.iter().find(|binding| binding.key == key)
         })
     };
-    let share = found.filter(|_| !same_stack).map(|binding| binding.value.clone());
-    f(share.as_ref().or(found.map(|binding| &binding.value)).map(|value| &**value as &dyn Any))
+    let binding: &Binding = found?;
+    // SAFETY: the caller vouches for the type, and the mark or the share keeps the value.
+    let value: &T = unsafe { &*ptr::with_exposed_provenance(binding.address) };
+    if same_stack {
+        return Some(f(value));
+    }
+    let _share = binding.value.clone();
+    Some(f(value))
 }
 
 /// The bindings that the caller can see.
