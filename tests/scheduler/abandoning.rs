@@ -52,17 +52,22 @@ fn the_deadline_and_the_queue_that_it_was_still_in_do_no_harm() {
     limited(|| {
         let manual = Manual::new();
         let (sender, receiver) = mpsc::channel::<u8>();
-        let sleeper = manual.builder().spawn(|| thread::park_timeout(ms(5))).unwrap();
         let reader = manual.builder().spawn(move || receiver.recv_interruptibly()).unwrap();
         manual.step();
-        manual.step();
+        // On a slow machine a short deadline passes before the thread has frozen.
+        let parks_in_time = |timeout| {
+            let sleeper = manual.builder().spawn(move || thread::park_timeout(timeout)).unwrap();
+            manual.step();
+            (!sleeper.is_finished()).then_some((sleeper, timeout))
+        };
+        let (sleeper, timeout) = (0..12).map(|n| ms(5 << n)).find_map(parks_in_time).unwrap();
         sleeper.thread().interrupt();
         reader.thread().interrupt();
         drop([manual.next(), manual.next()]);
         assert!(sleeper.join().is_err() && reader.join().is_err());
 
         sender.send(1).unwrap();
-        manual.finish(manual.builder().spawn(|| thread::sleep(ms(10))).unwrap());
+        manual.finish(manual.builder().spawn(move || thread::sleep(2 * timeout)).unwrap());
         assert_eq!(manual.len(), 0);
     });
 }
