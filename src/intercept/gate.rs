@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::{Errno, Reply};
 use crate::sys::{Critical, fatal, fork};
+use crate::thread::State;
 use crate::vthread::current;
 
 /// The one test that an OS thread pays for.
@@ -16,12 +17,14 @@ pub(super) fn is_virtual() -> bool {
 
 /// Whether the caller is a roaming thread in its own code, and not pinned.
 ///
-/// A panic hook runs wherever the panic began, and cannot be told from the unwinding after it.
+/// A panicking thread must unmount too, or it could keep the last carrier from a lock's holder.
+/// But its hook runs wherever the panic began, which may be halfway through a park or a yield.
 #[inline]
 pub(super) fn may_unmount() -> bool {
     !Critical::is_entered()
-        && current::virtual_thread().is_some_and(|me| me.is_roaming() && me.can_unmount())
-        && !std::thread::panicking()
+        && current::virtual_thread().is_some_and(|me| {
+            me.is_roaming() && me.can_unmount() && me.state.get() == State::Running
+        })
         && !fork::forked()
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 use std::{mem, panic, ptr, thread};
 
@@ -78,17 +78,48 @@ fn a_thread_locals_destructor_unmounts() {
 }
 
 #[test]
-fn a_panic_hook_does_not_unmount() {
+fn a_panic_hook_unmounts_unless_the_panic_is_pinned() {
     child::run(|| {
-        panic::set_hook(Box::new(|_| block_in_each_way()));
-        let unmounts = count_unmounts(true, || {
-            assert!(panic::catch_unwind(|| panic!("on purpose")).is_err());
-            thread::yield_now();
-        });
+        panic::set_hook(Box::new(|_| thread::yield_now()));
+        let fail = || assert!(panic::catch_unwind(|| panic!("on purpose")).is_err());
+        let unmounts =
+            [count_unmounts(true, fail), count_unmounts(true, move || parkway::pinned(fail))];
         drop(panic::take_hook());
-        assert_eq!(unmounts, 1);
+        assert_eq!(unmounts, [1, 0]);
     })
     .assert_success();
+}
+
+/// There are more of them than there can be spares.
+#[test]
+fn threads_that_unwind_wait_for_a_lock_whose_holder_is_parked() {
+    const THREADS: u32 = 400;
+    static LOCK: Mutex<()> = Mutex::new(());
+    static ARRIVED: AtomicU32 = AtomicU32::new(0);
+
+    struct Locks;
+
+    impl Drop for Locks {
+        fn drop(&mut self) {
+            ARRIVED.fetch_add(1, SeqCst);
+            drop(LOCK.lock());
+        }
+    }
+
+    roam(1, || {
+        let held = LOCK.lock().unwrap();
+        let unwind = || {
+            let _locks = Locks;
+            panic::resume_unwind(Box::new(()));
+        };
+        let threads: Vec<_> = (0..THREADS).map(|_| parkway::thread::spawn(unwind)).collect();
+        while ARRIVED.load(SeqCst) < THREADS {
+            thread::sleep(NAP);
+        }
+        assert!(!thread::panicking());
+        drop(held);
+        assert!(threads.into_iter().all(|thread| thread.join().is_err()));
+    });
 }
 
 #[test]
