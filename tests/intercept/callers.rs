@@ -287,3 +287,19 @@ fn a_custom_scheduler_gets_its_thread_back_from_a_socket() {
         assert_eq!((unmounts, done.load(SeqCst)), (1, true));
     });
 }
+
+#[test]
+fn pinning_keeps_the_holder_of_a_pthread_mutex_on_its_carrier() {
+    static mut LOCK: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
+
+    roam(1, || {
+        let hold = || {
+            assert_eq!(c!(pthread_mutex_lock(&raw mut LOCK)).unwrap(), 0);
+            thread::sleep(Duration::from_micros(100));
+            assert_eq!(c!(pthread_mutex_unlock(&raw mut LOCK)).unwrap(), 0);
+        };
+        let spawn = |_| parkway::thread::spawn(move || parkway::pinned(hold));
+        let threads: Vec<_> = (0..400).map(spawn).collect();
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
