@@ -24,7 +24,7 @@ pub(super) const COST: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Has timeouts, and hears interrupts.
+    /// Has timeouts, and as a rule hears interrupts.
     Socket,
     Pipe,
 }
@@ -135,6 +135,7 @@ pub(super) struct Waits {
     fd: RawFd,
     direction: Direction,
     kind: Kind,
+    interruptible: bool,
     /// Fixed when the call first has to wait.
     deadline: Option<Deadline>,
     /// The flags of the last event.
@@ -145,7 +146,16 @@ pub(super) struct Waits {
 impl Waits {
     #[inline]
     pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
-        Self { fd, direction, kind, deadline: None, reported: 0, pauses: Pauses::new() }
+        let interruptible: bool = kind == Kind::Socket;
+        Self {
+            fd,
+            direction,
+            kind,
+            interruptible,
+            deadline: None,
+            reported: 0,
+            pauses: Pauses::new(),
+        }
     }
 
     /// Waits until another attempt is worth making. An error is the call's own: `EAGAIN` if the
@@ -156,13 +166,15 @@ impl Waits {
         let mut guest = Guest { fd: self.fd, interest, reported: 0 };
         let woken = with_annex(|annex| Some(annex.arm(&guest)?.wait(0, &mut guest, &wait)));
         self.reported = guest.reported as i16;
-        Self::conclude(woken.unwrap_or_else(|| self.pauses.take(&wait)))
+        let woken = woken.unwrap_or_else(|| self.pauses.take(&wait));
+        self.conclude(woken)
     }
 
     /// Like [`until_ready`](Self::until_ready), for something that the kernel does not announce.
     pub(super) fn pause(&mut self) -> Result<(), Errno> {
         let wait: Wait<'_> = self.next()?;
-        Self::conclude(self.pauses.take(&wait))
+        let woken = self.pauses.take(&wait);
+        self.conclude(woken)
     }
 
     /// Waits after an attempt that got nowhere. If that came after an event, the event may last
@@ -201,11 +213,28 @@ impl Waits {
         };
         self.deadline = Some(deadline);
         let blocker = Blocker::Socket { fd: self.fd, direction: self.direction.name() };
-        Ok(Wait::new(blocker).until(deadline).interruptible(is_socket))
+        Ok(Wait::new(blocker).until(deadline).interruptible(self.interruptible))
     }
 
     /// A timeout is left for the next wait to report, so that a last attempt comes before it.
-    fn conclude(woken: Result<(), Cancel>) -> Result<(), Errno> {
-        if woken == Err(Cancel::Interrupted) { Err(libc::ECANCELED) } else { Ok(()) }
+    fn conclude(&mut self, woken: Result<(), Cancel>) -> Result<(), Errno> {
+        if woken == Err(Cancel::Interrupted) {
+            if !self.must_finish() {
+                return Err(libc::ECANCELED);
+            }
+            self.interruptible = false;
+        }
+        Ok(())
+    }
+
+    /// Whether std may panic if this call fails: `println!` does, and so does `Command::spawn`,
+    /// which hears from its child through a Unix seqpacket socket.
+    #[cold]
+    fn must_finish(&self) -> bool {
+        if self.direction == Direction::Write {
+            return matches!(self.fd, libc::STDOUT_FILENO | libc::STDERR_FILENO);
+        }
+        [libc::SO_DOMAIN, libc::SO_TYPE, libc::SO_ACCEPTCONN].map(|name| option(self.fd, name))
+            == [libc::AF_UNIX, libc::SOCK_SEQPACKET, 0]
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
@@ -258,6 +259,46 @@ fn an_interrupt_cancels_only_a_wait_for_a_socket() {
         assert_eq!(parkway::thread::uninterruptible(|| near.read(&mut [0])).unwrap(), 1);
         assert!(parkway::thread::is_interrupted());
     });
+}
+
+#[test]
+fn neither_an_interrupt_nor_a_deadline_cancels_the_start_of_a_process() {
+    roam(1, || {
+        let run = || {
+            let mut command = std::process::Command::new("true");
+            let nap = || {
+                thread::sleep(TIMEOUT);
+                Ok(())
+            };
+            // SAFETY: sleeping is async-signal-safe.
+            assert!(unsafe { command.pre_exec(nap) }.status().unwrap().success());
+        };
+        let _late = parkway::task::timeout(NAP, run);
+        parkway::thread::current().interrupt();
+        run();
+        assert!(parkway::thread::is_interrupted());
+    });
+}
+
+#[test]
+fn an_interrupt_does_not_cancel_a_write_to_standard_output_or_error() {
+    child::run(|| {
+        roam(1, || {
+            for fd in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+                let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+                let (bytes, saved) = (vec![0_u8; 4 << 20], c!(dup(fd)).unwrap() as c_int);
+                c!(dup2(near.as_raw_fd(), fd)).unwrap();
+                drop(near);
+                let reader = Stage::Roaming.later(move || far.read_to_end(&mut Vec::new()));
+                parkway::thread::current().interrupt();
+                let written = c!(write(fd, bytes.as_ptr().cast(), bytes.len()));
+                c!(dup2(saved, fd)).unwrap();
+                assert_eq!(written.unwrap(), bytes.len());
+                assert_eq!(reader.join().unwrap().unwrap(), bytes.len());
+            }
+        });
+    })
+    .assert_success();
 }
 
 #[test]
