@@ -138,6 +138,32 @@ fn the_child_of_a_fork_goes_to_the_kernel() {
     });
 }
 
+#[test]
+fn the_child_of_a_bare_clone_goes_to_the_kernel_if_it_is_pinned() {
+    roam(1, || {
+        let parent: u32 = std::process::id();
+        crate::stage::anchored(move || {
+            if std::process::id() != parent {
+                // SAFETY: it ends only the child.
+                unsafe { libc::_exit(1) };
+            }
+        });
+        let child = parkway::pinned(|| {
+            let flags = libc::SIGCHLD as usize;
+            let child = c!(syscall(libc::SYS_clone, flags, 0_usize, 0_usize, 0_usize, 0_usize));
+            if matches!(child, Ok(0)) {
+                thread::sleep(NAP);
+                // SAFETY: as above.
+                unsafe { libc::_exit(9) };
+            }
+            child.unwrap()
+        });
+        let mut status: c_int = 0;
+        c!(waitpid(child as c_int, &mut status, 0)).unwrap();
+        assert_eq!(libc::WEXITSTATUS(status), 9);
+    });
+}
+
 fn action(number: c_int, new: Option<(usize, c_int)>) -> (usize, c_int) {
     // SAFETY: zeroes are a valid action.
     let [mut action, mut old]: [libc::sigaction; 2] = unsafe { mem::zeroed() };
