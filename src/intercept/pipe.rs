@@ -1,7 +1,7 @@
 //! The calls that take any descriptor. They park on pipes and sockets, and leave the rest to libc.
 
 use std::ffi::{c_int, c_uint};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{EAGAIN, PIPE_BUF, iovec, loff_t};
 
@@ -82,12 +82,23 @@ unsafe fn attempt(fd: RawFd, file: File, direction: Direction, buffers: Buffers<
     if check_blocking(fd, direction).is_err() {
         return call(plain, buffers.0);
     }
-    turn::if_ready(fd, file, direction, || match buffers.0 {
+    let reply: Reply = turn::if_ready(fd, file, direction, || match buffers.0 {
         // A pipe that is ready promises room for only this much.
         [first, ..] if direction == Write && buffers.len() > PIPE_BUF => {
             call(plain, &[iovec { iov_len: first.iov_len.min(PIPE_BUF), ..*first }])
         }
         all => call(plain, all),
+    });
+    if reply == Err(EAGAIN) && direction == Read && is_at_end(fd) { Ok(0) } else { reply }
+}
+
+/// Whether a pipe is empty and has no writer. `poll` does not say so of a named one that has had
+/// none since it was opened. `tee` does, and takes nothing out.
+fn is_at_end(fd: RawFd) -> bool {
+    std::io::pipe().is_ok_and(|(_reader, writer)| {
+        let (to, flags) = (writer.as_raw_fd() as usize, libc::SPLICE_F_NONBLOCK as usize);
+        // SAFETY: the call takes integers.
+        unsafe { raw(libc::SYS_tee, [fd as usize, to, 1, flags, 0, 0]) == Ok(0) }
     })
 }
 
@@ -115,6 +126,9 @@ pub(super) unsafe fn splice(
         let Some(kind) = kind else { continue };
         let mut waits = Waits::new(fd, direction, kind);
         while readiness(fd, direction) == 0 {
+            if (direction, kind) == (Read, Kind::Pipe) && is_at_end(fd) {
+                break;
+            }
             if let Err(errno) = waits.until_ready() {
                 return Some(Err(errno));
             }
