@@ -188,10 +188,15 @@ impl Waits {
         self.until_ready()
     }
 
-    /// Forgets an event that has been put to use.
+    /// Forgets an event that a write has put to use. A Unix socket's timeout starts again, as the
+    /// kernel's does for each buffer.
     #[inline]
     pub(super) fn note_progress(&mut self) {
         self.reported = 0;
+        let is_timed: bool = self.deadline.is_some_and(|deadline| deadline != Deadline::NEVER);
+        if is_timed && option(self.fd, libc::SO_DOMAIN) == libc::AF_UNIX {
+            self.deadline = None;
+        }
     }
 
     /// Whether the last event had `flag`. It may have come from a file that had this number

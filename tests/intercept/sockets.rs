@@ -17,7 +17,7 @@ use crate::stage::{Stage, TIMEOUT, errno, listener, pattern, roam, tcp_pair};
 cases! {
     read_and_peek whole_write vectored read_timeout write_timeout wait_for_all
     all_is_cut_short reset_in_a_write accept accept_errors connect connect_timeouts datagrams
-    shutdown unix_backlog unix_datagram_without_room messages
+    shutdown unix_backlog unix_datagram_without_room messages unix_write_timeout_restarts
 }
 
 /// More than any socket's buffers hold.
@@ -80,6 +80,20 @@ fn write_timeout(stage: Stage) {
     assert_eq!(errno(stage.timed(|| near.write(&bytes))), EAGAIN);
     drop(near);
     assert!(sent > 0 && read_all(far) == bytes[..sent]);
+}
+
+/// The reader takes longer than the timeout in all, and a hundredth of it at a time.
+fn unix_write_timeout_restarts(stage: Stage) {
+    const LIMIT: Duration = Duration::from_secs(2);
+    const PIECE: usize = 64 << 10;
+    let ((mut near, mut far), bytes) = (UnixStream::pair().unwrap(), pattern(120 * PIECE));
+    near.set_write_timeout(Some(LIMIT)).unwrap();
+    stage.later(move || {
+        while far.read_exact(&mut vec![0; PIECE]).is_ok() {
+            thread::sleep(LIMIT / 100);
+        }
+    });
+    assert_eq!(near.write(&bytes).unwrap(), bytes.len());
 }
 
 fn recv_all(socket: &impl AsRawFd, buf: &mut [u8]) -> std::io::Result<usize> {
