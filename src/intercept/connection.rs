@@ -76,6 +76,7 @@ pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) 
             return Some(Err(if errno == EAGAIN { unfinished } else { errno }));
         }
     }
-    // This gives the outcome at once, and leaves the socket as a blocking call does.
-    Some(connect())
+    // This gives the outcome at once, and leaves the socket as a blocking call does. Success
+    // is `EISCONN` with vsock and SCTP, and with TCP if another caller has asked first.
+    Some(connect().or_else(|errno| if errno == libc::EISCONN { Ok(0) } else { Err(errno) }))
 }

@@ -203,6 +203,25 @@ fn connect_timeouts(stage: Stage) {
     assert_eq!(errno(stage.timed(|| socket.connect(&address.into()))), libc::EALREADY);
 }
 
+/// The kernel tells the second to ask `EISCONN`, as it tells the first with vsock and SCTP.
+#[test]
+fn a_connection_that_is_made_during_the_wait_is_a_success() {
+    roam(1, || {
+        let (listener, _queued) = full_listener();
+        let address = listener.local_addr().unwrap();
+        let socket = Arc::new(Socket::new(Domain::IPV4, Type::STREAM, None).unwrap());
+        let callers = [socket.clone(), socket].map(|socket| {
+            let caller = parkway::thread::spawn(move || socket.connect(&address.into()));
+            while caller.thread().state() != parkway::thread::State::Parked {
+                thread::yield_now();
+            }
+            caller
+        });
+        SockRef::from(&listener).listen(8).unwrap();
+        callers.into_iter().for_each(|caller| caller.join().unwrap().unwrap());
+    });
+}
+
 fn datagrams(stage: Stage) {
     let [near, far] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
     let (to, from, mut buf) = (near.local_addr().unwrap(), far.local_addr().unwrap(), [0; 4]);
