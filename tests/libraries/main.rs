@@ -1,5 +1,8 @@
 //! Real libraries, unmodified, over parkway's sockets: 1,000 connections at once on two carriers.
 
+// Nothing here depends on the architecture, and it would add two minutes to an emulated run.
+#![cfg(not(parkway_emulated))]
+
 #[path = "../common/bounded.rs"]
 mod bounded;
 

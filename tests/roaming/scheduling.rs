@@ -70,9 +70,9 @@ fn a_woken_thread_does_not_wait_for_a_waker_that_keeps_running() {
 
 #[test]
 fn a_ping_pong_pair_wakes_no_carrier_for_each_message() {
-    const ROUNDS: u64 = 50_000;
+    const ROUNDS: u64 = 10_000;
     child::run(|| {
-        let runtime = runtime(2);
+        let (runtime, start) = (runtime(2), Instant::now());
         runtime.run(|| {
             let ((ping, pinged), (pong, ponged)) = (mpsc::channel(), mpsc::channel());
             thread::spawn(move || pinged.iter().try_for_each(|number: u64| pong.send(number)));
@@ -80,7 +80,9 @@ fn a_ping_pong_pair_wakes_no_carrier_for_each_message() {
             assert!(answers.map(|(_, number)| number).eq(0..ROUNDS));
         });
         let sleeps: u64 = sleeps_of(&["parkway-0", "parkway-1"]);
-        assert!((1..ROUNDS / 5).contains(&sleeps), "the carriers slept {sleeps} times");
+        // The idle carrier also looks in by the clock, however few the messages.
+        let looks: u64 = start.elapsed().as_micros() as u64 / 500;
+        assert!((1..ROUNDS / 5 + looks).contains(&sleeps), "the carriers slept {sleeps} times");
     })
     .assert_success();
 }

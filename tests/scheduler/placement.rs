@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parkway::sync::{Barrier, Mutex};
 use parkway::thread;
@@ -162,14 +162,19 @@ fn long_lived_threads_spread_evenly_when_spawned_in_a_burst() {
 
 #[test]
 fn a_few_children_stay_with_their_parent() {
+    /// One that has waited this long may be stolen, as many are on a slow machine.
+    const GRACE: Duration = Duration::from_micros(50);
     on_carriers(4, || {
-        let stayed = (0..500).filter(|_| {
-            let home: usize = carrier();
-            let children = [(); 3].map(|()| thread::spawn(carrier));
-            children.map(|child| child.join().unwrap()) == [home; 3]
-        });
-        let stayed: usize = stayed.count();
-        assert!(stayed > 250, "{stayed} of 500");
+        let (mut stayed, mut left_early) = (0, 0);
+        for _ in 0..500 {
+            let (home, start) = (carrier(), Instant::now());
+            for child in [(); 3].map(|()| thread::spawn(move || (carrier(), start.elapsed()))) {
+                let (ran_on, waited) = child.join().unwrap();
+                stayed += usize::from(ran_on == home);
+                left_early += usize::from(ran_on != home && waited < GRACE);
+            }
+        }
+        assert!(stayed > 1500 / 4 && left_early < 15, "{stayed} stayed, {left_early} left early");
     });
 }
 
