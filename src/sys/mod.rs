@@ -7,6 +7,7 @@ mod critical;
 pub(crate) mod fork;
 pub(crate) mod kernel;
 pub(crate) mod list;
+#[cfg_attr(all(test, parkway_loom), allow(dead_code, reason = "loom's lock takes its place"))]
 mod lock;
 #[cfg(all(test, parkway_loom))]
 mod modelled;

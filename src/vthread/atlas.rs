@@ -3,6 +3,7 @@
 //! `tools/parkway-gdb.py` reads this. It needs only the symbol table, since a build with no more
 //! than line tables describes no types. The program never reads it.
 
+use std::arch::global_asm;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -32,6 +33,9 @@ struct Atlas {
     pc: usize,
     frame_size: usize,
 }
+
+// A debugger finds it all the same, and a user's shared library does not export it.
+global_asm!(concat!(".hidden parkway_atlas", env!("PARKWAY_SYMBOL_SUFFIX")));
 
 #[used]
 #[unsafe(export_name = concat!("parkway_atlas", env!("PARKWAY_SYMBOL_SUFFIX")))]
