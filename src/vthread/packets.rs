@@ -3,6 +3,7 @@
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
+use std::hint;
 use std::ptr::NonNull;
 
 use super::current;
@@ -15,6 +16,9 @@ const ALIGN: usize = 16;
 /// The most bytes that a carrier keeps.
 const LIMIT: usize = 512 << 10;
 
+/// How far ahead of a burst the heap is grown. It is under the size that glibc maps separately.
+const RESERVE: usize = 96 << 10;
+
 /// Free memory, linked through its first word.
 type Link = Option<NonNull<u8>>;
 
@@ -22,6 +26,8 @@ type Link = Option<NonNull<u8>>;
 pub(super) struct Cache {
     lists: [Cell<Link>; CLASSES],
     bytes: Cell<usize>,
+    /// Bytes that the cache has failed to supply since the heap was last grown.
+    missed: Cell<usize>,
 }
 
 /// The class of `layout`, if it has one, and what to ask of the allocator for it.
@@ -46,7 +52,7 @@ pub(super) fn allocate<T>() -> NonNull<T> {
     const { assert!(size_of::<T>() > 0) };
     let (class, layout) = classify(Layout::new::<T>());
     let kept: Link =
-        class.and_then(|class| current::with_dispatcher(|here| here.packets.take(class))?);
+        class.and_then(|class| current::with_dispatcher(|here| here.packets.supply(class))?);
     // SAFETY: the size is not zero.
     let memory: Link = kept.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
     memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
@@ -68,6 +74,29 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
 }
 
 impl Cache {
+    #[inline(always)]
+    fn supply(&self, class: usize) -> Link {
+        let memory: Link = self.take(class);
+        if memory.is_none() {
+            self.note_miss(class);
+        }
+        memory
+    }
+
+    /// glibc grows a thread's heap a page at a time, by an `mprotect` that stops every carrier that
+    /// is setting up stacks. Asking for a large block and freeing it makes that one call in 24.
+    #[inline(never)]
+    fn note_miss(&self, class: usize) {
+        self.missed.set(self.missed.get() + class_layout(class).size());
+        if self.missed.get() >= RESERVE {
+            self.missed.set(0);
+            let mut block: Vec<u8> = Vec::new();
+            // It is only a hint, so a failure does not matter.
+            let _ = block.try_reserve_exact(RESERVE);
+            hint::black_box(&block);
+        }
+    }
+
     #[inline(always)]
     fn take(&self, class: usize) -> Link {
         let memory: NonNull<u8> = self.lists[class].get()?;
