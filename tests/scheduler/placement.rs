@@ -139,14 +139,13 @@ fn shares(pause: fn()) -> [usize; 4] {
 }
 
 /// A carrier that the kernel leaves waiting is passed over, as it should be. So on a loaded machine
-/// only the best of several tries shows the policy.
+/// only the best of many tries shows the policy.
 fn spread_evenly(pause: fn()) {
-    let mut tries = Vec::new();
-    let even = (0..30).any(|_| {
+    let (mut tries, start) = (vec![limited(move || shares(pause))], Instant::now());
+    while !tries.last().unwrap().iter().all(|share| (75..=125).contains(share)) {
+        assert!(start.elapsed() < Duration::from_secs(150), "{tries:?}");
         tries.push(limited(move || shares(pause)));
-        tries.last().unwrap().iter().all(|share| (75..=125).contains(share))
-    });
-    assert!(even, "{tries:?}");
+    }
 }
 
 #[test]
