@@ -325,7 +325,8 @@ mod tests {
             for _ in 0..5 {
                 scope.spawn(|| pool.run(|| drop(gate.read())).unwrap());
             }
-            eventually(|| pool.counts() == (3, 0, 2));
+            // The counts alone also fit three jobs, of which two wait for a worker to start.
+            eventually(|| pool.0.state.lock().running == 3 && pool.counts() == (3, 0, 2));
             pool.shutdown();
         });
         assert_eq!(pool.counts(), (0, 0, 0));
