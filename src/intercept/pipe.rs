@@ -89,12 +89,16 @@ unsafe fn attempt(fd: RawFd, file: File, direction: Direction, buffers: Buffers<
         }
         all => call(plain, all),
     });
-    if reply == Err(EAGAIN) && direction == Read && is_at_end(fd) { Ok(0) } else { reply }
+    if reply == Err(EAGAIN) && direction == Read && seems_at_end(fd) {
+        return call(plain, buffers.0);
+    }
+    reply
 }
 
 /// Whether a pipe is empty and has no writer. `poll` does not say so of a named one that has had
-/// none since it was opened. `tee` does, and takes nothing out.
-fn is_at_end(fd: RawFd) -> bool {
+/// none since it was opened. `tee` does, and takes nothing out. But it says the same if another
+/// reader empties the pipe during the call, so only the caller's own call can report the end.
+fn seems_at_end(fd: RawFd) -> bool {
     std::io::pipe().is_ok_and(|(_reader, writer)| {
         let (to, flags) = (writer.as_raw_fd() as usize, libc::SPLICE_F_NONBLOCK as usize);
         // SAFETY: the call takes integers.
@@ -126,7 +130,7 @@ pub(super) unsafe fn splice(
         let Some(kind) = kind else { continue };
         let mut waits = Waits::new(fd, direction, kind);
         while readiness(fd, direction) == 0 {
-            if (direction, kind) == (Read, Kind::Pipe) && is_at_end(fd) {
+            if (direction, kind) == (Read, Kind::Pipe) && seems_at_end(fd) {
                 break;
             }
             if let Err(errno) = waits.until_ready() {

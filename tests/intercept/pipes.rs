@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 
@@ -65,6 +67,34 @@ fn never_had_a_writer(stage: Stage) {
     c!(fcntl(fifo.as_raw_fd(), libc::F_SETFL, 0)).unwrap();
     assert_eq!(fifo.read(&mut [0; 4]).unwrap(), 0);
     assert_eq!(c!(splice(fifo.as_raw_fd(), none, writer.as_raw_fd(), none, 4, 0)).unwrap(), 0);
+}
+
+/// Readers race for single bytes, so that one often empties the pipe while the other looks at it.
+#[test]
+fn a_reader_that_loses_a_race_sees_no_end() {
+    crate::stage::roam(2, || {
+        let ((reader, mut writer), closing) = (named_pipe(), AtomicBool::new(false));
+        let sent: usize = 10_000;
+        let read = || {
+            let count: usize = std::iter::repeat_with(|| (&reader).read(&mut [0; 64]).unwrap())
+                .take_while(|&count| count > 0)
+                .sum();
+            (count, closing.load(SeqCst))
+        };
+        let [first, second] = parkway::thread::scope(|scope| {
+            let readers = [scope.spawn(read), scope.spawn(read)];
+            parkway::blocking(|| {
+                for _ in 0..sent {
+                    writer.write_all(b"x").unwrap();
+                    std::thread::sleep(Duration::from_micros(20));
+                }
+            });
+            closing.store(true, SeqCst);
+            drop(writer);
+            readers.map(|reader| reader.join().unwrap())
+        });
+        assert_eq!((first.0 + second.0, first.1, second.1), (sent, true, true));
+    });
 }
 
 fn errors(_: Stage) {
