@@ -56,7 +56,8 @@ impl<'a> Watchdog<'a> {
         if now >= self.looked.plus(period) {
             // A longer gap means that the whole process stood still, as it does in a debugger.
             self.advance(now.since(self.looked).min(2 * period));
-            self.looked = now;
+            // Read afresh, since a stretch that was just seen may have begun after `now`.
+            self.looked = Deadline::now();
             if self.reporter.is_free() {
                 let lines: Vec<String> = self.findings(threshold, has_logger);
                 self.reporter.warn(lines, has_logger);

@@ -53,23 +53,27 @@ fn block_for(time: Duration) {
 fn each_stretch_is_reported_once_and_not_early() {
     child::run(|| {
         set_logger();
-        let hog = || {
+        // A stretch begins when the thread is mounted, which is no sooner than `start`.
+        let hog = |mut start: Instant| {
             let me: String = label(&thread::current());
             for stretch in 1..=2 {
-                let start = Instant::now();
                 while warnings_about(&me).len() < stretch {
                     block_for(ms(1));
                 }
-                assert!(start.elapsed() >= ms(30));
+                assert!(start.elapsed() >= ms(40));
                 block_for(ms(150));
                 assert_eq!(warnings_about(&me).len(), stretch);
                 // Long enough for the monitor to go to sleep.
-                thread::sleep(ms(100));
+                start = Instant::now() + ms(100);
+                thread::sleep_until(start);
             }
             me
         };
         let builder = thread::Builder::new().name(UNRULY_NAME.into());
-        let me: String = watched(Some(ms(40))).run(|| builder.spawn(hog).unwrap().join().unwrap());
+        let me: String = watched(Some(ms(40))).run(|| {
+            let start = Instant::now();
+            builder.spawn(move || hog(start)).unwrap().join().unwrap()
+        });
         let place = format!("thread {me}, spawned at {}:", file!());
         assert_has(
             &warnings_about(&me)[0],
