@@ -58,8 +58,11 @@ fn chat(room: &Room, stream: &TcpStream) -> io::Result<()> {
     let (me, (outbox, lines)) = (thread::current().id(), mpsc::sync_channel(OUTBOX));
     outbox.send(format!("Welcome, {name}.\n").into()).expect("the receiver is right here");
     thread::scope(|scope| {
+        // The room is locked first, so that a client that has been welcomed misses no line.
+        let mut members = room.0.lock().unwrap();
         thread::Builder::new().spawn_scoped(scope, || deliver(lines, stream))?;
-        room.0.lock().unwrap().insert(me, outbox);
+        members.insert(me, outbox);
+        drop(members);
         room.broadcast(me, format!("* {name} has joined\n"));
         while let Some(line) = next_line(&mut reader) {
             room.broadcast(me, format!("{name}: {line}\n"));
