@@ -49,6 +49,8 @@ fn await_all(mut count: impl FnMut() -> Outcome<usize>) -> Outcome {
 }
 
 fn report(client: &str, calls: usize) -> Outcome {
+    // Starting so many threads at once may have called up spare carriers, which retire in a second.
+    std::thread::sleep(Duration::from_millis(1500));
     let threads: usize = fs::read_dir("/proc/self/task")?.count();
     println!("{client}: {calls} calls in flight on {threads} OS threads");
     Ok(())

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 use parkway::Runtime;
 use parkway::thread::{self, State, Thread};
 
+#[path = "single_file.rs"]
+mod single_file;
+
 /// Far longer than anything should take, even on a loaded machine or under an emulator.
 pub const LIMIT: Duration = Duration::from_secs(60);
 
@@ -50,6 +53,15 @@ pub fn on_carriers(carriers: usize, body: fn()) {
     for roaming in [false, true] {
         eprintln!("carriers: {carriers}, roaming: {roaming}");
         limited(move || runtime(carriers, roaming).run(body));
+    }
+}
+
+/// As [`on_carriers`] with one carrier, for a `body` that relies on threads taking turns.
+#[track_caller]
+pub fn in_single_file(body: fn()) {
+    for roaming in [false, true] {
+        eprintln!("roaming: {roaming}");
+        limited(move || single_file::run(|| runtime(1, roaming), body));
     }
 }
 

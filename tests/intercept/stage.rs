@@ -4,15 +4,16 @@
 //! after some ticks. The ticker is anchored, so no spare can run it: a call that blocked the
 //! carrier would never return.
 
-use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{io, panic};
 
 use parkway::Runtime;
 
+const KEPT_CARRIER: &str = "the call kept its carrier";
 const TICK: Duration = Duration::from_millis(2);
 const TICKS: u32 = 10;
 /// A whole number of jiffies, whatever the kernel's rate.
@@ -29,7 +30,7 @@ macro_rules! cases {
 
             #[test]
             fn roaming() {
-                crate::stage::roam(1, || super::$case(crate::stage::Stage::Roaming));
+                crate::stage::roam_case(super::$case);
             }
         }
     )*};
@@ -40,6 +41,18 @@ pub fn roam(carriers: usize, body: impl FnOnce() + Send + 'static) {
         let runtime = Runtime::builder().carriers(carriers).roaming(true).build().unwrap();
         runtime.run(body);
     });
+}
+
+/// A timed call rightly keeps its carrier if the kernel holds that up for the whole timeout. So a
+/// case that fails in that way is tried again: one with a call that blocks fails every time.
+pub fn roam_case(case: fn(Stage)) {
+    for tries_left in (0..4).rev() {
+        match panic::catch_unwind(|| roam(1, move || case(Stage::Roaming))) {
+            Ok(()) => return,
+            Err(cause) if tries_left > 0 && cause.downcast_ref() == Some(&KEPT_CARRIER) => {}
+            Err(cause) => panic::resume_unwind(cause),
+        }
+    }
 }
 
 pub fn anchored<T: Send + 'static>(
@@ -105,7 +118,9 @@ impl Stage {
         };
         let (unmounted, (result, taken)) =
             if self == Self::Os { (true, measured()) } else { unmounts(measured) };
-        assert!(unmounted, "the call kept its carrier");
+        if !unmounted {
+            panic::panic_any(KEPT_CARRIER);
+        }
         // The kernel counts a socket's timeout from the last jiffy.
         let slack = Duration::from_millis(if self == Self::Os { 20 } else { 0 });
         assert!(taken + slack >= TIMEOUT, "it took only {taken:?}");

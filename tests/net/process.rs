@@ -1,6 +1,6 @@
 //! What concerns the whole process: its limits, its signals and its children.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -18,10 +18,11 @@ use crate::bounded::on_carriers;
 use crate::child;
 use crate::support::{LOOPBACK, kind, tcp_pair, until_parked};
 
-fn use_up_descriptors() -> Vec<File> {
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, 128, hard).unwrap();
-    std::iter::from_fn(|| File::open("/dev/null").ok()).collect()
+/// Leaves room for no new descriptor, even if the runtime closes one, until the result is called.
+fn use_up_descriptors() -> impl FnOnce() {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, 3, hard).unwrap();
+    move || setrlimit(Resource::RLIMIT_NOFILE, soft, hard).unwrap()
 }
 
 #[test]
@@ -32,11 +33,11 @@ fn with_no_descriptors_left_accept_fails_as_stds_does_and_then_recovers() {
             let twin = std::net::TcpListener::from(listener.try_clone().unwrap());
             let address = listener.local_addr().unwrap();
             let client = TcpStream::connect(address).unwrap();
-            let files = use_up_descriptors();
+            let make_room = use_up_descriptors();
             assert_eq!(twin.accept().unwrap_err().raw_os_error(), Some(libc::EMFILE));
             assert_eq!(listener.accept().unwrap_err().raw_os_error(), Some(libc::EMFILE));
             assert_eq!(TcpStream::connect(address).unwrap_err().raw_os_error(), Some(libc::EMFILE));
-            drop(files);
+            make_room();
             assert_eq!(listener.accept().unwrap().1, client.local_addr().unwrap());
         })
     })
@@ -48,11 +49,11 @@ fn a_poller_that_cannot_be_made_names_the_limit() {
     child::run(|| {
         let (mut near, _far) = UnixStream::pair().unwrap();
         near.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
-        let files = use_up_descriptors();
+        let make_room = use_up_descriptors();
         for error in [near.read(&mut [0]).unwrap_err(), Runtime::builder().build().unwrap_err()] {
             assert!(error.to_string().contains("RLIMIT_NOFILE"), "{error}");
         }
-        drop(files);
+        make_room();
         assert_eq!(kind(near.read(&mut [0])), ErrorKind::WouldBlock);
     })
     .assert_success();
@@ -165,7 +166,8 @@ fn sockets_that_have_waited_leave_nothing_behind() {
     }
 
     child::run(|| {
-        on_carriers(1, || {
+        // With no roaming threads, the runtime opens nothing of its own in the meantime.
+        Runtime::builder().carriers(1).roaming(false).build().unwrap().run(|| {
             let (client, _server) = tcp_pair();
             client.set_read_timeout(Some(Duration::from_micros(1))).unwrap();
             let before = census();

@@ -123,12 +123,13 @@ fn an_idle_runtime_gives_its_blocks_back() {
             let barrier = barrier.clone();
             runtime.spawn(move || {
                 barrier.wait();
-                NUMBER.with(|number| ptr::from_ref(number).addr())
+                let block: usize = NUMBER.with(|number| ptr::from_ref(number).addr());
+                assert!(is_resident(block));
+                block
             })
         };
         let threads: Vec<_> = (0..COUNT).map(spawn).collect();
         let blocks: Vec<usize> = threads.into_iter().map(|thread| thread.join().unwrap()).collect();
-        assert!(blocks.iter().any(|&block| is_resident(block)));
         wait_until("every block has gone", || !blocks.iter().any(|&block| is_resident(block)));
         assert_eq!(runtime.run(|| NUMBER.get()), 7);
     })

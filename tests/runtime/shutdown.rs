@@ -121,6 +121,7 @@ fn threads_that_do_not_end_are_reported_and_go_on() {
         let runtime = runtime(2, false);
         let stubborn = || (thread::uninterruptible(thread::park), thread::spawn(|| 1).join()).1;
         let handles = [(); 2].map(|()| runtime.spawn(stubborn));
+        handles.iter().for_each(|handle| until_waiting(handle.thread()));
         let start = Instant::now();
         let unfinished = runtime.shutdown_timeout(ms(30)).unwrap_err();
         assert!(start.elapsed() >= ms(30));

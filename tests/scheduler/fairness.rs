@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parkway::sync::{Mutex, mpsc};
 use parkway::{Runtime, thread};
 
-use crate::limit::{limited, ms, on_carriers, runtime, until, until_waiting};
+use crate::limit::{in_single_file, limited, ms, on_carriers, runtime, until, until_waiting};
 use crate::socket_pair;
 
 /// The most laps that a busy loop may make while another thread waits. The scheduler's bounds are
@@ -178,16 +178,6 @@ fn beside_a_busy_connection() {
             near.write_all(&[1]).unwrap();
             near.read_exact(&mut [0]).unwrap();
         }
-    });
-}
-
-/// A spare runs roaming threads beside their carrier, so a run that had one shows nothing of order.
-fn in_single_file(body: fn()) {
-    limited(move || runtime(1, false).run(body));
-    limited(move || {
-        let runtime = runtime(1, true);
-        let in_order: bool = runtime.spawn(body).join().is_ok();
-        assert!(in_order || runtime.metrics().spares_started > 0);
     });
 }
 

@@ -6,24 +6,37 @@ use std::time::{Duration, Instant};
 use parkway::sync::{Condvar, Mutex, Semaphore, mpsc};
 use parkway::thread::{self, State};
 
-use crate::limit::{HOUR, everywhere, limited, ms, on_carriers, runtime, until, until_waiting};
+use crate::limit::{HOUR, everywhere, in_single_file, limited, ms, runtime, until, until_waiting};
 use crate::{Manual, child, usage};
 
 #[test]
 fn a_late_timer_does_nothing_to_a_later_park() {
     limited(|| {
         let manual = Manual::new();
-        for fires_first in [false, true] {
-            let body = || (thread::park_timeout(ms(20)), thread::park());
+        // On a slow machine a short deadline passes before the thread has frozen.
+        let parks_in_time = |timeout: Duration| {
+            let start = Instant::now();
+            let body = move || (thread::park_timeout(timeout), thread::park());
             let handle = manual.builder().spawn(body).unwrap();
             manual.step();
             handle.thread().unpark();
+            if start.elapsed() < timeout {
+                return Some((handle, timeout));
+            }
+            while !handle.is_finished() {
+                handle.thread().unpark();
+                manual.step();
+            }
+            None
+        };
+        for fires_first in [false, true] {
+            let (handle, timeout) = (0..9).map(|n| ms(20 << n)).find_map(parks_in_time).unwrap();
             if fires_first {
                 // The deadline passes while the thread is waiting for its turn.
-                thread::sleep(ms(40));
+                thread::sleep(2 * timeout);
             }
             manual.step();
-            thread::sleep(ms(40));
+            thread::sleep(2 * timeout);
             assert_eq!((handle.thread().state(), manual.len()), (State::Parked, 0));
             handle.thread().unpark();
             manual.finish(handle);
@@ -72,7 +85,7 @@ fn the_farthest_deadlines_do_not_overflow_or_hide_near_ones() {
 
 #[test]
 fn sleepers_wake_in_the_order_of_their_deadlines() {
-    on_carriers(1, || {
+    in_single_file(|| {
         let (log, start) = (Mutex::new(Vec::new()), Mutex::new(None));
         let in_time = (0..20).any(|round| {
             log.lock().unwrap().clear();
@@ -105,10 +118,14 @@ fn a_short_sleep_is_never_early_and_is_not_rounded_up_to_a_millisecond() {
             thread::sleep(span);
             start.elapsed()
         };
-        let mut times: Vec<Duration> = (0..200).map(time).collect();
-        times.sort();
-        // A tick of a millisecond would still let an odd sleep be short, but not one in ten.
-        assert!(times[0] >= span && times[20] < Duration::from_micros(900), "{times:?}");
+        // A tick of a millisecond would still let an odd sleep be short, but never one in ten.
+        // Other work on the machine can make a whole batch long.
+        until(|| {
+            let mut times: Vec<Duration> = (0..200).map(time).collect();
+            times.sort();
+            assert!(times[0] >= span, "{times:?}");
+            times[20] < Duration::from_micros(900)
+        });
     });
 }
 

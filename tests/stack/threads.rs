@@ -156,17 +156,15 @@ fn without_mappings_spawn_fails_and_every_thread_already_spawned_runs() {
 fn memory_goes_back_after_a_burst_of_deep_threads() {
     fn go_deep() -> usize {
         descend_to(32 * KIB);
-        limit() + 128 * KIB
+        let page: usize = limit() + 128 * KIB;
+        assert!(is_resident(page));
+        page
     }
     for kernel in &KERNELS[..2] {
         child::run(|| {
             kernel();
             let runtime: Runtime = runtime();
-            let pages: Vec<usize> = runtime.run(|| {
-                let pages: Vec<usize> = Crowd::of(300, go_deep).join();
-                assert!(pages.iter().any(|&page| is_resident(page)));
-                pages
-            });
+            let pages: Vec<usize> = runtime.run(|| Crowd::of(300, go_deep).join());
             eventually("memory goes back", || !pages.iter().any(|&page| is_resident(page)));
         })
         .assert_success();

@@ -98,7 +98,9 @@ pub fn on_os_threads(case: fn(&Threads)) {
 
 /// Threads take turns here, so a case can rely on who has parked.
 pub fn on_one_carrier(case: fn(&Threads)) {
-    run_as(Kind::Virtual { carriers: 1 }, case);
+    let kind = Kind::Virtual { carriers: 1 };
+    let body = move || case(&Threads { kind, runtime: None, spawned: Cell::new(0) });
+    watched(move || crate::single_file::run(|| runtime(1), body));
 }
 
 fn run_as(kind: Kind, case: fn(&Threads)) {

@@ -2,6 +2,8 @@
 
 #[macro_use]
 mod harness;
+#[path = "../common/single_file.rs"]
+mod single_file;
 
 mod fairness;
 mod limits;

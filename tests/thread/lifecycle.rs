@@ -9,11 +9,11 @@ use parkway::thread::{self, JoinHandle, State};
 
 use crate::child;
 use crate::limit::{HOUR, OnDrop, everywhere, limited, message, ms, on_carriers, on_drop};
-use crate::limit::{runtime, until, until_waiting};
+use crate::limit::{in_single_file, runtime, until, until_waiting};
 
 #[test]
 fn a_thread_goes_through_its_states() {
-    on_carriers(1, || {
+    in_single_file(|| {
         let body = || {
             assert_eq!(thread::current().state(), State::Running);
             thread::yield_now();
