@@ -32,6 +32,11 @@ impl Symbols {
     }
 }
 
+/// If std's source is installed, the code that is inlined from it names that copy.
+fn is_in_std(file: &Path) -> bool {
+    file.starts_with("/rustc") || file.ancestors().any(|folder| folder.ends_with("rustlib/src"))
+}
+
 /// The calls that return to `address`: those that were inlined, and then the real one.
 fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
     let call: usize = address.wrapping_sub(1);
@@ -44,7 +49,7 @@ fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
         // With only line tables, an inlined function's name may lack its path.
         let is_plumbing: bool = function.as_deref().is_some_and(is_plumbing)
             || file.is_some_and(|file| {
-                file.starts_with("/rustc") || own_source.is_some_and(|own| file.starts_with(own))
+                is_in_std(file) || own_source.is_some_and(|own| file.starts_with(own))
             });
         let file: Option<String> = file.map(|file| file.to_string_lossy().into_owned());
         Arc::new(Frame { function, file, line, library: library.clone(), offset, is_plumbing })
