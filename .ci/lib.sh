@@ -14,3 +14,13 @@ need_packages() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Puts the oldest supported Rust, with std's source and its library for aarch64, first on the PATH.
+use_oldest_rust() {
+    local version toolchain
+    version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
+    toolchain=${XDG_CACHE_HOME:-$HOME/.cache}/parkway/rust-$version
+    [[ -x $toolchain/bin/cargo ]] || micromamba create -qy -p "$toolchain" -c conda-forge \
+        "rust=$version" "rust-src=$version" "rust-std-aarch64-unknown-linux-gnu=$version"
+    export PATH=$toolchain/bin:$PATH CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=gcc
+}
