@@ -41,6 +41,11 @@ impl Outcome {
     }
 
     #[track_caller]
+    pub fn assert_exit(&self, code: i32) -> &Self {
+        self.check(self.status.code() == Some(code), &format!("exit code {code}"))
+    }
+
+    #[track_caller]
     pub fn assert_signal(&self, signal: i32) -> &Self {
         self.check(self.status.signal() == Some(signal), &format!("signal {signal}"))
     }

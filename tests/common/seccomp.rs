@@ -1,4 +1,4 @@
-//! Makes this process's kernel look older than it is. For use inside `child::run`.
+//! Filters system calls, as to make the kernel look older than it is. For use inside `child::run`.
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
@@ -55,13 +55,27 @@ pub fn deny(syscall: libc::c_long, errno: i32) -> io::Result<()> {
     ])
 }
 
+/// Ends the process at this OS thread's next system call, unless that is its exit.
+pub fn allow_only_exit() {
+    let filter = &mut [
+        load(offset_of!(seccomp_data, nr)),
+        unless_equal_skip(libc::SYS_exit_group as u32, 1),
+        answer(libc::SECCOMP_RET_ALLOW),
+        answer(libc::SECCOMP_RET_KILL_PROCESS),
+    ];
+    install_with(filter, 0).unwrap();
+}
+
 fn install(filter: &mut [sock_filter]) -> io::Result<()> {
+    install_with(filter, libc::SECCOMP_FILTER_FLAG_TSYNC)
+}
+
+fn install_with(filter: &mut [sock_filter], flags: libc::c_ulong) -> io::Result<()> {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    let (mode, all_threads) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_TSYNC);
     // SAFETY: the kernel only reads the program.
     let failed: bool = unsafe {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) != 0
-            || libc::syscall(libc::SYS_seccomp, mode, all_threads, &program) != 0
+            || libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) != 0
     };
     if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -16,3 +16,6 @@ mod leaks;
 mod running;
 mod settings;
 mod shutdown;
+// QEMU has no seccomp.
+#[cfg(not(parkway_emulated))]
+mod system_calls;
