@@ -38,6 +38,8 @@ impl Interest {
 
 /// Parks until `fd` is ready, as `poll` would block. Returns `false` if `timeout` passes first.
 ///
+/// To learn which way it is ready, ask again with a timeout of zero, which is one system call.
+///
 /// An error or a hang-up counts as ready. The descriptor's flags are left alone and nothing stays
 /// registered, so its owner may close or replace it between calls. That costs a few system calls
 /// and a spare descriptor for each wait; a [`Pollable`](super::Pollable) registers only once.

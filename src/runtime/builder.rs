@@ -14,7 +14,7 @@ pub struct RuntimeBuilder {
     pub(super) carriers: Option<usize>,
     pub(super) stack_size: Option<usize>,
     pub(super) roaming: Option<bool>,
-    pub(super) blocking_threads: Option<usize>,
+    pub(super) max_blocking_threads: Option<usize>,
     pub(super) watchdog: Option<Option<Duration>>,
 }
 
@@ -37,15 +37,16 @@ impl RuntimeBuilder {
 
     /// Whether threads [roam](crate::thread::Builder::roaming) unless they ask otherwise.
     ///
-    /// The default is `PARKWAY_ROAMING`, which is `0` or `1`, or else `false`.
+    /// The default is `PARKWAY_ROAMING`, which is `0` or `1`. With neither, threads are anchored,
+    /// but a later release may change that.
     pub fn roaming(mut self, roaming: bool) -> Self {
         self.roaming = Some(roaming);
         self
     }
 
     /// The most OS threads that [`blocking`](crate::blocking) uses at once. The default is 512.
-    pub fn blocking_threads(mut self, most: usize) -> Self {
-        self.blocking_threads = Some(most);
+    pub fn max_blocking_threads(mut self, most: usize) -> Self {
+        self.max_blocking_threads = Some(most);
         self
     }
 

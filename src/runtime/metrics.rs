@@ -21,7 +21,7 @@ use crate::vthread::Pulse;
 /// assert_eq!((metrics.carriers, metrics.alive, metrics.running), (2, 1, 1));
 /// # std::io::Result::Ok(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Metrics {

@@ -147,7 +147,7 @@ impl Runtime {
     /// # Errors
     /// If some have not ended within `timeout`. They go on running, and the runtime stops by itself
     /// after the last.
-    pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), Unfinished> {
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         let deadline = Deadline::after(timeout);
         self.shared.close();
         let mut interrupted = std::collections::HashSet::new();
@@ -168,7 +168,7 @@ impl Runtime {
                 // With none in sight, the last has just ended or is moving between carriers.
                 if !threads.is_empty() {
                     self.monitor = None;
-                    return Err(Unfinished { threads });
+                    return Err(ShutdownError { threads });
                 }
             }
         }
@@ -200,11 +200,11 @@ impl fmt::Debug for Runtime {
 
 /// The error of [`Runtime::shutdown_timeout`]: some threads did not end in time.
 #[derive(Debug)]
-pub struct Unfinished {
+pub struct ShutdownError {
     threads: Vec<Thread>,
 }
 
-impl Unfinished {
+impl ShutdownError {
     /// The threads that were still alive at the deadline, by id.
     #[must_use]
     pub fn threads(&self) -> &[Thread] {
@@ -212,10 +212,10 @@ impl Unfinished {
     }
 }
 
-impl fmt::Display for Unfinished {
+impl fmt::Display for ShutdownError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of the runtime's threads did not end in time", self.threads.len())
     }
 }
 
-impl Error for Unfinished {}
+impl Error for ShutdownError {}

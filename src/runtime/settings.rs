@@ -16,7 +16,7 @@ pub(super) struct Settings {
     pub(super) carriers: usize,
     pub(super) stack: Class,
     pub(super) roaming: bool,
-    pub(super) blocking_threads: usize,
+    pub(super) max_blocking_threads: usize,
     pub(super) watchdog: Option<Duration>,
 }
 
@@ -39,8 +39,8 @@ impl Settings {
         if roaming {
             Block::acquire()?;
         }
-        let blocking_threads: usize = builder.blocking_threads.unwrap_or(BLOCKING_THREADS);
-        if blocking_threads == 0 {
+        let max_blocking_threads: usize = builder.max_blocking_threads.unwrap_or(BLOCKING_THREADS);
+        if max_blocking_threads == 0 {
             return Err(invalid("the blocking pool needs room for at least one thread".into()));
         }
         let watchdog: Option<Duration> = match builder.watchdog {
@@ -48,7 +48,7 @@ impl Settings {
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
                 .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),
         };
-        Ok(Self { carriers, stack, roaming, blocking_threads, watchdog })
+        Ok(Self { carriers, stack, roaming, max_blocking_threads, watchdog })
     }
 }
 

@@ -54,7 +54,7 @@ impl Shared {
                 .collect(),
             idle: Idle::new(settings.carriers),
             is_parallel,
-            pool: Pool::new(settings.blocking_threads),
+            pool: Pool::new(settings.max_blocking_threads),
             monitor: Bell::default(),
             spares: Spares::default(),
             spare_pulses: SparePulses::new(),

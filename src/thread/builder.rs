@@ -53,6 +53,7 @@ impl Builder {
     }
 
     /// Whether the thread roams. The default is as its parent does, or else as the runtime says.
+    /// A program that relies on either kind must ask for it, here or of the runtime.
     ///
     /// A roaming thread has its own `std::thread_local!`s, `errno` and panic count, and can go on
     /// with another carrier after any park. An anchored thread is cheaper, and shares those with

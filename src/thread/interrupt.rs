@@ -11,13 +11,16 @@ use crate::wait;
 
 /// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation can ask
 /// now and then. The flag stays set, and shows even inside [`uninterruptible`].
+///
+/// It is also `true` inside a [`timeout`](crate::task::timeout) that has run out, which then fails.
 #[inline]
 #[must_use]
 pub fn is_interrupted() -> bool {
     current::me().state.has(Wake::Interrupt) || marks::out_of_time()
 }
 
-/// Clears the calling thread's interrupt flag, and returns whether it was set.
+/// Clears the calling thread's interrupt flag, and returns what [`is_interrupted`] would have. A
+/// [`timeout`](crate::task::timeout) that has run out cannot be cleared.
 pub fn clear_interrupt() -> bool {
     current::me().state.take(Wake::Interrupt) || marks::out_of_time()
 }

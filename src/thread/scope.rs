@@ -71,7 +71,8 @@ impl RefUnwindSafe for Scope<'_, '_> {}
 /// An interrupt does not cut the wait short.
 ///
 /// # Panics
-/// If `f` does, or if a thread panicked and was not joined.
+/// If `f` does, or if a thread panicked and was not joined. One that its scheduler dropped before
+/// it began counts as having panicked.
 ///
 /// ```
 /// let mut halves = [vec![3, 1, 2], vec![9, 7, 8]];

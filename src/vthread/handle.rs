@@ -81,9 +81,8 @@ impl Thread {
     /// Asks the thread to stop waiting.
     ///
     /// It sets a flag that stays until the thread [clears](crate::thread::clear_interrupt) it.
-    /// While it is set, [`park`](crate::thread::park) returns, and socket calls and every call
-    /// named `…_interruptibly` fail with [`Interrupted`](crate::thread::Interrupted). Other calls
-    /// go on waiting.
+    /// While it is set, [`park`](crate::thread::park) returns, and socket calls and the calls
+    /// named `…_interruptibly` fail rather than wait. Other calls go on waiting.
     pub fn interrupt(&self) {
         super::dependents::interrupt(self);
     }

@@ -43,5 +43,5 @@ pub use pin::pinned;
 pub(crate) use pin::{park_pinned, pinned_quietly};
 pub(crate) use queue::{Batch, Roster, RunQueue};
 pub(crate) use ring::Ring;
-pub use runnable::{Refused, Runnable, Scheduler};
+pub use runnable::{RunError, Runnable, Scheduler};
 pub use unwinding::panicking;

@@ -142,18 +142,18 @@ impl Runnable {
     /// # Errors
     /// If the caller is a virtual thread or a runtime's carrier, or is not the
     /// [`anchor`](Self::anchor). The error holds the runnable.
-    pub fn run(self) -> Result<(), Refused> {
+    pub fn run(self) -> Result<(), RunError> {
         if !current::dispatcher().is_null() {
-            return Err(Refused { runnable: self, reason: Reason::Nested });
+            return Err(RunError { runnable: self, reason: Reason::Nested });
         }
         if let Err(error) = overflow::protect_this_thread() {
-            return Err(Refused { runnable: self, reason: Reason::Unprotected(error) });
+            return Err(RunError { runnable: self, reason: Reason::Unprotected(error) });
         }
         if !self.control().is_roaming() {
             let here: std::thread::ThreadId = std::thread::current().id();
             let extras = self.control().extras.as_ref().expect("its scheduler is kept there");
             if *extras.anchor.get_or_init(|| here) != here {
-                return Err(Refused { runnable: self, reason: Reason::Anchored });
+                return Err(RunError { runnable: self, reason: Reason::Anchored });
             }
         }
         Dispatcher::run_alone(self);
@@ -195,12 +195,12 @@ enum Reason {
 
 /// Says why [`Runnable::run`] could not run a thread here. Dropping it abandons the thread.
 #[derive(Debug)]
-pub struct Refused {
+pub struct RunError {
     runnable: Runnable,
     reason: Reason,
 }
 
-impl Refused {
+impl RunError {
     /// The runnable, to be run somewhere else.
     #[must_use]
     pub fn into_runnable(self) -> Runnable {
@@ -208,7 +208,7 @@ impl Refused {
     }
 }
 
-impl fmt::Display for Refused {
+impl fmt::Display for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.reason {
             Reason::Nested => f.write_str("a Runnable cannot run on a virtual thread or a carrier"),
@@ -218,4 +218,4 @@ impl fmt::Display for Refused {
     }
 }
 
-impl Error for Refused {}
+impl Error for RunError {}

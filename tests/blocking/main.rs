@@ -20,7 +20,7 @@ use parkway::thread::{self, State};
 use parkway::{Runtime, blocking};
 
 fn with_pool_of(threads: usize, body: fn()) {
-    let builder = Runtime::builder().carriers(1).blocking_threads(threads);
+    let builder = Runtime::builder().carriers(1).max_blocking_threads(threads);
     let runtime = builder.build().unwrap();
     on_os_thread(move || runtime.run(body));
 }

@@ -75,7 +75,7 @@ fn a_thread_on_a_spare_is_running_and_its_pinned_parks_outlast_the_spare() {
 #[test]
 fn the_blocking_pool_is_counted() {
     limited(|| {
-        let runtime = Runtime::builder().carriers(1).blocking_threads(1).build().unwrap();
+        let runtime = Runtime::builder().carriers(1).max_blocking_threads(1).build().unwrap();
         let pool = || {
             let metrics = runtime.metrics();
             [metrics.blocking_threads, metrics.blocking_idle, metrics.blocking_queued]

@@ -243,7 +243,7 @@ fn a_name_is_resolved_off_the_carrier() {
     let resolve = || ("localhost", 80).to_socket_addrs().unwrap().collect::<Vec<SocketAddr>>();
     let expected = resolve();
     crate::bounded::on_os_thread(move || {
-        let builder = parkway::Runtime::builder().carriers(1).roaming(true).blocking_threads(1);
+        let builder = parkway::Runtime::builder().carriers(1).roaming(true).max_blocking_threads(1);
         builder.build().unwrap().run(|| {
             // The pool's only thread is kept until the carrier has ticked.
             let (held, is_held) = mpsc::channel();
@@ -260,7 +260,7 @@ fn a_name_is_resolved_off_the_carrier() {
 #[test]
 fn joins_leave_the_blocking_pool_free() {
     crate::bounded::on_os_thread(|| {
-        let builder = parkway::Runtime::builder().carriers(1).roaming(true).blocking_threads(1);
+        let builder = parkway::Runtime::builder().carriers(1).roaming(true).max_blocking_threads(1);
         builder.build().unwrap().run(|| {
             let (sender, receiver) = mpsc::channel();
             let sending = parkway::thread::spawn(move || {

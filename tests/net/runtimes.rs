@@ -110,7 +110,7 @@ fn a_socket_that_is_always_ready_lets_others_run() {
 #[test]
 fn only_names_are_resolved_in_the_blocking_pool() {
     on_os_thread(|| {
-        let runtime = Runtime::builder().carriers(1).blocking_threads(1).build().unwrap();
+        let runtime = Runtime::builder().carriers(1).max_blocking_threads(1).build().unwrap();
         runtime.run(|| {
             let (release, gate) = std::sync::mpsc::channel::<()>();
             let hog = thread::spawn(move || parkway::blocking(move || gate.recv()));

@@ -4,7 +4,7 @@ use std::panic::{self, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use parkway::sync::mpsc;
-use parkway::{Runtime, RuntimeBuilder, Unfinished, thread};
+use parkway::{Runtime, RuntimeBuilder, ShutdownError, thread};
 
 use crate::limit::{limited, message, ms, runtime, with_runtimes};
 use crate::{child, usage};
@@ -13,7 +13,7 @@ const _: () = {
     const fn plain<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + std::fmt::Debug>() {}
     plain::<Runtime>();
     plain::<RuntimeBuilder>();
-    plain::<Unfinished>();
+    plain::<ShutdownError>();
 };
 
 #[test]

@@ -25,7 +25,7 @@ fn a_setting_that_makes_no_sense_is_an_error_that_names_it() {
         (Runtime::builder().carriers(usize::MAX), "carriers must be from 1 to 4096"),
         (Runtime::builder().stack_size(usize::MAX), "over the limit of 1 GiB"),
         (Runtime::builder().stack_size((1 << 30) + 1), "over the limit of 1 GiB"),
-        (Runtime::builder().blocking_threads(0), "blocking pool"),
+        (Runtime::builder().max_blocking_threads(0), "blocking pool"),
     ] {
         let error = builder.build().unwrap_err();
         assert!(error.kind() == InvalidInput && error.to_string().contains(cause), "{error}");

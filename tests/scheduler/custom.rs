@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parkway::sync::Mutex;
 use parkway::thread::{self, State};
-use parkway::{Refused, Runnable, Scheduler};
+use parkway::{RunError, Runnable, Scheduler};
 
 use crate::limit::{limited, ms, runtime, until, until_waiting, with_runtimes};
 use crate::{Manual, seeded, socket_pair};
@@ -16,7 +16,7 @@ use crate::{Manual, seeded, socket_pair};
 const _: () = {
     const fn shared<T: Send + Sync + std::fmt::Debug>() {}
     shared::<Runnable>();
-    shared::<Refused>();
+    shared::<RunError>();
 };
 
 fn with_manual(body: fn(Arc<Manual>, thread::Builder)) {
@@ -122,7 +122,7 @@ fn an_anchored_thread_is_refused_on_another_os_thread() {
         manual.step();
         let runnable: Runnable = manual.next();
         assert_eq!(runnable.anchor(), Some(std::thread::current().id()));
-        let refused: Refused = limited(|| runnable.run().unwrap_err());
+        let refused: RunError = limited(|| runnable.run().unwrap_err());
         assert_eq!(refused.to_string(), "the thread is anchored to another OS thread");
         assert_eq!(handle.thread().state(), State::Yielded);
         refused.into_runnable().run().unwrap();
@@ -153,7 +153,7 @@ fn a_runnable_is_refused_on_a_virtual_thread() {
             runnable = runtime(1, roaming).run(|| runnable.run().unwrap_err()).into_runnable();
         }
         let nested = manual.builder().spawn(|| runnable.run().unwrap_err()).unwrap();
-        let refused: Refused = manual.finish(nested);
+        let refused: RunError = manual.finish(nested);
         assert!(refused.to_string().contains("cannot run on a virtual thread"));
         refused.into_runnable().run().unwrap();
         assert_eq!(handle.join().unwrap(), 1);
