@@ -134,7 +134,7 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
 
     /// # Safety
     /// `node` is in this list.
-    #[cfg(feature = "intercept")]
+    #[inline]
     pub(crate) unsafe fn after(&self, node: NonNull<T>) -> Option<NonNull<T>> {
         // SAFETY: the caller's promise.
         unsafe { Self::links(node) }.next.get()

@@ -18,8 +18,8 @@ use super::mount::Leaving;
 use super::{Control, Feed, Ring, RunQueue, Runnable, Thread, Turn, current, packets};
 use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
+use crate::sys::Critical;
 use crate::sys::atomic::AtomicU8;
-use crate::sys::{Critical, prefetch};
 use crate::tls::{self, Block};
 
 /// How many thread ids a dispatcher takes from the shared counter at a time.
@@ -27,6 +27,9 @@ const ID_BATCH: u64 = 1024;
 
 /// How many unstarted threads may go ahead of the ready ones because of one `yield_now`.
 const MAX_OWED: usize = 64;
+
+/// About as many pages as the smallest second-level TLB of a current server holds.
+const TLB_ENTRIES: usize = 1024;
 
 /// What other OS threads can see of a dispatcher. Only the dispatcher writes it.
 #[derive(Default)]
@@ -293,8 +296,16 @@ impl Dispatcher {
     /// Prefetches the frames that the first ready thread will return through.
     #[inline]
     pub(crate) fn warm_next(&self) {
-        if let Some(frozen) = self.ready.front_frozen() {
-            prefetch(frozen.addr(), 640);
+        self.ready.warm(1, 0, 640);
+    }
+
+    /// In a long queue each stack has left the TLB before its turn comes. Asked for together, the
+    /// misses of a whole run overlap.
+    #[inline]
+    pub(super) fn warm_run(&self) {
+        if self.ready.len() > TLB_ENTRIES {
+            self.ready.warm(self.fuel() as usize, 0, 1);
+            self.ready.warm(self.fuel() as usize, 64, 192);
         }
     }
 

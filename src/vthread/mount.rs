@@ -54,6 +54,7 @@ pub(super) struct Target {
 impl Dispatcher {
     /// Runs threads from the base until there is none or the fuel is gone. Returns whether any ran.
     pub(crate) fn run(&self) -> bool {
+        self.warm_run();
         let Some(runnable) = self.next() else { return false };
         self.switch_from_base(runnable);
         if let Some(runnable) = self.finish_leaving() {

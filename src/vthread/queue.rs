@@ -1,12 +1,13 @@
 //! The kinds of list that threads are kept in.
 
 use std::cell::Cell;
+use std::iter;
 use std::ptr::NonNull;
 
 use super::control::{QUEUE, ROSTER};
 use super::{Control, Runnable, Thread};
-use crate::continuation::switch::Sp;
 use crate::sys::list::List;
+use crate::sys::prefetch;
 
 /// Runnables, first in and first out. It has no destructor: its owner empties it.
 pub(crate) struct RunQueue {
@@ -54,11 +55,17 @@ impl RunQueue {
         self.list.front().map(|thread| unsafe { thread.as_ref() })
     }
 
-    /// Where the first thread is frozen.
+    /// Prefetches `bytes` of each of the first `count` threads' stacks, from `offset` above where
+    /// it is frozen.
     #[inline]
-    pub(super) fn front_frozen(&self) -> Option<Sp> {
-        // SAFETY: a queued thread is alive, and the queue is its holder.
-        self.list.front().map(|thread| unsafe { thread.as_ref() }.frozen.get())
+    pub(super) fn warm(&self, count: usize, offset: usize, bytes: usize) {
+        // SAFETY: a queued thread is alive, the queue is its holder, and nothing here changes it.
+        unsafe {
+            let threads = iter::successors(self.list.front(), |&thread| self.list.after(thread));
+            for thread in threads.take(count) {
+                prefetch(thread.as_ref().frozen.get().addr() + offset, bytes);
+            }
+        }
     }
 
     /// # Safety
