@@ -139,7 +139,7 @@ impl Dispatcher {
     }
 
     #[inline(always)]
-    pub(super) fn or_own(&self, thread_pointer: usize) -> usize {
+    fn or_own(&self, thread_pointer: usize) -> usize {
         if thread_pointer == 0 { self.own_thread_pointer } else { thread_pointer }
     }
 
