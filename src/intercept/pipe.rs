@@ -9,6 +9,7 @@ use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
 use super::transfer::{self, Buffers};
 use super::{Reply, raw, turn};
 use crate::poller::Direction::{self, Read, Write};
+use crate::vthread;
 use crate::wait::give_way;
 
 /// `None` unless there is something to move through a socket or a pipe.
@@ -89,8 +90,13 @@ unsafe fn attempt(fd: RawFd, file: File, direction: Direction, buffers: Buffers<
         }
         all => call(plain, all),
     });
-    if reply == Err(EAGAIN) && direction == Read && seems_at_end(fd) {
-        return call(plain, buffers.0);
+    // No event follows an end that `poll` misses, so the turn is waited for. Its holder cannot be
+    // blocked while the pipe is at its end.
+    while reply == Err(EAGAIN) && direction == Read && seems_at_end(fd) {
+        match turn::take(file, Read, || seems_at_end(fd).then(|| call(plain, buffers.0))) {
+            Some(last) => return last.unwrap_or(reply),
+            None => _ = vthread::yield_now(),
+        }
     }
     reply
 }

@@ -23,14 +23,24 @@ pub(super) fn if_ready(
     direction: Direction,
     call: impl FnOnce() -> Reply,
 ) -> Reply {
+    let attempt = || if readiness(fd, direction) == 0 { Err(libc::EAGAIN) } else { call() };
+    take(file, direction, attempt).unwrap_or(Err(libc::EAGAIN))
+}
+
+/// Runs `look_and_call`, which must not park, unless another thread has the turn.
+pub(super) fn take<R>(
+    file: File,
+    direction: Direction,
+    look_and_call: impl FnOnce() -> R,
+) -> Option<R> {
     let key: Key = (file.identity, direction);
     let mut taken = TAKEN.lock();
     if taken.contains(&key) {
-        return Err(libc::EAGAIN);
+        return None;
     }
     taken.push(key);
     drop(taken);
-    let reply: Reply = if readiness(fd, direction) == 0 { Err(libc::EAGAIN) } else { call() };
+    let result: R = look_and_call();
     TAKEN.lock().retain(|other| *other != key);
-    reply
+    Some(result)
 }
