@@ -205,7 +205,8 @@ pub struct ShutdownError {
 }
 
 impl ShutdownError {
-    /// The threads that were still alive at the deadline, by id.
+    /// The threads that were still alive at the deadline, by id. One that had not yet begun may be
+    /// missing, if it was between two carriers at that moment.
     #[must_use]
     pub fn threads(&self) -> &[Thread] {
         &self.threads
