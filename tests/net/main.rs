@@ -14,6 +14,8 @@ mod interrupts;
 mod pollable;
 mod process;
 mod runtimes;
+#[path = "../common/single_file.rs"]
+mod single_file;
 mod support;
 
 #[path = "."]

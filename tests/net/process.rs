@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -160,24 +161,31 @@ fn after_a_fork_sockets_fail_in_the_child_and_work_in_the_parent() {
 fn sockets_that_have_waited_leave_nothing_behind() {
     /// How many descriptors are open, and how many entries the epoll instances among them hold.
     fn census() -> (usize, usize) {
-        let entries: Vec<_> = fs::read_dir("/proc/self/fdinfo").unwrap().flatten().collect();
-        let texts = entries.iter().filter_map(|entry| fs::read_to_string(entry.path()).ok());
-        (entries.len(), texts.map(|text| text.matches("tfd:").count()).sum())
+        // The monitor opens a file in /proc now and then.
+        let lasts =
+            |fd: &fs::DirEntry| fs::read_link(fd.path()).is_ok_and(|to| !to.starts_with("/proc"));
+        let open: Vec<_> = fs::read_dir("/proc/self/fd").unwrap().flatten().filter(lasts).collect();
+        let info = |fd: &fs::DirEntry| Path::new("/proc/self/fdinfo").join(fd.file_name());
+        let texts = open.iter().filter_map(|fd| fs::read_to_string(info(fd)).ok());
+        (open.len(), texts.map(|text| text.matches("tfd:").count()).sum())
     }
 
     child::run(|| {
-        // With no roaming threads, the runtime opens nothing of its own in the meantime.
-        Runtime::builder().carriers(1).roaming(false).build().unwrap().run(|| {
-            let (client, _server) = tcp_pair();
-            client.set_read_timeout(Some(Duration::from_micros(1))).unwrap();
-            let before = census();
-            for _ in 0..20 {
-                let mut clone = client.try_clone().unwrap();
-                assert_eq!(kind(clone.read(&mut [0])), ErrorKind::WouldBlock);
-                assert_eq!(census(), (before.0 + 1, before.1 + 1));
-            }
-            assert_eq!(census(), before);
-        })
+        // A spare has a descriptor of its own.
+        crate::single_file::run(
+            || Runtime::builder().carriers(1).build().unwrap(),
+            || {
+                let (client, _server) = tcp_pair();
+                client.set_read_timeout(Some(Duration::from_micros(1))).unwrap();
+                let before = census();
+                for _ in 0..20 {
+                    let mut clone = client.try_clone().unwrap();
+                    assert_eq!(kind(clone.read(&mut [0])), ErrorKind::WouldBlock);
+                    assert_eq!(census(), (before.0 + 1, before.1 + 1));
+                }
+                assert_eq!(census(), before);
+            },
+        )
     })
     .assert_success();
 }

@@ -175,7 +175,8 @@ fn a_few_children_stay_with_their_parent() {
                 }
             }
             assert!(left_early < 15, "{left_early} left early");
-            stayed > 1500 / 4
+            // Chance alone would keep a quarter.
+            stayed > 1500 / 2
         });
     });
 }
