@@ -13,6 +13,7 @@ mod stage;
 mod allocator;
 mod callers;
 mod descriptors;
+mod fifo_end;
 mod pipes;
 mod sockets;
 mod threads;

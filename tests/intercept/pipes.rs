@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 
 use crate::stage::{Stage, TIMEOUT, errno, pattern, tcp_pair};
 
-cases! { anonymous named never_had_a_writer errors copy copy_a_file poll_one poll_many files }
+cases! { anonymous named errors copy copy_a_file poll_one poll_many files }
 
 fn pipe() -> (File, File) {
     let (reader, writer) = io::pipe().unwrap();
@@ -54,19 +53,6 @@ fn anonymous(stage: Stage) {
 
 fn named(stage: Stage) {
     carry(stage, named_pipe);
-}
-
-fn never_had_a_writer(stage: Stage) {
-    let name = format!("intercept-fifo-{}-{}", std::process::id(), stage as u8);
-    let path = std::env::temp_dir().join(name);
-    let text = std::ffi::CString::new(path.as_os_str().as_encoded_bytes()).unwrap();
-    c!(mkfifo(text.as_ptr(), 0o600)).unwrap();
-    let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
-    fs::remove_file(&path).unwrap();
-    let (mut fifo, (_reader, writer), none) = (opened.unwrap(), pipe(), std::ptr::null_mut());
-    c!(fcntl(fifo.as_raw_fd(), libc::F_SETFL, 0)).unwrap();
-    assert_eq!(fifo.read(&mut [0; 4]).unwrap(), 0);
-    assert_eq!(c!(splice(fifo.as_raw_fd(), none, writer.as_raw_fd(), none, 4, 0)).unwrap(), 0);
 }
 
 /// Readers race for single bytes, so that one often empties the pipe while the other looks at it.
