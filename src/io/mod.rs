@@ -7,6 +7,7 @@
 mod modes;
 mod pollable;
 mod ready;
+pub(crate) mod unix_write;
 mod watched;
 
 pub(crate) use modes::{Modes, check_timeout};

@@ -6,7 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::Modes;
+use super::{Modes, unix_write};
 use crate::poller::{Direction, Edge, Source};
 use crate::runtime::with_poller;
 use crate::sys::{Deadline, fork};
@@ -34,6 +34,8 @@ struct Watch {
     source: Arc<Source>,
     /// Most sockets never change a mode and are never cloned, and so never have these.
     modes: OnceLock<Arc<Modes>>,
+    /// Asked when a write first has to wait.
+    is_unix_socket: OnceLock<bool>,
 }
 
 // No user's code runs while a source is locked, so a panic cannot leave one half changed.
@@ -53,7 +55,8 @@ impl<T: AsFd> Watched<T> {
     /// Makes no system call: the descriptor is registered when a thread first waits for it.
     pub(crate) fn new(inner: T) -> Self {
         let fd = inner.as_fd().as_raw_fd();
-        Self { watch: Watch { fd, source: Source::new(), modes: OnceLock::new() }, inner }
+        let (modes, is_unix_socket) = (OnceLock::new(), OnceLock::new());
+        Self { watch: Watch { fd, source: Source::new(), modes, is_unix_socket }, inner }
     }
 
     /// Wraps a duplicate of this descriptor.
@@ -230,11 +233,15 @@ impl Watch {
         if limit.is_some_and(|limit| limit != Deadline::NEVER && limit <= Deadline::now()) {
             return Ok(false);
         }
-        let wait = self.wait_for(direction, self.deadline(direction, limit));
+        let deadline: Deadline = self.deadline(direction, limit);
+        let wait = self.wait_for(direction, deadline);
         let armed = with_poller(|poller| self.source.arm(poller, self.fd, direction, seen))??;
-        match armed.map_or(Ok(()), |armed| armed.wait(&wait)) {
+        let Some(armed) = armed else { return Ok(true) };
+        let rechecks: bool = direction == Direction::Write
+            && *self.is_unix_socket.get_or_init(|| unix_write::is_unix_socket(self.fd));
+        match if rechecks { armed.wait(&unix_write::stint(&wait)) } else { armed.wait(&wait) } {
             Ok(()) => Ok(true),
-            Err(Cancel::TimedOut) => Ok(false),
+            Err(Cancel::TimedOut) => Ok(rechecks && Deadline::now() < deadline),
             Err(Cancel::Interrupted) => Err(Interrupted::new().into()),
         }
     }

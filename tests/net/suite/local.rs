@@ -68,6 +68,34 @@ fn a_stream_times_out_and_shuts_down() {
 }
 
 #[test]
+fn a_half_shutdown_at_either_end_wakes_a_writer() {
+    run(|| {
+        for is_own in [true, false] {
+            let (near, far) = UnixStream::pair().unwrap();
+            let (end, how) = if is_own { (&near, Shutdown::Write) } else { (&far, Shutdown::Read) };
+            let write = || { &near }.write_all(&noise(FLOOD));
+            assert_eq!(kind(waiting(write, || end.shutdown(how).unwrap())), BrokenPipe);
+        }
+        let (near, _far) = UnixDatagram::pair().unwrap();
+        let send = || std::iter::repeat_with(|| near.send(&[0; 4096])).find_map(Result::err);
+        let error = waiting(send, || near.shutdown(Shutdown::Write).unwrap());
+        assert_eq!(error.unwrap().kind(), BrokenPipe);
+    });
+}
+
+#[test]
+fn a_long_write_timeout_passes_in_full() {
+    run(|| {
+        let ((mut near, _far), long) = (UnixStream::pair().unwrap(), Duration::from_millis(600));
+        near.set_nonblocking(true).unwrap();
+        while near.write(&[0; 4096]).is_ok() {}
+        near.set_nonblocking(false).unwrap();
+        near.set_write_timeout(Some(long)).unwrap();
+        assert_times_out(long, || near.write(b"a"));
+    });
+}
+
+#[test]
 fn a_datagram_names_its_sender() {
     run(|| {
         let (path, other, name) = (SocketPath::new(), SocketPath::new(), abstract_address());
