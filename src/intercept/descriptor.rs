@@ -13,6 +13,7 @@ use libc::{EAGAIN, POLLERR, POLLIN, POLLOUT, POLLRDHUP, SOL_SOCKET, pollfd};
 
 use super::sleep::Pauses;
 use super::{Errno, Reply, raw};
+use crate::io::unix_write::{self, is_unix_socket};
 use crate::poller::Direction;
 use crate::poller::annex::{Annex, Guest};
 use crate::runtime::with_poller;
@@ -161,12 +162,16 @@ impl Waits {
     /// Waits until another attempt is worth making. An error is the call's own: `EAGAIN` if the
     /// descriptor does not block or the time is up, and `ECANCELED` for an interrupt.
     pub(super) fn until_ready(&mut self) -> Result<(), Errno> {
-        let wait: Wait<'_> = self.next()?;
+        let whole: Wait<'_> = self.next()?;
+        let rechecks: bool = (self.direction, self.kind) == (Direction::Write, Kind::Socket)
+            && is_unix_socket(self.fd);
+        let stint: Option<Wait<'_>> = rechecks.then(|| unix_write::stint(&whole));
+        let wait: &Wait<'_> = stint.as_ref().unwrap_or(&whole);
         let interest = interest(self.direction) as u32;
         let mut guest = Guest { fd: self.fd, interest, reported: 0 };
-        let woken = with_annex(|annex| Some(annex.arm(&guest)?.wait(0, &mut guest, &wait)));
+        let woken = with_annex(|annex| Some(annex.arm(&guest)?.wait(0, &mut guest, wait)));
         self.reported = guest.reported as i16;
-        let woken = woken.unwrap_or_else(|| self.pauses.take(&wait));
+        let woken = woken.unwrap_or_else(|| self.pauses.take(&whole));
         self.conclude(woken)
     }
 
@@ -194,7 +199,7 @@ impl Waits {
     pub(super) fn note_progress(&mut self) {
         self.reported = 0;
         let is_timed: bool = self.deadline.is_some_and(|deadline| deadline != Deadline::NEVER);
-        if is_timed && option(self.fd, libc::SO_DOMAIN) == libc::AF_UNIX {
+        if is_timed && is_unix_socket(self.fd) {
             self.deadline = None;
         }
     }

@@ -11,7 +11,7 @@ use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, p
 use libc::{pthread_t, sighandler_t, siginfo_t, size_t, sockaddr, socklen_t, ssize_t, timespec};
 
 use super::gate::{self, Next};
-use super::{connection, futex, outside, pipe, poll, raw, signal, sleep, transfer};
+use super::{connection, futex, outside, pipe, poll, raw, signal, sleep, splice, transfer};
 
 /// A row of `parking` gives a roaming thread's `Option<Reply>`, and after `else` what stands for an
 /// error if that is not -1. A row of `wrapping` is called by everybody, with libc's function.
@@ -127,7 +127,7 @@ entry_points! {
         fn writev(fd: c_int, buffers: *const iovec, count: c_int) -> ssize_t
             = pipe::write(fd, buffers, count);
         fn splice(from: c_int, from_at: *mut loff_t, to: c_int, to_at: *mut loff_t, len: size_t, flags: c_uint) -> ssize_t
-            = pipe::splice((from, from_at), (to, to_at), len, flags);
+            = splice::splice((from, from_at), (to, to_at), len, flags);
         fn poll(entries: *mut pollfd, count: nfds_t, milliseconds: c_int) -> c_int
             = poll::poll(entries, count, milliseconds);
 

@@ -30,7 +30,7 @@
 // | `signal`, `allocator` | Marking two callers that must not. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
 // | `descriptor`, `turn` | Waiting as a blocking descriptor would. |
-// | `transfer`, `pipe`, `connection`, `poll`, `sleep`, `outside` | The calls. |
+// | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `outside` | The calls. |
 
 mod allocator;
 mod connection;
@@ -44,6 +44,7 @@ mod poll;
 mod relay;
 mod signal;
 mod sleep;
+mod splice;
 mod transfer;
 mod turn;
 

@@ -1,9 +1,9 @@
 //! The calls that take any descriptor. They park on pipes and sockets, and leave the rest to libc.
 
-use std::ffi::{c_int, c_long, c_uint};
+use std::ffi::{c_int, c_long};
 use std::os::fd::{AsRawFd, RawFd};
 
-use libc::{EAGAIN, PIPE_BUF, iovec, loff_t};
+use libc::{EAGAIN, PIPE_BUF, iovec};
 
 use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
 use super::transfer::{self, Buffers};
@@ -118,14 +118,14 @@ unsafe fn call(number: c_long, fd: RawFd, list: &[iovec]) -> Reply {
 
 /// What comes before the next attempt.
 #[derive(Clone, Copy)]
-enum Delay {
+pub(super) enum Delay {
     Event,
     /// For when no event may come.
     Pause,
 }
 
 impl Delay {
-    fn take(self, waits: &mut Waits) -> Result<(), Errno> {
+    pub(super) fn take(self, waits: &mut Waits) -> Result<(), Errno> {
         match self {
             Self::Event => waits.until_ready(),
             Self::Pause => waits.pause(),
@@ -138,7 +138,7 @@ impl Delay {
 /// `poll` misses the end of a named pipe that has had no writer since it was opened, so an event is
 /// sure to come only once a writer has been seen. `tee` shows that, and takes nothing out. It also
 /// gives 0 if another reader empties the pipe meanwhile, so only a real read can report the end.
-fn check_readable(fd: RawFd) -> Result<(), Delay> {
+pub(super) fn check_readable(fd: RawFd) -> Result<(), Delay> {
     if readiness(fd, Read) != 0 {
         return Ok(());
     }
@@ -150,44 +150,4 @@ fn check_readable(fd: RawFd) -> Result<(), Delay> {
         Err(EAGAIN) => Err(Delay::Event),
         Err(_) => Err(Delay::Pause),
     }
-}
-
-/// Waits until both ends are ready. `std::io::copy` comes here if either is a pipe.
-///
-/// # Safety
-/// The arguments are valid for `splice`.
-pub(super) unsafe fn splice(
-    (from, from_at): (RawFd, *mut loff_t),
-    (to, to_at): (RawFd, *mut loff_t),
-    len: usize,
-    flags: c_uint,
-) -> Option<Reply> {
-    let ends = [(from, Read), (to, Write)];
-    let blocks: bool = ends.iter().all(|&(fd, direction)| check_blocking(fd, direction).is_ok());
-    if !blocks || len == 0 || flags & libc::SPLICE_F_NONBLOCK != 0 {
-        return None;
-    }
-    let kinds: [Option<Kind>; 2] = ends.map(|(fd, _)| File::of(fd).map(|file| file.kind));
-    if !kinds.contains(&Some(Kind::Pipe)) {
-        return None;
-    }
-    give_way(COST);
-    for ((fd, direction), kind) in ends.into_iter().zip(kinds) {
-        let Some(kind) = kind else { continue };
-        let mut waits = Waits::new(fd, direction, kind);
-        let check = || match (direction, kind) {
-            (Read, Kind::Pipe) => check_readable(fd),
-            _ if readiness(fd, direction) == 0 => Err(Delay::Event),
-            _ => Ok(()),
-        };
-        while let Err(delay) = check() {
-            if let Err(errno) = delay.take(&mut waits) {
-                return Some(Err(errno));
-            }
-        }
-    }
-    let (from_at, to_at) = (from_at as usize, to_at as usize);
-    let arguments = [from as usize, from_at, to as usize, to_at, len, flags as usize];
-    // SAFETY: the caller's promise.
-    Some(unsafe { raw(libc::SYS_splice, arguments) })
 }

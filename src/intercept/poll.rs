@@ -7,7 +7,7 @@ use std::time::Duration;
 use libc::{nfds_t, pollfd};
 
 use super::Reply;
-use super::descriptor::{COST, poll_now, with_annex};
+use super::descriptor::{COST, File, poll_now, with_annex};
 use super::sleep::Pauses;
 use crate::poller::annex::{Annex, Guest};
 use crate::sys::Deadline;
@@ -40,8 +40,16 @@ pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -
     }
 }
 
+fn is_other_file(fd: c_int) -> bool {
+    fd >= 0 && File::of(fd).is_none()
+}
+
 /// `None` if one of them cannot be watched.
 fn wait_for_any(annex: &Annex, entries: &[pollfd], wait: &Wait<'_>) -> Option<Result<(), Cancel>> {
+    // Such files as `/proc/mounts` report a change once, and epoll's own look would use that up.
+    if entries.iter().any(|entry| entry.events & libc::POLLPRI != 0 && is_other_file(entry.fd)) {
+        return None;
+    }
     let guest = |entry: &pollfd| Guest {
         fd: entry.fd,
         // epoll gives each flag the number that `poll` does.

@@ -32,8 +32,7 @@ impl Buffers<'_> {
         self.0.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.iov_len))
     }
 
-    /// Calls `f` with what follows the first `done` bytes, or only with the rest of one buffer if
-    /// they end inside it.
+    /// Calls `f` with what follows the first `done` bytes.
     pub(super) fn after<R>(self, mut done: usize, f: impl FnOnce(Buffers<'_>) -> R) -> R {
         let mut rest: &[iovec] = self.0;
         while let [first, others @ ..] = rest
@@ -42,9 +41,13 @@ impl Buffers<'_> {
             (done, rest) = (done - first.iov_len, others);
         }
         match rest {
-            [first, ..] if done > 0 => {
+            [first, others @ ..] if done > 0 => {
                 let iov_base: *mut c_void = first.iov_base.wrapping_byte_add(done);
-                f(Buffers(&[iovec { iov_base, iov_len: first.iov_len - done }]))
+                let part: [iovec; 1] = [iovec { iov_base, iov_len: first.iov_len - done }];
+                match others {
+                    [] => f(Buffers(&part)),
+                    _ => f(Buffers(&[&part, others].concat())),
+                }
             }
             _ => f(Buffers(rest)),
         }

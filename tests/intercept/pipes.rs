@@ -3,14 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 
-use crate::stage::{Stage, TIMEOUT, errno, pattern, tcp_pair};
+use crate::stage::{Stage, TIMEOUT, errno, fill, pattern, tcp_pair};
 
-cases! { anonymous named errors copy copy_a_file poll_one poll_many files }
+cases! {
+    anonymous named errors copy copy_a_file splice_needs_no_room splice_errors
+    poll_one poll_many poll_urgent files
+}
 
 fn pipe() -> (File, File) {
     let (reader, writer) = io::pipe().unwrap();
@@ -116,10 +120,38 @@ fn copy(stage: Stage) {
     assert_eq!(&text, b"spliced twice");
 }
 
+fn splice(from: &impl AsRawFd, to: &impl AsRawFd) -> io::Result<usize> {
+    c!(splice(from.as_raw_fd(), std::ptr::null_mut(), to.as_raw_fd(), std::ptr::null_mut(), 8, 0))
+}
+
+/// The last call of every `io::copy` is like this.
+fn splice_needs_no_room(stage: Stage) {
+    let ((reader, writer), (full, _far)) = (pipe(), UnixStream::pair().unwrap());
+    fill(&full);
+    stage.later(move || drop(writer));
+    assert_eq!(splice(&reader, &full).unwrap(), 0);
+}
+
+fn splice_errors(stage: Stage) {
+    let ((reader, mut writer), (socket, _far)) = (pipe(), UnixStream::pair().unwrap());
+    assert_eq!(errno(splice(&reader, &writer)), libc::EINVAL);
+    let (from, to) = (reader.as_raw_fd(), socket.as_raw_fd());
+    assert_eq!(errno(c!(splice(from, &mut 0, to, std::ptr::null_mut(), 8, 0))), libc::ESPIPE);
+
+    fill(&socket);
+    writer.write_all(b"!").unwrap();
+    let clone = socket.try_clone().unwrap();
+    stage.later(move || clone.shutdown(std::net::Shutdown::Write));
+    assert_eq!(errno(splice(&reader, &socket)), libc::EPIPE);
+
+    drop(reader);
+    assert_eq!(errno(splice(&socket, &writer)), libc::EPIPE);
+}
+
 /// std has `sendfile` to choose from here, which is not covered.
 fn copy_a_file(stage: Stage) {
     let mut file = File::open(std::env::current_exe().unwrap()).unwrap().take(1 << 20);
-    let (mut near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let (mut near, mut far) = UnixStream::pair().unwrap();
     let reader = stage.later(move || far.read_to_end(&mut Vec::new()).unwrap());
     assert_eq!(io::copy(&mut file, &mut near).unwrap(), 1 << 20);
     drop(near);
@@ -157,6 +189,14 @@ fn poll_many(stage: Stage) {
     stage.later(move || drop(writer));
     let wanted = [(file.as_raw_fd(), 0), (reader.as_raw_fd(), POLLIN)];
     assert_eq!(poll(&wanted, -1), (1, vec![0, POLLHUP]));
+}
+
+/// On a file that is neither a socket nor a pipe, this flag makes the call look from time to time.
+fn poll_urgent(stage: Stage) {
+    let fd = c!(eventfd(0, libc::EFD_CLOEXEC)).unwrap() as i32;
+    stage.later(move || c!(eventfd_write(fd, 1)));
+    assert_eq!(poll(&[(fd, POLLIN | libc::POLLPRI)], -1), (1, vec![POLLIN]));
+    c!(close(fd)).unwrap();
 }
 
 fn files(stage: Stage) {

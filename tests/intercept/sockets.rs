@@ -12,12 +12,13 @@ use std::{ptr, thread};
 use libc::{EAGAIN, ECONNRESET, MSG_WAITALL};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::stage::{Stage, TIMEOUT, errno, listener, pattern, roam, tcp_pair};
+use crate::stage::{Stage, TIMEOUT, errno, fill, listener, pattern, roam, tcp_pair};
 
 cases! {
     read_and_peek whole_write vectored read_timeout write_timeout wait_for_all
     all_is_cut_short reset_in_a_write accept accept_errors connect connect_timeouts datagrams
     shutdown unix_backlog unix_datagram_without_room messages unix_write_timeout_restarts
+    unix_half_shutdown vectored_tail
 }
 
 /// More than any socket's buffers hold.
@@ -62,6 +63,17 @@ fn vectored(stage: Stage) {
     assert_eq!(near.write_vectored(&pieces).unwrap(), bytes.len());
     drop(near);
     assert!(reader.join().unwrap() == bytes);
+}
+
+/// The reader makes room for the rest of the first buffer and the second, and then stops.
+fn vectored_tail(stage: Stage) {
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    let size: usize = SockRef::from(&near).send_buffer_size().unwrap();
+    let head: Vec<u8> = pattern(size + size / 2);
+    let reader = stage.later(move || far.read_exact(&mut vec![0; size]).map(|()| far));
+    let count = near.write_vectored(&[IoSlice::new(&head), IoSlice::new(b"end")]);
+    assert_eq!(count.unwrap(), head.len() + 3);
+    reader.join().unwrap().unwrap();
 }
 
 fn read_timeout(stage: Stage) {
@@ -240,6 +252,16 @@ fn shutdown(stage: Stage) {
     let theirs = near.try_clone().unwrap();
     stage.later(move || theirs.shutdown(Shutdown::Read));
     assert_eq!(near.recv(&mut buf).unwrap(), 0);
+}
+
+fn unix_half_shutdown(stage: Stage) {
+    for how in [Shutdown::Write, Shutdown::Read] {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        let end = if how == Shutdown::Write { &near } else { &far }.try_clone().unwrap();
+        fill(&near);
+        stage.later(move || end.shutdown(how));
+        assert_eq!(errno(near.write(b"!")), libc::EPIPE);
+    }
 }
 
 fn unused_name() -> unix::SocketAddr {

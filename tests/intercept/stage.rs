@@ -4,7 +4,9 @@
 //! after some ticks. The ticker is anchored, so no spare can run it: a call that blocked the
 //! carrier would never return.
 
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
@@ -136,6 +138,13 @@ pub fn tcp_pair() -> (TcpStream, TcpStream) {
     let listener = listener();
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     (near, listener.accept().unwrap().0)
+}
+
+/// Writes until there is no room for another byte.
+pub fn fill(mut socket: &UnixStream) {
+    socket.set_nonblocking(true).unwrap();
+    while socket.write(&[0; 4096]).is_ok() {}
+    socket.set_nonblocking(false).unwrap();
 }
 
 /// Bytes in which a piece that is lost, repeated or moved shows.
