@@ -1,7 +1,7 @@
 //! `splice`, which `std::io::copy` uses if either end is a pipe.
 //!
-//! It cannot be kept from waiting for a socket, so its ends are waited for first: in the kernel's
-//! order, and only as far as the kernel would go.
+//! It cannot be kept from waiting for a socket, so its ends are waited for first, unless the kernel
+//! would answer without one of them.
 
 use std::ffi::c_uint;
 use std::os::fd::RawFd;
@@ -48,16 +48,16 @@ pub(super) unsafe fn splice(
 type End = (RawFd, Option<Kind>);
 
 fn wait_for_ends(source: End, sink: End) -> Result<(), Errno> {
-    if source.1 == Some(Kind::Pipe) {
-        wait_for(source, Read)?;
-        let is_at_end: bool =
-            sink.1 == Some(Kind::Socket) && readiness(source.0, Read) & POLLIN == 0;
-        if is_at_end { Ok(()) } else { wait_for(sink, Write) }
-    } else {
-        wait_for(sink, Write)?;
-        let has_no_reader: bool = readiness(sink.0, Write) & POLLERR != 0;
-        if has_no_reader { Ok(()) } else { wait_for(source, Read) }
+    let is_from_pipe: bool = source.1 == Some(Kind::Pipe);
+    let is_broken: bool = !is_from_pipe && readiness(sink.0, Write) & POLLERR != 0;
+    if is_broken {
+        return Ok(());
     }
+    // The sink comes last, as it could fill up during a wait for the source.
+    wait_for(source, Read)?;
+    let is_at_end: bool =
+        is_from_pipe && sink.1 == Some(Kind::Socket) && readiness(source.0, Read) & POLLIN == 0;
+    if is_at_end { Ok(()) } else { wait_for(sink, Write) }
 }
 
 fn wait_for((fd, kind): End, direction: Direction) -> Result<(), Errno> {

@@ -243,3 +243,22 @@ pub(super) unsafe fn send_message(
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_follows_a_partial_transfer_is_every_byte_left() {
+        let list = [(100, 4), (200, 0), (300, 3)]
+            .map(|(at, iov_len)| iovec { iov_base: at as *mut c_void, iov_len });
+        let after = |done| {
+            Buffers(&list).after(done, |rest| {
+                rest.0.iter().map(|part| (part.iov_base as usize, part.iov_len)).collect::<Vec<_>>()
+            })
+        };
+        assert_eq!(after(1), [(101, 3), (200, 0), (300, 3)]);
+        assert_eq!(after(4), [(300, 3)]);
+        assert_eq!(after(6), [(302, 1)]);
+    }
+}

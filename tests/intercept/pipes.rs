@@ -145,7 +145,28 @@ fn splice_errors(stage: Stage) {
     assert_eq!(errno(splice(&reader, &socket)), libc::EPIPE);
 
     drop(reader);
+    // Another test's child may hold the reader until it execs.
+    assert_eq!(poll(&[(writer.as_raw_fd(), 0)], -1), (1, vec![libc::POLLERR]));
     assert_eq!(errno(splice(&socket, &writer)), libc::EPIPE);
+}
+
+/// The pipe fills up while the call waits for the socket, and is drained only if the carrier is free.
+#[test]
+fn a_splice_that_loses_its_room_parks_again() {
+    crate::stage::roam(1, || {
+        let ((mut reader, writer), (near, mut far)) = (pipe(), tcp_pair());
+        let room: usize = c!(fcntl(writer.as_raw_fd(), libc::F_GETPIPE_SZ)).unwrap();
+        let mut filler = writer.try_clone().unwrap();
+        let other = crate::stage::anchored(move || {
+            parkway::thread::sleep(TIMEOUT);
+            filler.write_all(&vec![0; room]).unwrap();
+            far.write_all(b"!").unwrap();
+            parkway::thread::sleep(TIMEOUT);
+            reader.read_exact(&mut vec![0; room]).map(|()| reader)
+        });
+        assert_eq!(splice(&near, &writer).unwrap(), 1);
+        other.join().unwrap().unwrap();
+    });
 }
 
 /// std has `sendfile` to choose from here, which is not covered.

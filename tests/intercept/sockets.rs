@@ -18,7 +18,7 @@ cases! {
     read_and_peek whole_write vectored read_timeout write_timeout wait_for_all
     all_is_cut_short reset_in_a_write accept accept_errors connect connect_timeouts datagrams
     shutdown unix_backlog unix_datagram_without_room messages unix_write_timeout_restarts
-    unix_half_shutdown vectored_tail
+    unix_half_shutdown
 }
 
 /// More than any socket's buffers hold.
@@ -63,17 +63,6 @@ fn vectored(stage: Stage) {
     assert_eq!(near.write_vectored(&pieces).unwrap(), bytes.len());
     drop(near);
     assert!(reader.join().unwrap() == bytes);
-}
-
-/// The reader makes room for the rest of the first buffer and the second, and then stops.
-fn vectored_tail(stage: Stage) {
-    let (mut near, mut far) = UnixStream::pair().unwrap();
-    let size: usize = SockRef::from(&near).send_buffer_size().unwrap();
-    let head: Vec<u8> = pattern(size + size / 2);
-    let reader = stage.later(move || far.read_exact(&mut vec![0; size]).map(|()| far));
-    let count = near.write_vectored(&[IoSlice::new(&head), IoSlice::new(b"end")]);
-    assert_eq!(count.unwrap(), head.len() + 3);
-    reader.join().unwrap().unwrap();
 }
 
 fn read_timeout(stage: Stage) {
