@@ -45,6 +45,17 @@ fn is_installed(program: &str) -> bool {
     !absent
 }
 
+fn javac_knows_virtual_threads() -> io::Result<bool> {
+    let known: bool =
+        Command::new("javac").args(["--release", "21", "-version"]).output()?.status.success();
+    if !known {
+        eprintln!(
+            "javac cannot compile Java 21, which virtual threads need, so the JDK is left out"
+        );
+    }
+    Ok(known)
+}
+
 fn output(command: &mut Command) -> anyhow::Result<String> {
     let output = command.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{command:?} failed: {}", output.status);
@@ -84,14 +95,14 @@ impl Bench {
         self.program.with_file_name(name)
     }
 
-    /// Returns `false` if the peer's compiler is not installed.
+    /// Returns `false` if the peer's compiler is not installed, or is too old.
     pub(super) fn build(&self, peer: Peer) -> anyhow::Result<bool> {
         let (compiler, flags, product, source): (&str, &[&str], &str, &str) = match peer {
             Peer::Go => ("go", &["build", "-o"], "go-peer", "go/peer.go"),
             Peer::Jdk => ("javac", &["-d"], "jdk-peer", "java/Peer.java"),
             _ => return Ok(true),
         };
-        if !is_installed(compiler) {
+        if !is_installed(compiler) || (peer == Peer::Jdk && !javac_knows_virtual_threads()?) {
             return Ok(false);
         }
         output(
