@@ -15,6 +15,9 @@ use crate::io::unix_write::is_unix_socket;
 use crate::poller::Direction::{self, Read, Write};
 use crate::wait::give_way;
 
+/// With any other flag, the call is invalid or asks not to wait.
+const HINTS: c_uint = libc::SPLICE_F_MOVE | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
+
 /// # Safety
 /// The arguments are valid for `splice`.
 pub(super) unsafe fn splice(
@@ -24,7 +27,7 @@ pub(super) unsafe fn splice(
     flags: c_uint,
 ) -> Option<Reply> {
     let blocks: bool = check_blocking(from, Read).is_ok() && check_blocking(to, Write).is_ok();
-    if !blocks || len == 0 || flags & libc::SPLICE_F_NONBLOCK != 0 {
+    if !blocks || len == 0 || flags & !HINTS != 0 {
         return None;
     }
     let files: [Option<File>; 2] = [from, to].map(File::of);
@@ -41,38 +44,62 @@ pub(super) unsafe fn splice(
     let arguments = [from as usize, from_at, to as usize, to_at, len, flags as usize];
     // SAFETY: the caller's promise.
     let call = |()| unsafe { raw(libc::SYS_splice, arguments) };
-    Some(wait_for_ends((from, source), (to, sink)).and_then(call))
+    let source = End { fd: from, kind: source, direction: Read };
+    let sink = End { fd: to, kind: sink, direction: Write };
+    Some(wait_for_ends(source, sink).and_then(call))
 }
 
-/// A descriptor, with no kind if it is neither a socket nor a pipe.
-type End = (RawFd, Option<Kind>);
+#[derive(Clone, Copy)]
+struct End {
+    fd: RawFd,
+    /// `None` if it is neither a socket nor a pipe.
+    kind: Option<Kind>,
+    direction: Direction,
+}
 
+/// The kernel waits for a pipe before a socket, whose timeout starts only then.
 fn wait_for_ends(source: End, sink: End) -> Result<(), Errno> {
-    let is_from_pipe: bool = source.1 == Some(Kind::Pipe);
-    let is_broken: bool = !is_from_pipe && readiness(sink.0, Write) & POLLERR != 0;
-    if is_broken {
-        return Ok(());
+    let is_from_pipe: bool = source.kind == Some(Kind::Pipe);
+    let (first, second): (End, End) = if is_from_pipe { (source, sink) } else { (sink, source) };
+    loop {
+        first.wait()?;
+        let is_decided: bool = if is_from_pipe {
+            sink.kind == Some(Kind::Socket) && readiness(source.fd, Read) & POLLIN == 0
+        } else {
+            readiness(sink.fd, Write) & POLLERR != 0
+        };
+        if is_decided {
+            return Ok(());
+        }
+        second.wait()?;
+        // Another thread may have taken the first end's bytes, or its room, meanwhile.
+        if first.check().is_ok() {
+            return Ok(());
+        }
     }
-    // The sink comes last, as it could fill up during a wait for the source.
-    wait_for(source, Read)?;
-    let is_at_end: bool =
-        is_from_pipe && sink.1 == Some(Kind::Socket) && readiness(source.0, Read) & POLLIN == 0;
-    if is_at_end { Ok(()) } else { wait_for(sink, Write) }
 }
 
-fn wait_for((fd, kind): End, direction: Direction) -> Result<(), Errno> {
-    let Some(kind) = kind else { return Ok(()) };
-    let check = || match (direction, kind) {
-        (Read, Kind::Pipe) => check_readable(fd),
-        _ if readiness(fd, direction) != 0 => Ok(()),
-        (Write, Kind::Socket) if is_half_shut(fd) => Ok(()),
-        _ => Err(Delay::Event),
-    };
-    let mut waits = Waits::new(fd, direction, kind);
-    while let Err(delay) = check() {
-        delay.take(&mut waits)?;
+impl End {
+    /// Succeeds if the kernel would not wait for this end.
+    fn check(self) -> Result<(), Delay> {
+        match (self.direction, self.kind) {
+            (_, None) => Ok(()),
+            (Read, Some(Kind::Pipe)) => check_readable(self.fd),
+            _ if readiness(self.fd, self.direction) != 0 => Ok(()),
+            (_, Some(Kind::Socket)) if option(self.fd, libc::SO_ACCEPTCONN) != 0 => Ok(()),
+            (Write, Some(Kind::Socket)) if is_half_shut(self.fd) => Ok(()),
+            _ => Err(Delay::Event),
+        }
     }
-    Ok(())
+
+    fn wait(self) -> Result<(), Errno> {
+        let Some(kind) = self.kind else { return Ok(()) };
+        let mut waits = Waits::new(self.fd, self.direction, kind);
+        while let Err(delay) = self.check() {
+            delay.take(&mut waits)?;
+        }
+        Ok(())
+    }
 }
 
 /// Whether it is a Unix stream that can send no more, which `poll` does not say.

@@ -16,4 +16,5 @@ mod descriptors;
 mod fifo_end;
 mod pipes;
 mod sockets;
+mod splice;
 mod threads;

@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 
-use crate::stage::{Stage, TIMEOUT, errno, fill, pattern, tcp_pair};
+use crate::stage::{Stage, TIMEOUT, errno, pattern, tcp_pair};
 
 cases! {
-    anonymous named errors copy copy_a_file splice_needs_no_room splice_errors
-    poll_one poll_many poll_urgent files
+    anonymous named errors copy_a_file poll_one poll_many poll_urgent files
 }
 
-fn pipe() -> (File, File) {
+pub fn pipe() -> (File, File) {
     let (reader, writer) = io::pipe().unwrap();
     (OwnedFd::from(reader).into(), OwnedFd::from(writer).into())
 }
@@ -106,69 +105,6 @@ fn errors(_: Stage) {
     assert_eq!(errno(c!(read(-1, [0_u8].as_mut_ptr().cast(), 1))), libc::EBADF);
 }
 
-/// std uses `splice` here.
-fn copy(stage: Stage) {
-    let ((mut source, mut writer), (mut sink, mut far)) = (io::pipe().unwrap(), tcp_pair());
-    stage.later(move || writer.write_all(b"spliced"));
-    assert_eq!(io::copy(&mut source, &mut sink).unwrap(), 7);
-
-    let (mut reader, mut writer) = io::pipe().unwrap();
-    stage.later(move || sink.write_all(b" twice"));
-    assert_eq!(io::copy(&mut far, &mut writer).unwrap(), 13);
-    let mut text = [0; 13];
-    reader.read_exact(&mut text).unwrap();
-    assert_eq!(&text, b"spliced twice");
-}
-
-fn splice(from: &impl AsRawFd, to: &impl AsRawFd) -> io::Result<usize> {
-    c!(splice(from.as_raw_fd(), std::ptr::null_mut(), to.as_raw_fd(), std::ptr::null_mut(), 8, 0))
-}
-
-/// The last call of every `io::copy` is like this.
-fn splice_needs_no_room(stage: Stage) {
-    let ((reader, writer), (full, _far)) = (pipe(), UnixStream::pair().unwrap());
-    fill(&full);
-    stage.later(move || drop(writer));
-    assert_eq!(splice(&reader, &full).unwrap(), 0);
-}
-
-fn splice_errors(stage: Stage) {
-    let ((reader, mut writer), (socket, _far)) = (pipe(), UnixStream::pair().unwrap());
-    assert_eq!(errno(splice(&reader, &writer)), libc::EINVAL);
-    let (from, to) = (reader.as_raw_fd(), socket.as_raw_fd());
-    assert_eq!(errno(c!(splice(from, &mut 0, to, std::ptr::null_mut(), 8, 0))), libc::ESPIPE);
-
-    fill(&socket);
-    writer.write_all(b"!").unwrap();
-    let clone = socket.try_clone().unwrap();
-    stage.later(move || clone.shutdown(std::net::Shutdown::Write));
-    assert_eq!(errno(splice(&reader, &socket)), libc::EPIPE);
-
-    drop(reader);
-    // Another test's child may hold the reader until it execs.
-    assert_eq!(poll(&[(writer.as_raw_fd(), 0)], -1), (1, vec![libc::POLLERR]));
-    assert_eq!(errno(splice(&socket, &writer)), libc::EPIPE);
-}
-
-/// The pipe fills up while the call waits for the socket, and is drained only if the carrier is free.
-#[test]
-fn a_splice_that_loses_its_room_parks_again() {
-    crate::stage::roam(1, || {
-        let ((mut reader, writer), (near, mut far)) = (pipe(), tcp_pair());
-        let room: usize = c!(fcntl(writer.as_raw_fd(), libc::F_GETPIPE_SZ)).unwrap();
-        let mut filler = writer.try_clone().unwrap();
-        let other = crate::stage::anchored(move || {
-            parkway::thread::sleep(TIMEOUT);
-            filler.write_all(&vec![0; room]).unwrap();
-            far.write_all(b"!").unwrap();
-            parkway::thread::sleep(TIMEOUT);
-            reader.read_exact(&mut vec![0; room]).map(|()| reader)
-        });
-        assert_eq!(splice(&near, &writer).unwrap(), 1);
-        other.join().unwrap().unwrap();
-    });
-}
-
 /// std has `sendfile` to choose from here, which is not covered.
 fn copy_a_file(stage: Stage) {
     let mut file = File::open(std::env::current_exe().unwrap()).unwrap().take(1 << 20);
@@ -179,7 +115,7 @@ fn copy_a_file(stage: Stage) {
     assert_eq!(reader.join().unwrap(), 1 << 20);
 }
 
-fn poll(wanted: &[(i32, i16)], timeout: i32) -> (usize, Vec<i16>) {
+pub fn poll(wanted: &[(i32, i16)], timeout: i32) -> (usize, Vec<i16>) {
     let mut entries: Vec<pollfd> =
         wanted.iter().map(|&(fd, events)| pollfd { fd, events, revents: -1 }).collect();
     let count = c!(poll(entries.as_mut_ptr(), entries.len() as _, timeout)).unwrap();
