@@ -47,6 +47,8 @@ impl Builder {
 
     /// The least size of the thread's stack in bytes, up to 1 GiB. No stack is smaller than 64 KiB,
     /// and only the pages that are touched take memory. The default is the runtime's.
+    ///
+    /// In an unoptimised build, parkway's own frames may take about 1.5 KiB of it.
     pub fn stack_size(mut self, size: usize) -> Self {
         self.options.stack_size = Some(size);
         self
