@@ -22,6 +22,9 @@ const SETXID: u32 = 1 << 6;
 const NO_RSEQ: i32 = -2;
 const RSEQ_CPU_ID: isize = 4;
 
+/// The cast lets this compile for musl too, where the type is a pointer.
+const NO_THREAD: libc::pthread_t = 0 as libc::pthread_t;
+
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 /// Makes between one and `count` blocks, and passes each one's thread pointer to `made`.
@@ -72,7 +75,7 @@ pub(super) fn start(
     let slot =
         slots.take().map_err(|error| explain(error, "see RLIMIT_AS and vm.max_map_count"))?;
     let mut attributes = MaybeUninit::uninit();
-    let mut thread: libc::pthread_t = 0;
+    let mut thread: libc::pthread_t = NO_THREAD;
     // SAFETY: the attributes are initialised first, and the slot is ours to run a thread on.
     let status = unsafe {
         libc::pthread_attr_init(attributes.as_mut_ptr());
@@ -181,7 +184,7 @@ pub(super) unsafe fn retire(layout: &Layout, pointer: usize) -> io::Result<()> {
         }
         ptr::null_mut()
     }
-    let mut heir: libc::pthread_t = 0;
+    let mut heir: libc::pthread_t = NO_THREAD;
     without_signals(|| {
         // SAFETY: `exit_on` gets what it expects, and the block is not touched until it has ended.
         match unsafe { libc::pthread_create(&mut heir, ptr::null(), exit_on, at(pointer, 0)) } {
