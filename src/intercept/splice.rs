@@ -86,7 +86,7 @@ impl End {
             (_, None) => Ok(()),
             (Read, Some(Kind::Pipe)) => check_readable(self.fd),
             _ if readiness(self.fd, self.direction) != 0 => Ok(()),
-            (_, Some(Kind::Socket)) if option(self.fd, libc::SO_ACCEPTCONN) != 0 => Ok(()),
+            (_, Some(Kind::Socket)) if only_listens(self.fd) => Ok(()),
             (Write, Some(Kind::Socket)) if is_half_shut(self.fd) => Ok(()),
             _ => Err(Delay::Event),
         }
@@ -100,6 +100,11 @@ impl End {
         }
         Ok(())
     }
+}
+
+/// An SCTP socket may carry data while it listens.
+fn only_listens(fd: RawFd) -> bool {
+    option(fd, libc::SO_ACCEPTCONN) != 0 && option(fd, libc::SO_PROTOCOL) != libc::IPPROTO_SCTP
 }
 
 /// Whether it is a Unix stream that can send no more, which `poll` does not say.
