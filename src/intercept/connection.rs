@@ -5,8 +5,9 @@ use std::os::fd::RawFd;
 
 use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, sockaddr, socklen_t};
 
-use super::descriptor::{self, COST, File, Kind, Waits, check_blocking, option, readiness};
+use super::descriptor::{self, COST, File, Kind, Waits, check_blocking, readiness};
 use super::{Reply, raw, turn};
+use crate::io::socket_option::{is_unix_socket, option};
 use crate::poller::Direction::{Read, Write};
 use crate::wait::give_way;
 
@@ -63,7 +64,7 @@ pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) 
         match reply {
             Err(errno @ (EINPROGRESS | EALREADY)) => break errno,
             // The listener's backlog is full.
-            Err(EAGAIN) if option(fd, libc::SO_DOMAIN) == libc::AF_UNIX => {
+            Err(EAGAIN) if is_unix_socket(fd) => {
                 if let Err(errno) = waits.pause() {
                     return Some(Err(errno));
                 }

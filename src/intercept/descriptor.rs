@@ -4,16 +4,17 @@
 //! which a duplicate, a bare system call or another process can change unseen.
 
 use std::ffi::c_int;
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use libc::{EAGAIN, POLLERR, POLLIN, POLLOUT, POLLRDHUP, SOL_SOCKET, pollfd};
+use libc::{EAGAIN, POLLERR, POLLIN, POLLOUT, POLLRDHUP, pollfd};
 
 use super::sleep::Pauses;
 use super::{Errno, Reply, raw};
-use crate::io::unix_write::{self, is_unix_socket};
+use crate::io::socket_option::{is_unix_socket, option, read_option};
+use crate::io::unix_write;
 use crate::poller::Direction;
 use crate::poller::annex::{Annex, Guest};
 use crate::runtime::with_poller;
@@ -68,21 +69,6 @@ pub(super) fn check_blocking(fd: RawFd, direction: Direction) -> Result<(), Errn
         _ if flags & libc::O_NONBLOCK != 0 => Err(EAGAIN),
         _ => Ok(()),
     }
-}
-
-/// Reads a socket option, for which `integers` must be the right shape. It is left as it is on an
-/// error.
-fn read_option<T: Into<i64>, const N: usize>(fd: RawFd, name: c_int, integers: &mut [T; N]) {
-    let mut size = mem::size_of_val(integers) as libc::socklen_t;
-    // SAFETY: the kernel writes at most `size` bytes, and any will do for an integer.
-    unsafe { libc::getsockopt(fd, SOL_SOCKET, name, integers.as_mut_ptr().cast(), &mut size) };
-}
-
-/// An integer option of a socket, or zero.
-pub(super) fn option(fd: RawFd, name: c_int) -> c_int {
-    let mut value: [c_int; 1] = [0];
-    read_option(fd, name, &mut value);
-    value[0]
 }
 
 fn socket_deadline(fd: RawFd, direction: Direction) -> Deadline {

@@ -8,10 +8,10 @@ use std::os::fd::RawFd;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, POLLERR, POLLIN, loff_t};
 
-use super::descriptor::{COST, File, Kind, Waits, check_blocking, option, readiness};
+use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
 use super::pipe::{Delay, check_readable};
 use super::{Errno, Reply, raw};
-use crate::io::unix_write::is_unix_socket;
+use crate::io::socket_option::{is_unix_socket, option};
 use crate::poller::Direction::{self, Read, Write};
 use crate::wait::give_way;
 

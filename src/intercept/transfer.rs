@@ -8,8 +8,9 @@ use libc::{EAGAIN, MSG_DONTWAIT, MSG_NOSIGNAL, MSG_WAITALL, POLLHUP, POLLRDHUP};
 use libc::{SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto};
 use libc::{iovec, msghdr, sockaddr, socklen_t};
 
-use super::descriptor::{COST, Kind, Waits, option};
+use super::descriptor::{COST, Kind, Waits};
 use super::{Errno, Reply, raw};
+use crate::io::socket_option::option;
 use crate::poller::Direction;
 use crate::wait::give_way;
 

@@ -7,6 +7,7 @@
 mod modes;
 mod pollable;
 mod ready;
+pub(crate) mod socket_option;
 pub(crate) mod unix_write;
 mod watched;
 

@@ -6,7 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Modes, unix_write};
+use super::{Modes, socket_option, unix_write};
 use crate::poller::{Direction, Edge, Source};
 use crate::runtime::with_poller;
 use crate::sys::{Deadline, fork};
@@ -238,7 +238,7 @@ impl Watch {
         let armed = with_poller(|poller| self.source.arm(poller, self.fd, direction, seen))??;
         let Some(armed) = armed else { return Ok(true) };
         let rechecks: bool = direction == Direction::Write
-            && *self.is_unix_socket.get_or_init(|| unix_write::is_unix_socket(self.fd));
+            && *self.is_unix_socket.get_or_init(|| socket_option::is_unix_socket(self.fd));
         match if rechecks { armed.wait(&unix_write::stint(&wait)) } else { armed.wait(&wait) } {
             Ok(()) => Ok(true),
             Err(Cancel::TimedOut) => Ok(rechecks && Deadline::now() < deadline),
