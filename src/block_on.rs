@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::vthread;
-use crate::wait::{Blocker, Wait, WaitQueue};
+use crate::sched;
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
 
 /// Whether the future has been woken since it was last polled.
 struct Woken(WaitQueue<bool>);
@@ -47,7 +47,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
         if std::mem::take(&mut *woken) {
             // A future that wakes itself is giving way.
             drop(woken);
-            vthread::yield_now();
+            sched::yield_now();
         } else {
             // Nothing cancels this wait.
             let _ = woken.wait(0, &mut (), &Wait::new(Blocker::Other("a future")));

@@ -4,8 +4,6 @@ mod owned;
 mod pin;
 mod raw;
 mod scope;
-pub(crate) mod switch;
-mod word;
 mod yielder;
 
 pub(crate) use crate::stack::chain;

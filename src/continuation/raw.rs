@@ -11,10 +11,10 @@ use std::ptr::NonNull;
 use std::thread;
 
 use super::chain::{self, Frame};
-use super::switch::{self, Sp};
-use super::word::{self, Word};
 use super::{Step, Yielder};
 use crate::stack::{Stack, overflow, valgrind};
+use crate::switch::word::{self, Word};
+use crate::switch::{self, Sp};
 
 /// A body that may need more than this, aligned, waits on the heap. The control block and this much
 /// fit in the 2 KiB that a stack has beyond its size.

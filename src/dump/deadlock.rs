@@ -5,9 +5,9 @@
 
 use super::record::{Activity, Awaited, Link};
 use super::survey::{Sighting, Survey};
+use crate::sched::Held;
+use crate::sched::state::State;
 use crate::sys::Deadline;
-use crate::vthread::Held;
-use crate::vthread::state::State;
 
 /// A thread on the path of the search, and which of its edges the search has left it by.
 #[derive(Clone, Copy)]

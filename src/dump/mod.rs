@@ -22,9 +22,9 @@ use std::fmt;
 
 pub use signal::dump_on_signal;
 
+use crate::sched;
 use crate::sys::fork;
 use crate::thread::ThreadId;
-use crate::vthread;
 use record::{Group, Link};
 use survey::Survey;
 
@@ -55,7 +55,7 @@ use survey::Survey;
 pub fn dump() -> Dump {
     assert!(!fork::forked(), "{}", fork::MESSAGE);
     // Other threads are held, and the symboliser takes a lock that belongs to the OS thread.
-    vthread::pinned_quietly(|| {
+    sched::pinned_quietly(|| {
         let survey = Survey::take();
         let deadlocks: Vec<Vec<Link>> = deadlock::find(&survey);
         let groups: Vec<Group> = fold::fold(survey);

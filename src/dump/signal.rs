@@ -8,8 +8,8 @@ use std::{io, ptr, thread};
 
 use libc::{SIG_DFL, SIG_IGN, sem_t, sighandler_t};
 
+use crate::sched;
 use crate::sys::{self, fork};
-use crate::vthread;
 
 /// Those that cannot be caught, and those that report a fault, which a handler must not return to.
 const UNSUITABLE: [c_int; 9] = {
@@ -54,7 +54,7 @@ extern "C" fn request(_: c_int) {
 /// ```
 pub fn dump_on_signal(signal: i32) -> io::Result<()> {
     fork::check()?;
-    vthread::pinned_quietly(|| {
+    sched::pinned_quietly(|| {
         let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
         let refusal =
             |kind, why| Err(io::Error::new(kind, format!("cannot dump on signal {signal}: {why}")));

@@ -6,11 +6,11 @@ use std::mem;
 use super::record::{Activity, Awaited, Kind, Member, Membership, Place};
 use super::unwind::Unwinder;
 use crate::runtime::census::{self, Household};
+use crate::sched::state::State;
+use crate::sched::wait::{Blocker, HOLDER_SHIFT};
+use crate::sched::{Control, Held, Origin, Thread};
 use crate::sys::Deadline;
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::vthread::state::State;
-use crate::vthread::{Control, Held, Origin, Thread};
-use crate::wait::{Blocker, HOLDER_SHIFT};
 
 /// What the threads of a group have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]

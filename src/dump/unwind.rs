@@ -13,8 +13,8 @@ use gimli::{
 };
 
 use super::objects::{self, Object};
-use crate::continuation::switch::{Frozen, Sp};
-use crate::vthread::Held;
+use crate::sched::Held;
+use crate::switch::{Frozen, Sp};
 
 /// A backtrace has the innermost frames of a deeper stack.
 const MAX_FRAMES: usize = 256;

@@ -8,8 +8,8 @@ use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, sockaddr, socklen_t};
 use super::descriptor::{self, COST, File, Kind, Waits, check_blocking, readiness};
 use super::{Reply, raw, turn};
 use crate::io::socket_option::{is_unix_socket, option};
-use crate::poller::Direction::{Read, Write};
-use crate::wait::give_way;
+use crate::sched::netpoll::Direction::{Read, Write};
+use crate::sched::wait::give_way;
 
 /// # Safety
 /// The arguments are valid for `accept4`.

@@ -15,11 +15,11 @@ use super::sleep::Pauses;
 use super::{Errno, Reply, raw};
 use crate::io::socket_option::{is_unix_socket, option, read_option};
 use crate::io::unix_write;
-use crate::poller::Direction;
-use crate::poller::annex::{Annex, Guest};
 use crate::runtime::with_poller;
+use crate::sched::netpoll::Direction;
+use crate::sched::netpoll::annex::{Annex, Guest};
+use crate::sched::wait::{Blocker, Cancel, Wait};
 use crate::sys::Deadline;
-use crate::wait::{Blocker, Cancel, Wait};
 
 /// What a call takes from its thread's budget, as in `parkway::net`.
 pub(super) const COST: u32 = 16;

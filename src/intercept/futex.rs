@@ -10,8 +10,8 @@ use libc::{FUTEX_CMP_REQUEUE, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_WAKE_OP};
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, SYS_futex};
 
 use super::{Reply, gate, raw, relay, sleep};
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sys::{Deadline, fork};
-use crate::wait::{Blocker, Wait, WaitQueue};
 
 pub(super) const BUCKETS: usize = 4096;
 /// The bit set that matches every other.

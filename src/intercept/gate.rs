@@ -5,9 +5,9 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::{Errno, Reply};
+use crate::sched::current;
 use crate::sys::{Critical, fatal, fork};
 use crate::thread::State;
-use crate::vthread::current;
 
 /// The one test that an OS thread pays for.
 #[inline(always)]

@@ -9,9 +9,9 @@ use libc::{WNOHANG, addrinfo, id_t, idtype_t, pid_t, pthread_t, siginfo_t};
 use super::descriptor::{Kind, Waits, check_blocking, readiness};
 use super::sleep::Pauses;
 use super::{Reply, raw};
-use crate::poller::Direction::Read;
 use crate::runtime::blocking::try_blocking;
-use crate::wait::{Blocker, Wait};
+use crate::sched::netpoll::Direction::Read;
+use crate::sched::wait::{Blocker, Wait};
 
 const CHILD: &str = "a child process";
 

@@ -8,8 +8,8 @@ use libc::{EAGAIN, PIPE_BUF, iovec};
 use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
 use super::transfer::{self, Buffers};
 use super::{Errno, Reply, raw, turn};
-use crate::poller::Direction::{self, Read, Write};
-use crate::wait::give_way;
+use crate::sched::netpoll::Direction::{self, Read, Write};
+use crate::sched::wait::give_way;
 
 /// `None` unless there is something to move through a socket or a pipe.
 ///

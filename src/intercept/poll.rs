@@ -9,9 +9,9 @@ use libc::{nfds_t, pollfd};
 use super::Reply;
 use super::descriptor::{COST, File, poll_now, with_annex};
 use super::sleep::Pauses;
-use crate::poller::annex::{Annex, Guest};
+use crate::sched::netpoll::annex::{Annex, Guest};
+use crate::sched::wait::{Blocker, Cancel, Roster, Signal, Wait, give_way};
 use crate::sys::Deadline;
-use crate::wait::{Blocker, Cancel, Roster, Signal, Wait, give_way};
 
 /// # Safety
 /// The arguments are valid for `poll`.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
 
 use super::Reply;
+use crate::sched;
+use crate::sched::wait::{self, Cancel, Signal, Wait};
 use crate::sys::Deadline;
-use crate::vthread;
-use crate::wait::{self, Cancel, Signal, Wait};
 
 /// `None` if the kernel would refuse `time`.
 pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {
@@ -33,7 +33,7 @@ pub(super) unsafe fn sleep(clock: clockid_t, flags: c_int, time: *const timespec
 }
 
 pub(super) fn yield_now() -> Option<Reply> {
-    vthread::yield_now().then_some(Ok(0))
+    sched::yield_now().then_some(Ok(0))
 }
 
 /// Pauses that grow, between one attempt and the next.

@@ -12,8 +12,8 @@ use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
 use super::pipe::{Delay, check_readable};
 use super::{Errno, Reply, raw};
 use crate::io::socket_option::{is_unix_socket, option};
-use crate::poller::Direction::{self, Read, Write};
-use crate::wait::give_way;
+use crate::sched::netpoll::Direction::{self, Read, Write};
+use crate::sched::wait::give_way;
 
 /// With any other flag, the call is invalid or asks not to wait.
 const HINTS: c_uint = libc::SPLICE_F_MOVE | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;

@@ -11,8 +11,8 @@ use libc::{iovec, msghdr, sockaddr, socklen_t};
 use super::descriptor::{COST, Kind, Waits};
 use super::{Errno, Reply, raw};
 use crate::io::socket_option::option;
-use crate::poller::Direction;
-use crate::wait::give_way;
+use crate::sched::netpoll::Direction;
+use crate::sched::wait::give_way;
 
 /// The caller's buffers. Their list is never written to.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use std::os::fd::RawFd;
 
 use super::Reply;
 use super::descriptor::{File, readiness};
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::StaticLock;
 
 /// The files on which a call is being made. There is at most one for each carrier.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::Deadline;
 
 /// A copy of the settings that the kernel would consult in a blocking call. Clones of a socket

@@ -12,7 +12,7 @@ use nix::unistd;
 
 use super::ready::{Interest, proxy};
 use super::{Watched, check_timeout};
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::Critical;
 use crate::sys::fork;
 

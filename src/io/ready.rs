@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use super::watched::{Watched, begin};
-use crate::poller::{Direction, explain};
+use crate::sched::netpoll::{Direction, explain};
 use crate::sys::Deadline;
 
 /// What [`wait_ready`] waits for.

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use crate::sched::wait::Wait;
 use crate::sys::Deadline;
-use crate::wait::Wait;
 
 const RECHECK: Duration = Duration::from_millis(250);
 

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::{Modes, socket_option, unix_write};
-use crate::poller::{Direction, Edge, Source};
 use crate::runtime::with_poller;
+use crate::sched::netpoll::{Direction, Edge, Source};
+use crate::sched::wait::{Blocker, Cancel, Signal, Wait, check_interrupt, give_way};
 use crate::sys::{Deadline, fork};
 use crate::thread::Interrupted;
-use crate::wait::{Blocker, Cancel, Signal, Wait, check_interrupt, give_way};
 
 /// What a call takes from its thread's budget, so that one whose socket is always ready still
 /// lets others run.

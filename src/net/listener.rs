@@ -10,7 +10,7 @@ use super::macros::{descriptor_impls, forward};
 use super::resolve::{ToSocketAddrs, try_each};
 use super::{TcpStream, socket};
 use crate::io::Watched;
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::Critical;
 
 /// A TCP server socket whose `accept` parks. The twin of [`std::net::TcpListener`].

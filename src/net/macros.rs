@@ -18,7 +18,7 @@ macro_rules! mode_methods {
         /// `None` is no limit, and zero is an error. Clones share the setting.
         pub fn set_read_timeout(&self, dur: Option<std::time::Duration>) -> std::io::Result<()> {
             self.socket.get().set_read_timeout(dur)?;
-            self.socket.modes().set_timeout($crate::poller::Direction::Read, dur);
+            self.socket.modes().set_timeout($crate::sched::netpoll::Direction::Read, dur);
             Ok(())
         }
 
@@ -26,7 +26,7 @@ macro_rules! mode_methods {
         /// with `WouldBlock`. `None` is no limit, and zero is an error. Clones share the setting.
         pub fn set_write_timeout(&self, dur: Option<std::time::Duration>) -> std::io::Result<()> {
             self.socket.get().set_write_timeout(dur)?;
-            self.socket.modes().set_timeout($crate::poller::Direction::Write, dur);
+            self.socket.modes().set_timeout($crate::sched::netpoll::Direction::Write, dur);
             Ok(())
         }
 

@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use socket2::SockRef;
 
 use crate::io::Watched;
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::fork;
 
 /// Takes over a stream or datagram socket whose modes may have been set.

@@ -11,7 +11,7 @@ use super::macros::{descriptor_impls, forward, mode_methods, stream_impls};
 use super::resolve::{ToSocketAddrs, try_each};
 use super::{calls, socket};
 use crate::io::{Watched, check_timeout};
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::Deadline;
 
 /// A TCP connection whose reads and writes park. The twin of [`std::net::TcpStream`].

@@ -7,7 +7,7 @@ use super::macros::{descriptor_impls, forward, mode_methods};
 use super::resolve::{ToSocketAddrs, no_address, try_each};
 use super::{calls, socket};
 use crate::io::Watched;
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 
 /// A UDP socket whose sends and receives park. The twin of [`std::net::UdpSocket`].
 ///

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::carrier::{Carrier, Locked};
 use super::lane::Mark;
 use super::worker::Worker;
+use crate::sched::{Ring, RunQueue};
 use crate::sys::Deadline;
-use crate::vthread::{Ring, RunQueue};
 
 /// How long a thread is left for its own carrier, which is usually about to get to it.
 pub(super) const GRACE: Duration = Duration::from_micros(50);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::Context;
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sys::{Deadline, StaticLock, fatal};
-use crate::wait::{Blocker, Wait, WaitQueue};
 
 /// How long a worker stays idle before it exits.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);

@@ -14,12 +14,12 @@ use super::lane::Lane;
 use super::shared::Shared;
 use super::spare::Post;
 use super::worker::Worker;
-use crate::poller::Poller;
+use crate::sched::netpoll::Poller;
+use crate::sched::timers::Timers;
+use crate::sched::wait::Signal;
+use crate::sched::{Alarms, Control, Home, Offers, Pulse, Roster, RunQueue, Runnable, Turn};
 use crate::sys::atomic::AtomicBool;
 use crate::sys::{Deadline, Lock, LockGuard};
-use crate::timer::Timers;
-use crate::vthread::{Alarms, Control, Home, Offers, Pulse, Roster, RunQueue, Runnable, Turn};
-use crate::wait::Signal;
 
 pub(super) struct Queues {
     /// Anchored here, and woken elsewhere.

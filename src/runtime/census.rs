@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use super::custom;
 use super::shared::Shared;
+use crate::sched::{Thread, current};
 use crate::sys::StaticLock;
-use crate::vthread::{Thread, current};
 
 static RUNTIMES: StaticLock<Vec<Weak<Shared>>> = StaticLock::new(Vec::new());
 

@@ -9,9 +9,9 @@ use super::blocking::Pool;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::worker::Worker;
-use crate::poller::Poller;
+use crate::sched::netpoll::Poller;
+use crate::sched::{self, Scheduler, current};
 use crate::sys::fork;
-use crate::vthread::{self, Scheduler, current};
 
 /// What a virtual thread's children inherit from it.
 #[derive(Clone)]
@@ -120,7 +120,7 @@ fn started<T>(cell: &'static OnceLock<T>, start: fn() -> io::Result<T>) -> io::R
         return Ok(value);
     }
     fork::check()?;
-    vthread::pinned_quietly(|| {
+    sched::pinned_quietly(|| {
         let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         match cell.get() {
             Some(value) => Ok(value),

@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use std::{io, mem};
 
 use super::context;
-use crate::sys::{StaticLock, fork};
-use crate::vthread::{
+use crate::sched::{
     self, Alarms, Control, Home, Listing, Roster, Runnable, Scheduler, Thread, Turn,
 };
+use crate::sys::{StaticLock, fork};
 
 struct Custom(StaticLock<Roster>);
 
@@ -43,7 +43,7 @@ impl Home for Custom {
             runnable.control().scheduler().expect("it is custom").clone();
         // The caller may be in the middle of a wait of its own, so it must neither unmount nor
         // unwind. The panic hook has reported a panic, and dropping its payload could raise another.
-        vthread::pinned_quietly(|| {
+        sched::pinned_quietly(|| {
             mem::forget(panic::catch_unwind(AssertUnwindSafe(move || scheduler.execute(runnable))));
         });
     }

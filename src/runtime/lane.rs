@@ -7,8 +7,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::sched::{Control, RunQueue, Runnable, Thread};
 use crate::sys::Deadline;
-use crate::vthread::{Control, RunQueue, Runnable, Thread};
 
 /// Tells which tickets are at least one period old.
 pub(super) struct Mark {

@@ -11,11 +11,11 @@ use super::idle::Idle;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::{Options, RuntimeBuilder, worker};
+use crate::sched::Joiner;
 use crate::sync::Semaphore;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::{Data, model, model_within, os_thread};
 use crate::thread;
-use crate::vthread::Joiner;
 
 /// A runtime of `count` carriers, of which only the last is running.
 fn runtime(count: usize) -> (Arc<Shared>, JoinHandle<()>) {

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context;
 use super::shared::Shared;
+use crate::sched::Pulse;
 use crate::stack::{self, Usage};
 use crate::sys::Lock;
-use crate::vthread::Pulse;
 
 /// What a [`Runtime`](super::Runtime) has at one moment.
 ///

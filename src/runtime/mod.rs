@@ -47,9 +47,9 @@ pub(crate) use context::{Context, with_poller};
 pub use metrics::Metrics;
 pub(crate) use spawn::{Destination, Options, prepare, spawn};
 
+use crate::sched::Joiner;
 use crate::sys::{Deadline, fork};
 use crate::thread::{JoinHandle, Thread};
-use crate::vthread::Joiner;
 use shared::Shared;
 
 /// How often a shutdown with a deadline looks for new threads to interrupt.

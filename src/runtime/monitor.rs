@@ -14,7 +14,7 @@ use super::shared::Shared;
 use super::watchdog::Watchdog;
 use crate::stack::{self, Trimmer};
 use crate::sys::Deadline;
-use crate::tls;
+use crate::tcb;
 
 /// Memory that has lain unused for a whole period goes back to the system.
 const TRIM_PERIOD: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
         dormant = !active && goes_dormant(shared);
 
         if now >= trim_at {
-            let more: bool = stack::trim() | tls::trim();
+            let more: bool = stack::trim() | tcb::trim();
             trim_at = if more { Deadline::after(TRIM_PERIOD) } else { Deadline::NEVER };
         }
         if !dormant {
@@ -99,7 +99,7 @@ pub(super) fn run(shared: &Arc<Shared>, carriers: Vec<JoinHandle<()>>) {
     shared.carriers.iter().for_each(|carrier| carrier.poller.close());
     drop(trimmer);
     stack::trim_all();
-    tls::trim_all();
+    tcb::trim_all();
 }
 
 fn goes_dormant(shared: &Shared) -> bool {

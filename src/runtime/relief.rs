@@ -19,8 +19,8 @@ use super::carrier::Carrier;
 use super::reporter::Reporter;
 use super::shared::Shared;
 use super::spare::{Order, Spare};
+use crate::sched::{Pulse, Runnable};
 use crate::sys::Deadline;
-use crate::vthread::{Pulse, Runnable};
 
 /// The most spares that a runtime has at once. The JDK's scheduler stops at 256 OS threads too.
 const MAX_SPARES: usize = 256;

@@ -1,6 +1,6 @@
 //! A carrier's queue of roaming threads.
 //!
-//! It has two parts. The front is a [`Ring`](crate::vthread::Ring), which only the carrier fills,
+//! It has two parts. The front is a [`Ring`](crate::sched::Ring), which only the carrier fills,
 //! and which costs one compare-and-swap a switch. The back is a lane under the carrier's lock, which
 //! takes threads from anywhere, in any number, and those that have not started.
 //!
@@ -13,7 +13,7 @@ use std::sync::atomic::compiler_fence;
 
 use super::carrier::{Carrier, Queues};
 use super::worker::Worker;
-use crate::vthread::{Control, Dispatcher, Runnable};
+use crate::sched::{Control, Dispatcher, Runnable};
 
 impl Worker {
     /// Queues a roaming thread that has been woken here, or has yielded.

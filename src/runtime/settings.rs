@@ -6,7 +6,7 @@ use std::{env, io, thread};
 
 use super::{RuntimeBuilder, watchdog};
 use crate::stack::Class;
-use crate::tls::Block;
+use crate::tcb::Block;
 
 const MAX_CARRIERS: usize = 4096;
 const BLOCKING_THREADS: usize = 512;

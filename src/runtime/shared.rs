@@ -15,11 +15,11 @@ use super::monitor::{self, Bell};
 use super::relief::Spares;
 use super::settings::Settings;
 use super::worker;
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
+use crate::sched::{self, Runnable, Thread, current};
 use crate::stack::overflow;
 use crate::sys::atomic::AtomicBool;
 use crate::sys::{self, Deadline, fork};
-use crate::vthread::{self, Runnable, Thread, current};
-use crate::wait::{Blocker, Wait, WaitQueue};
 
 #[derive(Default)]
 struct Gate {
@@ -67,7 +67,7 @@ impl Shared {
     /// Starts the carriers and the monitor, which joins them when they stop.
     pub(super) fn start(settings: Settings) -> io::Result<(Arc<Self>, JoinHandle<()>)> {
         // Waiting for an OS thread must not unmount a caller who may hold a lock of the OS thread's.
-        vthread::pinned_quietly(|| {
+        sched::pinned_quietly(|| {
             let (shared, carriers) = Self::start_carriers(settings)?;
             let watched: Arc<Self> = shared.clone();
             let monitor =

@@ -22,8 +22,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use super::carrier::Carrier;
 use super::shared::{Shared, start_os_thread};
 use super::worker::{Base, Worker};
+use crate::sched::{Dispatcher, Pulse};
 use crate::sys::{Deadline, Lock, kernel};
-use crate::vthread::{Dispatcher, Pulse};
 
 /// How long an idle spare waits to be needed again.
 const KEEP: Duration = Duration::from_secs(1);

@@ -9,11 +9,11 @@ use super::custom;
 use super::settings::Settings;
 use super::shared::Shared;
 use super::worker::Worker;
-use crate::stack::{Class, Reservation};
-use crate::sys::fork;
-use crate::vthread::{
+use crate::sched::{
     self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current,
 };
+use crate::stack::{Class, Reservation};
+use crate::sys::fork;
 
 /// What the spawner asked for. The rest is inherited, or is the runtime's default.
 #[derive(Default)]
@@ -171,7 +171,7 @@ where
         None => prepare(options, spawned_at)?,
     };
     // SAFETY: the caller's promise.
-    let (runnable, joiner) = unsafe { vthread::create(spec, body) };
+    let (runnable, joiner) = unsafe { sched::create(spec, body) };
     if let Some(supervisor) = runnable.control().supervisor() {
         supervisor.adopt(joiner.thread());
     }

@@ -10,9 +10,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::carrier::Carrier;
 use super::reporter::Reporter;
 use super::shared::Shared;
+use crate::sched::Thread;
+use crate::sched::state::State;
 use crate::sys::Deadline;
-use crate::vthread::Thread;
-use crate::vthread::state::State;
 
 pub(super) const DEFAULT_THRESHOLD: Duration = Duration::from_millis(500);
 

@@ -10,9 +10,9 @@ use super::balance::OVERDUE;
 use super::carrier::{Carrier, Locked};
 use super::rest::{KEEP_CACHES, Rest};
 use super::shared::Shared;
-use crate::poller::Events;
+use crate::sched::netpoll::Events;
+use crate::sched::{Dispatcher, Feed, Listing, RunQueue, Runnable, Thread, current};
 use crate::sys::{self, Deadline, fork};
-use crate::vthread::{Dispatcher, Feed, Listing, RunQueue, Runnable, Thread, current};
 
 /// How often a busy carrier aims to be back at its base, and the most switches between two visits.
 const ROUND: Duration = Duration::from_micros(50);

@@ -4,8 +4,8 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::limit::unlimited;
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sys::const_fn;
-use crate::wait::{Blocker, Wait, WaitQueue};
 
 const LINE: usize = 0;
 

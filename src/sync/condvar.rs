@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::MutexGuard;
 use super::limit::Limit;
+use crate::sched::wait::{Blocker, Signal, WaitQueue};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
-use crate::wait::{Blocker, Signal, WaitQueue};
 
 const LINE: usize = 0;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::sched::wait::{Blocker, Wait, give_way};
 use crate::sys::Deadline;
-use crate::wait::{Blocker, Wait, give_way};
 
 /// The one thing in which a call differs from its timed and interruptible twins.
 #[derive(Clone, Copy)]

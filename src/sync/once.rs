@@ -4,10 +4,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::{fmt, ptr};
 
 use super::limit::unlimited;
+use crate::sched::wait::{Blocker, HOLDER_SHIFT, Wait, WaitQueue, thread_id};
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::const_fn;
-use crate::wait::{Blocker, HOLDER_SHIFT, Wait, WaitQueue, thread_id};
 
 // Any other value is the id of the thread that runs the closure, shifted by `HOLDER_SHIFT`.
 const NEW: u64 = 0;

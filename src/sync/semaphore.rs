@@ -5,9 +5,9 @@ use std::time::Duration;
 use std::{fmt, mem, ptr};
 
 use super::limit::{Limit, share_carrier, unlimited};
+use crate::sched::wait::{Blocker, Cancel, WaitQueue, check_interrupt};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
-use crate::wait::{Blocker, Cancel, WaitQueue, check_interrupt};
 
 const LINE: usize = 0;
 

@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use crate::sched::dependents::Dependent;
+use crate::sched::wait::{Blocker, Locked, Wait, WaitQueue};
+use crate::sched::{Control, Origin, Supervisor, Thread};
 use crate::sys::Deadline;
-use crate::vthread::dependents::Dependent;
-use crate::vthread::{Control, Origin, Supervisor, Thread};
-use crate::wait::{Blocker, Locked, Wait, WaitQueue};
 
 /// The lines of the queue.
 const OWNER: usize = 0;

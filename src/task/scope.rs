@@ -9,10 +9,10 @@ use super::group::{Cause, Group};
 use super::outcomes::{Ended, Outcomes, Policy};
 use super::timeout::limited;
 use super::{Builder, Error};
+use crate::sched::dependents::Dependency;
+use crate::sched::marks::{self, Binding, Exposure, Mark};
+use crate::sched::{self, Origin, Supervisor};
 use crate::sys::{Deadline, Lock};
-use crate::vthread::dependents::Dependency;
-use crate::vthread::marks::{self, Binding, Exposure, Mark};
-use crate::vthread::{self, Origin, Supervisor};
 use crate::{runtime, thread};
 
 /// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
@@ -97,7 +97,7 @@ where
     };
     if cause == Some(Cause::Interrupted) {
         // As any interrupted call does, so that a retry loop cannot starve its carrier.
-        vthread::yield_now();
+        sched::yield_now();
     }
     Ended { outcomes, cause }
 }
@@ -129,7 +129,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
         drop(outcomes);
         if !self.group.take_seat() {
             // A loop that forks until it is told to stop must let the others end.
-            return vthread::give_way(REFUSAL_COST);
+            return sched::give_way(REFUSAL_COST);
         }
         let inherited: Vec<Binding> = marks::bindings();
         if let Err(error) = self.start(builder, move || self.live(number, inherited, f)) {
@@ -149,7 +149,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
         let (spec, destination) = runtime::prepare(options, Location::caller())
             .inspect_err(|_| self.group.leave_seat(None))?;
         // SAFETY: `run` does not return until the group has been told that the thread has ended.
-        let (runnable, joiner) = unsafe { vthread::create(spec, life) };
+        let (runnable, joiner) = unsafe { sched::create(spec, life) };
         self.group.adopt(joiner.thread());
         destination.start(runnable)
     }

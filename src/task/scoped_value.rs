@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicU8;
 use std::{fmt, ptr};
 
-use crate::vthread::marks::{self, Binding, Mark};
+use crate::sched::marks::{self, Binding, Mark};
 
 /// A key under which a call can leave a value for everything that it calls.
 ///

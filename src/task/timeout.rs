@@ -4,8 +4,8 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use crate::sched::marks::{Limit, Mark};
 use crate::sys::Deadline;
-use crate::vthread::marks::{Limit, Mark};
 
 /// Calls `f` on this thread. After `duration`, the calls inside it behave as if the thread had
 /// been [interrupted](crate::thread::Thread::interrupt), and so do the subtasks of its scopes.

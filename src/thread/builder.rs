@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::{JoinHandle, Thread};
 use crate::runtime::{self, Destination, Options};
-use crate::vthread::{self, Joiner, Runnable, Scheduler};
+use crate::sched::{self, Joiner, Runnable, Scheduler};
 
 /// Configures a new virtual thread.
 ///
@@ -119,7 +119,7 @@ impl Builder {
     {
         let (spec, destination) = runtime::prepare(self.options, Location::caller())?;
         // SAFETY: nothing is borrowed.
-        let (runnable, joiner) = unsafe { vthread::create(spec, f) };
+        let (runnable, joiner) = unsafe { sched::create(spec, f) };
         Ok(Unstarted { runnable, joiner, destination: destination.detach() })
     }
 }

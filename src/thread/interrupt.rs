@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Interrupted;
+use crate::sched::current;
+use crate::sched::marks::{self, Mark};
+use crate::sched::state::Wake;
+use crate::sched::wait;
 use crate::sys::Deadline;
-use crate::vthread::current;
-use crate::vthread::marks::{self, Mark};
-use crate::vthread::state::Wake;
-use crate::wait;
 
 /// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation can ask
 /// now and then. The flag stays set, and shows even inside [`uninterruptible`].

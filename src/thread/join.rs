@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::{Result, Thread};
+use crate::sched::Joiner;
 use crate::sys::Deadline;
-use crate::vthread::Joiner;
 
 /// The right to a thread's result. Dropping it lets the thread run on, detached.
 ///

@@ -30,16 +30,16 @@ use std::time::{Duration, Instant};
 #[doc(no_inline)]
 pub use std::thread::{Result, available_parallelism};
 
-pub use crate::vthread::state::State;
-pub use crate::vthread::{AccessError, LocalKey, Thread, ThreadId, panicking};
-pub use crate::wait::Interrupted;
+pub use crate::sched::state::State;
+pub use crate::sched::wait::Interrupted;
+pub use crate::sched::{AccessError, LocalKey, Thread, ThreadId, panicking};
 pub use builder::{Builder, Unstarted};
 pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninterruptible};
 pub use join::{JoinFuture, JoinHandle};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
+use crate::sched::{self, wait};
 use crate::sys::Deadline;
-use crate::{vthread, wait};
 
 /// Starts a virtual thread.
 ///
@@ -71,13 +71,13 @@ fn spawned<H>(result: std::io::Result<H>) -> H {
 #[inline]
 #[must_use]
 pub fn current() -> Thread {
-    vthread::current::me().handle()
+    sched::current::me().handle()
 }
 
 /// Lets other threads run. The permit is left as it is, and a pinned thread does not yield.
 #[inline]
 pub fn yield_now() {
-    if !vthread::yield_now() {
+    if !sched::yield_now() {
         std::thread::yield_now();
     }
 }

@@ -8,9 +8,9 @@ use std::{fmt, io};
 
 use super::{Builder, Result, Thread};
 use crate::runtime;
+use crate::sched::wait::{Blocker, Wait, WaitQueue};
+use crate::sched::{Control, Joiner, Origin, Supervisor};
 use crate::sys::Deadline;
-use crate::vthread::{Control, Joiner, Origin, Supervisor};
-use crate::wait::{Blocker, Wait, WaitQueue};
 
 #[derive(Default)]
 struct Count {

@@ -9,7 +9,7 @@ use super::address;
 use crate::io::Watched;
 use crate::net::macros::{descriptor_impls, forward, mode_methods};
 use crate::net::{calls, socket};
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 
 /// A Unix datagram socket whose sends and receives park. The twin of
 /// [`std::os::unix::net::UnixDatagram`].

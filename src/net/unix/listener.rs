@@ -8,7 +8,7 @@ use super::UnixStream;
 use crate::io::Watched;
 use crate::net::macros::{descriptor_impls, forward};
 use crate::net::socket;
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 use crate::sys::Critical;
 
 /// A Unix server socket whose `accept` parks. The twin of [`std::os::unix::net::UnixListener`].

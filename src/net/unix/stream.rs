@@ -12,7 +12,7 @@ use super::address;
 use crate::io::Watched;
 use crate::net::macros::{descriptor_impls, forward, mode_methods, stream_impls};
 use crate::net::socket;
-use crate::poller::Direction;
+use crate::sched::netpoll::Direction;
 
 /// A Unix connection whose reads and writes park. The twin of
 /// [`std::os::unix::net::UnixStream`].

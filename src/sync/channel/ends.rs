@@ -9,9 +9,9 @@ use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TryS
 use std::time::Duration;
 
 use super::{Channel, Failure, SendInterruptiblyError, SendTimeoutError};
+use crate::sched::wait::check_interrupt;
 use crate::sync::limit::{Limit, share_carrier};
 use crate::thread::Interrupted;
-use crate::wait::check_interrupt;
 
 pub(in crate::sync) struct Sending<T>(Arc<Channel<T>>);
 pub(in crate::sync) struct Receiving<T>(Arc<Channel<T>>);

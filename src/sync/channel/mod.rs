@@ -22,8 +22,8 @@ pub(super) use ends::{Receiving, Sending, open};
 pub use error::{SendInterruptiblyError, SendTimeoutError};
 
 use super::limit::Limit;
+use crate::sched::wait::{Blocker, Locked, WaitQueue};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::wait::{Blocker, Locked, WaitQueue};
 use buffer::{Block, Buffer};
 
 const RECEIVERS: usize = 0;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Channel, Claim, Guard, RECEIVERS, SENDERS, Slot};
+use crate::sched::wait::Roster;
 use crate::sys::atomic::Ordering::Relaxed;
-use crate::wait::Roster;
 
 impl<T> Channel<T> {
     /// Lines `slot` up for a message. Returns false, instead, if a receive may need no wait.

@@ -15,9 +15,9 @@ pub(super) use raw::{Hold, RawMutex};
 
 use super::limit::{Limit, share_carrier, unlimited};
 use super::poison::{Entry, Poison};
+use crate::sched::wait::check_interrupt;
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
-use crate::wait::check_interrupt;
 
 const KIND: &str = "Mutex";
 

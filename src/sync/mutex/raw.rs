@@ -15,12 +15,12 @@ use std::sync::atomic::AtomicU8 as Hint;
 use std::time::Duration;
 use std::{hint, ptr};
 
+use crate::sched::wait::{Blocker, Cancel, HOLDER_SHIFT, Wait, WaitQueue};
+use crate::sched::wait::{carrier_is_contended, is_pinned, thread_id};
 use crate::sync::limit::Limit;
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{Deadline, const_fn};
-use crate::wait::{Blocker, Cancel, HOLDER_SHIFT, Wait, WaitQueue};
-use crate::wait::{carrier_is_contended, is_pinned, thread_id};
 
 /// Somebody holds the lock, and the bits from `HOLDER_SHIFT` up say who.
 const LOCKED: u64 = 1;

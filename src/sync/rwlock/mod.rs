@@ -15,9 +15,9 @@ use std::time::Duration;
 use super::limit::{Limit, share_carrier, unlimited};
 use super::mutex::Hold;
 use super::poison::{Entry, Poison};
+use crate::sched::wait::check_interrupt;
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
-use crate::wait::check_interrupt;
 use raw::RawRwLock;
 
 /// A lock that admits many readers or one writer: the twin of [`std::sync::RwLock`].

@@ -6,12 +6,12 @@
 
 use std::ptr;
 
+use crate::sched::wait::{Blocker, Cancel, WaitQueue};
 use crate::sync::limit::Limit;
 use crate::sync::mutex::{Hold, RawMutex};
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::const_fn;
-use crate::wait::{Blocker, Cancel, WaitQueue};
 
 /// The holder of `writers` is inside, or is waiting for the readers to leave.
 const CLOSED: u64 = 1;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::mpsc::{RecvError, SendError, TryRecvError, TrySendError};
 
+use crate::sched::wait::Roster;
 use crate::sync::channel::{Channel, Claim, Slot};
-use crate::wait::Roster;
 
 pub(super) trait Arm<R> {
     /// Does the operation, or finds it disconnected, if that needs no wait.

@@ -14,8 +14,8 @@ use std::time::Duration;
 use super::channel::{Channel, Claim, Slot};
 use super::limit::{Limit, share_carrier, unlimited};
 use super::{mpmc, mpsc};
+use crate::sched::wait::{Blocker, Cancel, Roster, Signal, check_interrupt};
 use crate::thread::Interrupted;
-use crate::wait::{Blocker, Cancel, Roster, Signal, check_interrupt};
 use arm::{Arm, Loan};
 
 /// Waits on several channels, and does exactly one of the operations given to it.

@@ -3,14 +3,14 @@
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 /// A register's worth of any value, padding and pointers included.
-pub(super) type Word = MaybeUninit<*mut ()>;
+pub(crate) type Word = MaybeUninit<*mut ()>;
 
 const fn fits<T>() -> bool {
     size_of::<T>() <= size_of::<Word>() && align_of::<T>() <= align_of::<Word>()
 }
 
 #[inline(always)]
-pub(super) fn pack<T>(value: &ManuallyDrop<T>) -> Word {
+pub(crate) fn pack<T>(value: &ManuallyDrop<T>) -> Word {
     let value: *const T = (&raw const *value).cast();
     if !const { fits::<T>() } {
         return Word::new(value.cast_mut().cast());
@@ -24,7 +24,7 @@ pub(super) fn pack<T>(value: &ManuallyDrop<T>) -> Word {
 /// # Safety
 /// `word` came from [`pack`] for a `T` that is still in place, and that nobody else takes.
 #[inline(always)]
-pub(super) unsafe fn unpack<T>(word: Word) -> T {
+pub(crate) unsafe fn unpack<T>(word: Word) -> T {
     // SAFETY: this mirrors `pack`.
     unsafe {
         if const { fits::<T>() } {

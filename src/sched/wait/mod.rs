@@ -10,8 +10,8 @@ mod roster;
 mod signal;
 mod wakeups;
 
-pub(crate) use crate::vthread::current::thread_id;
-pub(crate) use crate::vthread::give_way;
+pub(crate) use crate::sched::current::thread_id;
+pub(crate) use crate::sched::give_way;
 pub(crate) use block::{check_interrupt, park, sleep};
 pub use interrupted::Interrupted;
 pub(crate) use queue::{Locked, WaitQueue};
@@ -19,10 +19,10 @@ pub(crate) use roster::Roster;
 pub(crate) use signal::Signal;
 pub(crate) use wakeups::Wakeups;
 
+use crate::sched::marks::Exposure;
+use crate::sched::{Dispatcher, current};
 use crate::sys::Deadline;
 use crate::sys::atomic::AtomicU64;
-use crate::vthread::marks::Exposure;
-use crate::vthread::{Dispatcher, current};
 
 /// Where a lock's word keeps the id of the thread that holds it.
 pub(crate) const HOLDER_SHIFT: u32 = 8;

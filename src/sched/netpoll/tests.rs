@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::*;
-use crate::wait::{Blocker, Wait};
+use crate::sched::wait::{Blocker, Wait};
 use Direction::{Read, Write as Writing};
 
 const PATIENCE: Duration = Duration::from_secs(20);

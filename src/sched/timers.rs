@@ -1,14 +1,12 @@
 //! One carrier's deadlines. They only ever notify.
 
-mod wheel;
-
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::driver::Wheel;
+use crate::sched::Turn;
+use crate::sched::wait::{Signal, Wakeups};
 use crate::sys::{Deadline, Lock};
-use crate::vthread::Turn;
-use crate::wait::{Signal, Wakeups};
-use wheel::Wheel;
 
 #[derive(Clone, Copy)]
 struct Alarm(NonNull<Signal>);
@@ -31,7 +29,7 @@ impl Timers {
     /// Returns a key, and whether whoever sleeps until the earliest deadline must think again.
     ///
     /// # Safety
-    /// As for [`Alarms::set`](crate::vthread::Alarms::set).
+    /// As for [`Alarms::set`](crate::sched::Alarms::set).
     pub(crate) unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> (u32, bool) {
         let mut wheel = self.wheel.lock();
         let sooner: bool = deadline.0 < self.earliest.load(Relaxed);
@@ -42,7 +40,7 @@ impl Timers {
     }
 
     /// # Safety
-    /// As for [`Alarms::cancel`](crate::vthread::Alarms::cancel).
+    /// As for [`Alarms::cancel`](crate::sched::Alarms::cancel).
     pub(crate) unsafe fn cancel(&self, signal: &Signal, key: u32) {
         let mut wheel = self.wheel.lock();
         // Signals are notified under this lock, so the key is good exactly if this one has not been.

@@ -8,11 +8,11 @@ use std::task::Waker;
 
 use super::{Control, Dispatcher, Runnable, Thread, Turn, current, unwinding};
 use crate::continuation::chain::{self, Frame, Owner};
-use crate::continuation::switch::Landing;
+use crate::sched::wait::{Signal, Wakeups};
 use crate::stack::{Stack, overflow};
+use crate::switch::Landing;
 use crate::sys;
-use crate::tls::{self, Block};
-use crate::wait::{Signal, Wakeups};
+use crate::tcb::{self, Block};
 
 /// What a thread cannot free while it is still using it.
 pub(super) struct Remains {
@@ -30,7 +30,7 @@ pub(super) unsafe extern "C" fn entry(dispatcher: usize) -> Landing {
     unsafe {
         let (landing, thread_pointer) = live(ptr::with_exposed_provenance(dispatcher));
         if thread_pointer != 0 {
-            tls::set_thread_pointer(thread_pointer);
+            tcb::set_thread_pointer(thread_pointer);
         }
         landing
     }
@@ -110,7 +110,7 @@ unsafe fn leave_block(
 
     // SAFETY: the caller's promise. Nothing else is using this OS thread's own block.
     unsafe {
-        tls::set_thread_pointer(dispatcher.own_thread_pointer);
+        tcb::set_thread_pointer(dispatcher.own_thread_pointer);
         rest(dispatcher, me, root, stack)
     }
 }
@@ -160,13 +160,13 @@ unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
     unsafe {
         let thread: &Control = me.as_ref();
         if thread.is_roaming() {
-            tls::begin(root.bounds());
+            tcb::begin(root.bounds());
             overflow::assume_protected();
         }
         (thread.vtable.run)(me, true);
         thread.locals.close();
         if thread.is_roaming() {
-            tls::run_destructors();
+            tcb::run_destructors();
         }
         unwinding::at_end(thread);
     }

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
-use crate::vthread::state::Owed;
-use crate::vthread::{Batch, Control, Runnable, Turn};
+use crate::sched::state::Owed;
+use crate::sched::{Batch, Control, Runnable, Turn};
 
 /// The word is the address of a thread whose OS thread must be unblocked, and not a [`Batch`].
 const BLOCKED: usize = 1;

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use super::state::State;
 use super::{Alarms, Control, Dispatcher, Home, Joiner, Runnable, Spec, Thread, Turn, current};
+use crate::sched::timers::Timers;
+use crate::sched::wait::Signal;
 use crate::stack::{Class, Reservation};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::{Data, Deadline, model, model_within, os_thread};
-use crate::timer::Timers;
-use crate::wait::Signal;
 use crate::{pinned, thread};
 
 const SOON: Duration = Duration::from_millis(1);

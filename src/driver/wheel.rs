@@ -33,7 +33,7 @@ struct Slot {
     soonest: u64,
 }
 
-pub(super) struct Wheel<T> {
+pub(crate) struct Wheel<T> {
     nodes: Vec<Node<T>>,
     free: u32,
     len: usize,
@@ -44,13 +44,13 @@ pub(super) struct Wheel<T> {
 }
 
 impl<T: Copy> Wheel<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let slots = Box::new([[Slot { head: NONE, soonest: 0 }; SLOTS]; LEVELS]);
         Self { nodes: Vec::new(), free: NONE, len: 0, tick: 0, occupied: [0; LEVELS], slots }
     }
 
     /// Returns a key, which is good until the timer has expired or been removed.
-    pub(super) fn insert(&mut self, deadline: Deadline, value: T) -> u32 {
+    pub(crate) fn insert(&mut self, deadline: Deadline, value: T) -> u32 {
         let tick: u64 = deadline.0.div_ceil(1 << TICK_BITS).clamp(self.tick, LAST_TICK);
         let node = Node { tick, value, previous: NONE, next: NONE };
         let mut key: u32 = self.free;
@@ -66,7 +66,7 @@ impl<T: Copy> Wheel<T> {
         key
     }
 
-    pub(super) fn remove(&mut self, key: u32) {
+    pub(crate) fn remove(&mut self, key: u32) {
         let Node { tick, previous, next, .. } = *self.node(key);
         let (level, index) = self.place(tick);
         if next == key {
@@ -82,14 +82,14 @@ impl<T: Copy> Wheel<T> {
     }
 
     /// No timer expires before this.
-    pub(super) fn earliest(&self) -> Deadline {
+    pub(crate) fn earliest(&self) -> Deadline {
         self.first_slot().map_or(Deadline::NEVER, |(level, index)| {
             Deadline(self.slots[level][index].soonest << TICK_BITS)
         })
     }
 
     /// Passes every timer that is due at `now` to `expired`, in order.
-    pub(super) fn expire(&mut self, now: Deadline, mut expired: impl FnMut(T)) {
+    pub(crate) fn expire(&mut self, now: Deadline, mut expired: impl FnMut(T)) {
         let now: u64 = self.tick.max(now.0 >> TICK_BITS);
         while let Some((level, index)) = self.first_slot() {
             let shift: u32 = level as u32 * SLOT_BITS;

@@ -18,11 +18,11 @@ use std::{io, mem, ptr};
 use libc::{EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
 
 use super::{Control, Poller, Token};
+use crate::sched::wait::{Cancel, Locked, Wait, WaitQueue};
+use crate::sched::{Dispatcher, current};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU32, AtomicU64};
 use crate::sys::{fork, prefetch};
-use crate::vthread::{Dispatcher, current};
-use crate::wait::{Cancel, Locked, Wait, WaitQueue};
 
 /// Reported whatever the interest, and news in both directions.
 const BROKEN: u32 = (EPOLLERR | EPOLLHUP) as u32;
@@ -284,8 +284,8 @@ mod loom_tests {
     use loom::thread;
 
     use super::*;
+    use crate::sched::wait::Blocker;
     use crate::sys::model;
-    use crate::wait::Blocker;
 
     /// Stands for the kernel's receive queue, which has a lock of its own.
     type Queue = loom::sync::Mutex<u32>;

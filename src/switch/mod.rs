@@ -9,20 +9,21 @@
 mod arch;
 #[cfg(test)]
 mod tests;
+pub(crate) mod word;
 
 use std::ptr;
 
-pub(super) use arch::{finish, freeze, thaw};
+pub(crate) use arch::{finish, freeze, thaw};
 pub(crate) use arch::{launch, transfer};
 
-use super::word::Word;
+use word::Word;
 
 /// How far below its top a fresh stack is written before any function's frame is: the frozen frame
 /// and the red zone.
-pub(super) const FRESH_REACH: usize = size_of::<Frozen>() + 128;
+pub(crate) const FRESH_REACH: usize = size_of::<Frozen>() + 128;
 
 /// What a continuation starts in. Its arguments are those of [`thaw`].
-pub(super) type Entry = unsafe extern "C" fn(Word, Sp, *mut Sp, usize) -> !;
+pub(crate) type Entry = unsafe extern "C" fn(Word, Sp, *mut Sp, usize) -> !;
 
 /// What a frozen stack's pointer points at. The stack pointer to go on with is just past it.
 #[repr(C)]
@@ -81,7 +82,7 @@ unsafe extern "C" {
 /// # Safety
 /// `top` is 16-aligned, and the stack below it is unused.
 #[inline]
-pub(super) unsafe fn prepare(top: *mut u8, entry: Entry) -> Sp {
+pub(crate) unsafe fn prepare(top: *mut u8, entry: Entry) -> Sp {
     let fresh = Frozen {
         base: entry as usize,
         #[cfg(target_arch = "aarch64")]

@@ -7,9 +7,9 @@ use super::state::State;
 use super::{Control, Thread};
 use crate::continuation::chain::{self, Frame};
 use crate::continuation::resumer_of;
-use crate::continuation::switch::Sp;
+use crate::sched::wait::{Blocker, Wait};
+use crate::switch::Sp;
 use crate::sys::Backoff;
-use crate::wait::{Blocker, Wait};
 
 /// A Parked or Pinned thread. A wake that comes meanwhile is delivered when this is dropped.
 pub(crate) struct Held<'a> {

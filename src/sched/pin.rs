@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::state::Hears;
 use super::{Control, current};
 use crate::continuation;
+use crate::sched::wait::Wait;
 use crate::sys::Deadline;
-use crate::wait::Wait;
 
 /// The parks of the present pinned stretch.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Control, Extras, Roster};
-use crate::continuation::switch::Frozen;
+use crate::switch::Frozen;
 use crate::sys::StaticLock;
 use crate::sys::list::Links;
 

@@ -16,11 +16,11 @@ use super::control::NO_CARRIER;
 use super::life::Remains;
 use super::mount::Leaving;
 use super::{Control, Feed, Ring, RunQueue, Runnable, Thread, Turn, current, packets};
-use crate::continuation::switch::Sp;
 use crate::stack::{self, Class, Reservation, Stack};
+use crate::switch::Sp;
 use crate::sys::Critical;
 use crate::sys::atomic::AtomicU8;
-use crate::tls::{self, Block};
+use crate::tcb::{self, Block};
 
 /// How many thread ids a dispatcher takes from the shared counter at a time.
 const ID_BATCH: u64 = 1024;
@@ -113,7 +113,7 @@ pub(crate) struct Dispatcher {
     pub(super) base: Cell<Sp>,
     pub(super) own_thread_pointer: usize,
     stacks: RefCell<stack::Cache>,
-    blocks: RefCell<tls::Cache>,
+    blocks: RefCell<tcb::Cache>,
     pub(super) packets: packets::Cache,
     next_id: Cell<u64>,
     end_of_ids: Cell<u64>,
@@ -151,9 +151,9 @@ impl Dispatcher {
             fresh_stack: Cell::new(None),
             remains: Cell::new(None),
             base: Cell::new(Sp::NULL),
-            own_thread_pointer: tls::thread_pointer(),
+            own_thread_pointer: tcb::thread_pointer(),
             stacks: RefCell::new(stack::Cache::new()),
-            blocks: RefCell::new(tls::Cache::new()),
+            blocks: RefCell::new(tcb::Cache::new()),
             packets: packets::Cache::default(),
             next_id: Cell::new(0),
             end_of_ids: Cell::new(0),

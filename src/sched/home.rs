@@ -5,8 +5,8 @@ use std::panic::Location;
 use std::ptr::NonNull;
 
 use super::{Control, RunQueue, Runnable, Thread, current};
+use crate::sched::wait::Signal;
 use crate::sys::Deadline;
-use crate::wait::Signal;
 
 /// When a woken thread would like to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

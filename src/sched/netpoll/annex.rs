@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 
+use crate::sched::wait::{Locked, WaitQueue};
 use crate::sys::{Critical, kernel};
-use crate::wait::{Locked, WaitQueue};
 
 /// Lines are made this many at a time, in at most this many pages. Below the square of it each
 /// descriptor has a line to itself, so that no wait reads a stranger's cold stack.

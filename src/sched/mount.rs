@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::state::{Hears, Owed, ParkingWord, StateWord};
 use super::{Control, Dispatcher, Runnable, Turn, current, life, unwinding};
 use crate::continuation::chain::{self, Frame};
-use crate::continuation::switch::{self, Sp};
+use crate::sched::wait::Wait;
+use crate::switch::{self, Sp};
 use crate::sys::{Critical, LockGuard, Unlock};
-use crate::tls;
-use crate::wait::Wait;
+use crate::tcb;
 
 /// What a thread may spend on calls that do not wait, before it gives way.
 const BUDGET: i32 = 1024;
@@ -221,7 +221,7 @@ unsafe fn jump_with_block(
 ) -> usize {
     // SAFETY: the caller's promise. One of the two sides has a block, so the CPU allows this.
     unsafe {
-        tls::set_thread_pointer(thread_pointer);
+        tcb::set_thread_pointer(thread_pointer);
         jump(save, to, top, dispatcher)
     }
 }

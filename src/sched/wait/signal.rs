@@ -4,11 +4,11 @@ use std::ptr::NonNull;
 
 use super::block::{after_cancel, block};
 use super::{Cancel, Wait, Wakeups};
+use crate::sched::state::{Owed, Wake};
+use crate::sched::{Control, Turn, current};
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff};
-use crate::vthread::state::{Owed, Wake};
-use crate::vthread::{Control, Turn, current};
 
 const WAITING: u8 = 0;
 /// The notifier is waking the thread, which must stay until that is over. This spares the notifier

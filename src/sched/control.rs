@@ -23,12 +23,12 @@ use super::local::Locals;
 use super::state::{Owed, State, StateWord};
 use super::{Dispatcher, Home, Runnable, Scheduler, Supervisor, Turn};
 use crate::continuation::chain::{self, Frame};
-use crate::continuation::switch::Sp;
+use crate::sched::wait::{Signal, Wait, WaitQueue};
 use crate::stack::{Class, Reservation};
+use crate::switch::Sp;
 use crate::sys::list::{Linked, Links};
 use crate::sys::{self, atomic::AtomicBool};
-use crate::tls::Block;
-use crate::wait::{Signal, Wait, WaitQueue};
+use crate::tcb::Block;
 
 /// The kinds of list that a thread can be in.
 pub(super) const QUEUE: u8 = 0;

@@ -4,10 +4,10 @@ use std::ptr::{self, NonNull};
 
 use super::{Blocker, Cancel, Interrupted, Signal, Wait};
 use crate::continuation::chain;
+use crate::sched::marks::{self, Exposure};
+use crate::sched::state::{Hears, Wake};
+use crate::sched::{self, Control, current};
 use crate::sys::Deadline;
-use crate::vthread::marks::{self, Exposure};
-use crate::vthread::state::{Hears, Wake};
-use crate::vthread::{self, Control, current};
 
 /// What a wait that timed out at once is charged, so that a polling loop gives way.
 const POLL_COST: u32 = 16;
@@ -35,7 +35,7 @@ pub(super) unsafe fn block(
             return result;
         }
         // SAFETY: the caller is `me`, and can unmount.
-        unsafe { vthread::park(me, hears, wait) };
+        unsafe { sched::park(me, hears, wait) };
     }
 }
 
@@ -110,7 +110,7 @@ unsafe fn block_until(
             if let Some(result) = look().or((!in_time).then_some(Err(Cancel::TimedOut))) {
                 return result;
             }
-            in_time = vthread::park_pinned(thread, hears, wait);
+            in_time = sched::park_pinned(thread, hears, wait);
         }
     }
     if let Some(result) = look() {
@@ -123,7 +123,7 @@ unsafe fn block_until(
         let key: Option<u32> =
             (wait.deadline != Deadline::NEVER).then(|| alarms.set(&alarm, wait.deadline));
         loop {
-            vthread::park(me, hears, wait);
+            sched::park(me, hears, wait);
             let rang: bool = alarm.is_notified();
             if let Some(result) = look().or(rang.then_some(Err(Cancel::TimedOut))) {
                 if let Some(key) = key.filter(|_| !rang) {
@@ -139,8 +139,8 @@ unsafe fn block_until(
 #[cold]
 pub(super) fn after_cancel(cancel: Cancel) -> Cancel {
     match cancel {
-        Cancel::Interrupted => drop(vthread::yield_now()),
-        Cancel::TimedOut => vthread::give_way(POLL_COST),
+        Cancel::Interrupted => drop(sched::yield_now()),
+        Cancel::TimedOut => sched::give_way(POLL_COST),
     }
     cancel
 }
@@ -181,7 +181,7 @@ pub(crate) fn sleep(deadline: Deadline, interruptible: bool) -> Result<(), Inter
     let result = unsafe { block(me.as_raw(), &wait.interruptible(interruptible), false, || false) };
     let interrupted: bool = result == Err(Cancel::Interrupted);
     if interrupted || deadline == Deadline::PAST {
-        vthread::yield_now();
+        sched::yield_now();
     }
     if interrupted { Err(Interrupted::new()) } else { Ok(()) }
 }

@@ -8,8 +8,8 @@ use std::thread::Result as Outcome;
 
 use super::body::{ABANDONED, discard};
 use super::{Control, Runnable, Thread, Turn, current};
+use crate::sched::wait::{Blocker, Cancel, Signal, Wait};
 use crate::sys::Deadline;
-use crate::wait::{Blocker, Cancel, Signal, Wait};
 
 /// The right to a thread's outcome.
 pub(crate) struct Joiner<T> {

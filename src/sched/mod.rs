@@ -19,6 +19,7 @@ mod local;
 mod loom_tests;
 pub(crate) mod marks;
 mod mount;
+pub(crate) mod netpoll;
 mod packets;
 mod pin;
 #[cfg(all(test, not(parkway_loom)))]
@@ -27,7 +28,9 @@ mod queue;
 mod ring;
 mod runnable;
 pub(crate) mod state;
+pub(crate) mod timers;
 mod unwinding;
+pub(crate) mod wait;
 
 pub(crate) use atlas::Listing;
 pub(crate) use body::create;

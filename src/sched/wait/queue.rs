@@ -8,9 +8,9 @@ use std::ptr::NonNull;
 
 use super::block::{after_cancel, is_plain};
 use super::{Cancel, Signal, Wait, Wakeups};
+use crate::sched::{self, Turn, current};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn};
-use crate::vthread::{self, Turn, current};
 
 /// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
 pub(super) struct Node {
@@ -224,7 +224,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) {
                 let Self { inner, wakeups } = self;
                 mem::forget(wakeups);
-                vthread::unlock_and_park(me.as_raw(), inner, wait);
+                sched::unlock_and_park(me.as_raw(), inner, wait);
             } else {
                 drop(self);
             }

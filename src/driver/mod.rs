@@ -1,0 +1,5 @@
+//! Timers and epoll. Nothing here knows about threads.
+
+mod wheel;
+
+pub(crate) use wheel::Wheel;
