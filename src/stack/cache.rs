@@ -82,7 +82,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) const fn new() -> Self {
-        Self { current: Bin::new(Class::DEFAULT), others: Vec::new() }
+        Self { current: Bin::new(Class::THREAD), others: Vec::new() }
     }
 
     #[inline]

@@ -37,8 +37,10 @@ impl Class {
     pub(super) const COUNT: usize =
         (MAX_SIZE / MIN_SIZE).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
     pub(super) const SMALLEST: Self = Self(0);
-    /// 256 KiB.
+    /// A continuation's default, 256 KiB.
     pub(crate) const DEFAULT: Self = Self(2 * CLASSES_PER_DOUBLING as u8);
+    /// A thread's default, 2 MiB as in std.
+    pub(crate) const THREAD: Self = Self(5 * CLASSES_PER_DOUBLING as u8);
 
     /// The smallest class with room for `bytes`.
     #[inline]
@@ -136,6 +138,7 @@ mod tests {
     fn each_size_gets_the_smallest_class_that_fits() {
         assert_eq!(Class::for_size(0).unwrap(), Class::SMALLEST);
         assert_eq!(Class::DEFAULT.size(), 256 << 10);
+        assert_eq!(Class::THREAD.size(), 2 << 20);
         for class in Class::all() {
             assert_eq!(Class::for_size(class.size() - 1).unwrap(), class);
             assert_eq!(Class::for_size(class.size()).unwrap(), class);

@@ -4,6 +4,7 @@
 mod backoff;
 mod clock;
 mod critical;
+mod fatal;
 pub(crate) mod fork;
 pub(crate) mod kernel;
 pub(crate) mod list;
@@ -15,14 +16,9 @@ mod modelled;
 mod native;
 mod prefetch;
 
-use std::fmt;
-use std::fs::File;
-use std::io::{self, Write};
-use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
-
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
+pub(crate) use fatal::{fatal, write_stderr};
 /// The real lock even under loom, whose own cannot be put in a `static`.
 pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]
@@ -41,19 +37,3 @@ macro_rules! const_fn {
     };
 }
 pub(crate) use const_fn;
-
-/// Writes without std's lock on stderr, which a stuck thread may hold. A failure is ignored, there
-/// being nowhere to report it.
-pub(crate) fn write_stderr(text: &str) {
-    // SAFETY: std treats the descriptor as always open too, and this never closes it.
-    let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
-    let _ = stderr.write_all(text.as_bytes());
-}
-
-/// Ends the process with a message, where going on or unwinding would be unsound.
-#[cold]
-pub(crate) fn fatal(message: fmt::Arguments<'_>) -> ! {
-    // The process ends whether or not anybody can read this.
-    let _ = writeln!(io::stderr(), "parkway: fatal: {message}");
-    std::process::abort()
-}
