@@ -29,8 +29,12 @@ mod tests;
 mod user;
 
 pub(crate) use pool::{Block, Cache, trim, trim_all};
-pub(crate) use register::{set_thread_pointer, thread_pointer};
-pub(crate) use user::{begin, run_destructors};
+#[allow(unused_imports, reason = "the scheduler is about to use them")]
+pub(crate) use {
+    probe::support,
+    register::{set_thread_pointer, thread_pointer, visit},
+    user::{begin, run_destructors, set_stack_bounds},
+};
 
 /// The address `offset` bytes from `base`, in memory that glibc laid out.
 #[inline(always)]

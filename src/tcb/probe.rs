@@ -33,6 +33,13 @@ pub(super) struct Layout {
 
 static OUTCOME: OnceLock<Result<Layout, Refusal>> = OnceLock::new();
 
+/// Whether this process can have blocks. `Unsupported` gives the cause, and is final. Any other
+/// error is a lack of memory or of OS threads, and the next call tries again.
+#[allow(dead_code, reason = "the scheduler is about to use it")]
+pub(crate) fn support() -> io::Result<()> {
+    layout().map(drop)
+}
+
 /// The layout, or why there is none. A lack of memory or of threads is not remembered.
 pub(super) fn layout() -> io::Result<&'static Layout> {
     // Two probes at once would each wrap the other's signal handler.

@@ -55,7 +55,7 @@ pub(super) fn is_writable() -> bool {
 /// # Safety
 /// As for [`set_thread_pointer`], except that the last rule is seen to here.
 #[inline(never)]
-pub(super) unsafe fn visit(pointer: usize, mut body: &mut dyn FnMut()) {
+pub(crate) unsafe fn visit(pointer: usize, mut body: &mut dyn FnMut()) {
     /// Keeps the thread-locals of `body` in a function of their own.
     #[inline(never)]
     extern "C" fn call(body: &mut &mut dyn FnMut()) {

@@ -21,12 +21,10 @@ const GLOBAL_LOCALE: libc::locale_t = ptr::without_provenance_mut(usize::MAX);
 /// acquired.
 #[inline(never)]
 pub(crate) unsafe fn begin(stack: Range<usize>) {
-    let Layout { glibc, stack_bounds, .. } = probe::checked();
+    let Layout { glibc, .. } = probe::checked();
     // SAFETY: each call concerns only this thread's state, to which nothing refers yet.
     unsafe {
-        // glibc neither frees nor protects a stack that it was given, so it only reports these, and
-        // limits its use of `alloca` by them.
-        *at(thread_pointer(), *stack_bounds) = [stack.start, stack.len()];
+        set_stack_bounds(stack);
         libc::uselocale(GLOBAL_LOCALE);
         // One call takes a pending message, and the next frees it.
         while !libc::dlerror().is_null() {}
@@ -38,6 +36,19 @@ pub(crate) unsafe fn begin(stack: Range<usize>) {
         *(glibc.h_errno)() = 0;
         *libc::__errno_location() = 0;
     }
+}
+
+/// Sets the stack that `pthread_getattr_np` reports for the current block, and returns the old one.
+///
+/// # Safety
+/// The caller must be on a [`Block`](super::Block).
+#[inline]
+pub(crate) unsafe fn set_stack_bounds(stack: Range<usize>) -> Range<usize> {
+    let bounds = at::<[usize; 2]>(thread_pointer(), probe::checked().stack_bounds);
+    // SAFETY: the field is in the caller's block. glibc neither frees nor protects a stack that it
+    // was given, so it only reports these bounds, and limits its use of `alloca` by them.
+    let [start, size] = unsafe { bounds.replace([stack.start, stack.len()]) };
+    start..start + size
 }
 
 /// Runs the destructors of thread-locals, then those of pthread keys. They may leave this OS

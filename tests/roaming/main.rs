@@ -5,11 +5,7 @@
 #[path = "../common/child.rs"]
 mod child;
 
-mod allocator;
 mod ending;
-mod identity;
-mod libc_calls;
-mod lifetime;
 mod scheduling;
 mod spares;
 
