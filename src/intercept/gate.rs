@@ -23,7 +23,7 @@ pub(super) fn is_virtual() -> bool {
 pub(super) fn may_unmount() -> bool {
     !Critical::is_entered()
         && current::virtual_thread().is_some_and(|me| {
-            me.is_roaming() && me.can_unmount() && me.state.get() == State::Running
+            me.has_block() && me.can_unmount() && me.state.get() == State::Running
         })
         && !fork::forked()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Runtime;
 use super::settings::Settings;
 use super::shared::Shared;
+use crate::sched::Kind;
 
 /// Configures a [`Runtime`]. What is not set here comes from the environment, or else the default.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +14,7 @@ use super::shared::Shared;
 pub struct RuntimeBuilder {
     pub(super) carriers: Option<usize>,
     pub(super) stack_size: Option<usize>,
-    pub(super) roaming: Option<bool>,
+    pub(super) kind: Option<Kind>,
     pub(super) max_blocking_threads: Option<usize>,
     pub(super) watchdog: Option<Option<Duration>>,
 }
@@ -29,7 +30,7 @@ impl RuntimeBuilder {
 
     /// The least size of a thread's stack in bytes, up to 1 GiB. No stack is smaller than 64 KiB.
     ///
-    /// The default is `PARKWAY_STACK_SIZE`, such as `65536`, `64k` or `1MiB`, or else 256 KiB.
+    /// The default is `PARKWAY_STACK_SIZE`, such as `65536`, `64k` or `1MiB`, or else 2 MiB.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = Some(bytes);
         self
@@ -37,10 +38,21 @@ impl RuntimeBuilder {
 
     /// Whether threads [roam](crate::thread::Builder::roaming) unless they ask otherwise.
     ///
-    /// The default is `PARKWAY_ROAMING`, which is `0` or `1`. With neither, threads are anchored,
-    /// but a later release may change that.
+    /// The default is `PARKWAY_ROAMING`, such as `true`, `0` or `off`, or else that they do. Either
+    /// value undoes [`share_thread_locals`](Self::share_thread_locals).
     pub fn roaming(mut self, roaming: bool) -> Self {
-        self.roaming = Some(roaming);
+        self.kind = Some(Kind::with_block(roaming));
+        self
+    }
+
+    /// Makes threads [use their carrier's thread-locals](crate::thread::Builder::share_thread_locals)
+    /// unless they ask otherwise.
+    ///
+    /// # Safety
+    /// Every thread of the runtime that does not ask otherwise, a library's too, must keep the
+    /// contract of [`thread::Builder::share_thread_locals`](crate::thread::Builder::share_thread_locals).
+    pub unsafe fn share_thread_locals(mut self) -> Self {
+        self.kind = Some(Kind::Sharing);
         self
     }
 
@@ -65,8 +77,8 @@ impl RuntimeBuilder {
     /// Starts the carriers.
     ///
     /// # Errors
-    /// `InvalidInput` if a setting or variable makes no sense, `Unsupported` if roaming threads are
-    /// asked for and cannot work here, or the system's refusal of a thread or descriptor.
+    /// `InvalidInput` if a setting or variable makes no sense, or the system's refusal of a
+    /// thread or descriptor.
     pub fn build(self) -> io::Result<Runtime> {
         let (shared, monitor) = Shared::start(Settings::resolve(&self)?)?;
         Ok(Runtime { shared, monitor: Some(monitor) })

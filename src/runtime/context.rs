@@ -19,7 +19,7 @@ pub(crate) struct Context {
     /// The driver, for a thread that has a scheduler of its own.
     pub(super) runtime: Arc<Shared>,
     pub(super) scheduler: Option<Arc<dyn Scheduler>>,
-    pub(super) roaming: bool,
+    pub(super) kind: sched::Kind,
 }
 
 thread_local! {
@@ -35,7 +35,7 @@ impl Context {
             Some(runtime) => runtime,
             None => driver()?.clone(),
         };
-        Ok(Some(Self { runtime, scheduler: me.scheduler().cloned(), roaming: me.is_roaming() }))
+        Ok(Some(Self { runtime, scheduler: me.scheduler().cloned(), kind: me.kind }))
     }
 
     pub(crate) fn pool(&self) -> &Pool {

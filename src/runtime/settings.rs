@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use super::{RuntimeBuilder, watchdog};
+use crate::sched::Kind;
 use crate::stack::Class;
-use crate::tcb::Block;
 
 const MAX_CARRIERS: usize = 4096;
 const BLOCKING_THREADS: usize = 512;
@@ -15,7 +15,7 @@ const BLOCKING_THREADS: usize = 512;
 pub(super) struct Settings {
     pub(super) carriers: usize,
     pub(super) stack: Class,
-    pub(super) roaming: bool,
+    pub(super) kind: Kind,
     pub(super) max_blocking_threads: usize,
     pub(super) watchdog: Option<Duration>,
 }
@@ -30,15 +30,12 @@ impl Settings {
         };
         let stack: Class = match builder.stack_size {
             Some(bytes) => Class::for_size(bytes)?,
-            None => variable("PARKWAY_STACK_SIZE", parse_stack_size)?.unwrap_or(Class::DEFAULT),
+            None => variable("PARKWAY_STACK_SIZE", parse_stack_size)?.unwrap_or(Class::THREAD),
         };
-        let roaming: bool = match builder.roaming {
-            Some(roaming) => roaming,
-            None => variable("PARKWAY_ROAMING", parse_switch)?.unwrap_or(false),
+        let kind = match builder.kind {
+            Some(kind) => kind,
+            None => Kind::with_block(variable("PARKWAY_ROAMING", parse_switch)?.unwrap_or(true)),
         };
-        if roaming {
-            Block::acquire()?;
-        }
         let max_blocking_threads: usize = builder.max_blocking_threads.unwrap_or(BLOCKING_THREADS);
         if max_blocking_threads == 0 {
             return Err(invalid("the blocking pool needs room for at least one thread".into()));
@@ -48,7 +45,7 @@ impl Settings {
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
                 .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),
         };
-        Ok(Self { carriers, stack, roaming, max_blocking_threads, watchdog })
+        Ok(Self { carriers, stack, kind, max_blocking_threads, watchdog })
     }
 }
 

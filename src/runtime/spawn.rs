@@ -10,7 +10,7 @@ use super::settings::Settings;
 use super::shared::Shared;
 use super::worker::Worker;
 use crate::sched::{
-    self, Dispatcher, Extras, Joiner, Runnable, Scheduler, Spec, Supervisor, current,
+    self, Dispatcher, Extras, Joiner, Kind, Runnable, Scheduler, Spec, Supervisor, current,
 };
 use crate::stack::{Class, Reservation};
 use crate::sys::fork;
@@ -20,7 +20,7 @@ use crate::sys::fork;
 pub(crate) struct Options {
     pub(crate) name: Option<String>,
     pub(crate) stack_size: Option<usize>,
-    pub(crate) roaming: Option<bool>,
+    pub(crate) kind: Option<Kind>,
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     pub(crate) runtime: Option<Arc<Shared>>,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
@@ -34,7 +34,7 @@ impl Options {
             Self {
                 name: None,
                 stack_size: None,
-                roaming: None,
+                kind: None,
                 scheduler: None,
                 runtime: None,
                 supervisor: None
@@ -86,7 +86,7 @@ fn start_here(runnable: Runnable) {
 /// The short way for an anchored thread's child that asks for nothing: its id and its stack. If
 /// anything is amiss, [`prepare`] says what.
 fn prepare_plain() -> Option<(u64, Reservation)> {
-    current::virtual_thread().filter(|parent| !parent.is_roaming() && !fork::forked())?;
+    current::virtual_thread().filter(|parent| parent.kind == Kind::Sharing && !fork::forked())?;
     Worker::with(|worker, dispatcher| {
         dispatcher.provide_anchored(worker.shared.settings.stack).ok()
     })?
@@ -98,10 +98,11 @@ pub(crate) fn prepare(
     spawned_at: &'static Location<'static>,
 ) -> io::Result<(Spec, Destination)> {
     fork::check()?;
-    let (default_class, inherits_roaming, destination) = choose(&mut options)?;
-    let Options { name, stack_size, roaming, scheduler, supervisor, .. } = options;
+    let (default_class, inherited, destination) = choose(&mut options)?;
+    let Options { name, stack_size, kind, scheduler, supervisor, .. } = options;
     let class: Class = stack_size.map_or(Ok(default_class), Class::for_size)?;
-    let (id, reservation, block) = Dispatcher::provide(class, roaming.unwrap_or(inherits_roaming))?;
+    let kind = kind.unwrap_or(inherited);
+    let (id, reservation, block) = Dispatcher::provide(class, kind != Kind::Sharing)?;
     #[cfg(feature = "intercept")]
     if block.is_some() {
         crate::intercept::start()?;
@@ -110,27 +111,27 @@ pub(crate) fn prepare(
     let extras: Option<Box<Extras>> =
         (name.is_some() || scheduler.is_some() || supervisor.is_some())
             .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));
-    Ok((Spec { id, stack: Some(reservation), block, spawned_at, extras }, destination))
+    Ok((Spec { id, kind, stack: Some(reservation), block, spawned_at, extras }, destination))
 }
 
 /// The default stack, whether the thread roams by default, and where it goes.
 #[inline]
-fn choose(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
+fn choose(options: &mut Options) -> io::Result<(Class, Kind, Destination)> {
     if options.runtime.is_none()
         && options.scheduler.is_none()
         && let Some(parent) = current::virtual_thread()
         && let Some(class) = Worker::with(|worker, _| worker.shared.settings.stack)
     {
-        return Ok((class, parent.is_roaming(), Destination::Here));
+        return Ok((class, parent.kind, Destination::Here));
     }
     choose_elsewhere(options)
 }
 
 #[inline(never)]
-fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destination)> {
+fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, Kind, Destination)> {
     let inherited: Option<Context> =
         if options.runtime.is_some() { None } else { Context::current()? };
-    let roaming: Option<bool> = inherited.as_ref().map(|context| context.roaming);
+    let kind: Option<Kind> = inherited.as_ref().map(|context| context.kind);
     let (runtime, scheduler) =
         inherited.map_or((None, None), |context| (Some(context.runtime), context.scheduler));
     options.scheduler = options.scheduler.take().or(scheduler);
@@ -139,14 +140,14 @@ fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, bool, Destinati
         Some(runtime) => runtime,
         None => context::default_runtime()?.clone(),
     };
-    let Settings { stack, roaming: by_default, .. } =
+    let Settings { stack, kind: by_default, .. } =
         *if options.scheduler.is_some() { context::custom_settings()? } else { &runtime.settings };
     let destination = if options.scheduler.is_some() {
         Destination::Custom
     } else {
         Destination::Runtime(runtime)
     };
-    Ok((stack, roaming.unwrap_or(by_default), destination))
+    Ok((stack, kind.unwrap_or(by_default), destination))
 }
 
 /// Makes a thread and starts it.
@@ -165,7 +166,14 @@ where
 {
     let (spec, destination) = match options.is_plain().then(prepare_plain).flatten() {
         Some((id, stack)) => (
-            Spec { id, stack: Some(stack), block: None, spawned_at, extras: None },
+            Spec {
+                id,
+                kind: Kind::Sharing,
+                stack: Some(stack),
+                block: None,
+                spawned_at,
+                extras: None,
+            },
             Destination::Here,
         ),
         None => prepare(options, spawned_at)?,

@@ -19,7 +19,6 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use super::body::Vtable;
-use super::local::Locals;
 use super::state::{Owed, State, StateWord};
 use super::{Dispatcher, Home, Runnable, Scheduler, Supervisor, Turn};
 use crate::continuation::chain::{self, Frame};
@@ -37,6 +36,25 @@ pub(super) const ROSTER: u8 = 1;
 /// In `carrier`, for a thread that no runtime's carrier has mounted.
 pub(super) const NO_CARRIER: u32 = u32::MAX;
 
+/// Where a thread may run, and whose thread-locals it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Any carrier may run it, with its own thread-locals.
+    Roaming,
+    /// It stays on one carrier, with its own thread-locals.
+    Anchored,
+    /// It stays on one carrier, and uses that carrier's thread-locals.
+    Sharing,
+    /// It is an OS thread.
+    Os,
+}
+
+impl Kind {
+    pub(crate) fn with_block(roaming: bool) -> Self {
+        if roaming { Self::Roaming } else { Self::Anchored }
+    }
+}
+
 /// What most threads do without.
 #[derive(Default)]
 pub(crate) struct Extras {
@@ -52,6 +70,7 @@ pub(crate) struct Extras {
 /// All that it takes to make a thread, except its body.
 pub(crate) struct Spec {
     pub(crate) id: u64,
+    pub(crate) kind: Kind,
     /// `None` for an OS thread.
     pub(crate) stack: Option<Reservation>,
     /// `Some` for a roaming thread.
@@ -85,8 +104,7 @@ pub(crate) struct Control {
     pub(crate) ticket: Cell<u32>,
     /// Whether a carrier has been chosen for this unstarted thread already.
     pub(crate) placed: Cell<bool>,
-    /// Whether the thread was known to be unwinding when it last froze.
-    pub(super) unwinding: Cell<bool>,
+    pub(crate) kind: Kind,
     /// Set by the thread when it has its outcome, and by its handle when that is dropped.
     /// Whichever comes second drops the outcome.
     pub(super) half_done: AtomicBool,
@@ -98,7 +116,6 @@ pub(crate) struct Control {
     pub(super) roster: Links<Self>,
     pub(super) reservation: Cell<Option<Reservation>>,
     pub(super) block: Cell<Option<Block>>,
-    pub(super) locals: Locals,
     /// The joiner that took the thread out of turn. It waits until this is notified, not in `ended`.
     pub(super) claimant: Cell<Option<NonNull<Signal>>>,
     /// Joiners wait here, and an awaiting task leaves its waker.
@@ -140,7 +157,7 @@ impl Control {
             references: AtomicU32::new(2),
             ticket: Cell::new(0),
             placed: Cell::new(false),
-            unwinding: Cell::new(false),
+            kind: spec.kind,
             half_done: AtomicBool::new(false),
             class: spec.stack.as_ref().map(Reservation::class),
             claimable_from: AtomicUsize::new(0),
@@ -148,7 +165,6 @@ impl Control {
             roster: Links::new(),
             reservation: Cell::new(spec.stack),
             block: Cell::new(spec.block),
-            locals: Locals::default(),
             claimant: Cell::new(None),
             ended: WaitQueue::new(None),
             vtable,
@@ -164,6 +180,11 @@ impl Control {
 
     #[inline]
     pub(crate) fn is_roaming(&self) -> bool {
+        self.kind == Kind::Roaming
+    }
+
+    #[inline]
+    pub(crate) fn has_block(&self) -> bool {
         self.thread_pointer != 0
     }
 

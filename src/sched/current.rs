@@ -126,26 +126,24 @@ fn os_thread() -> Me {
     let adopt = || Adopted::new(block_for_os_thread(std::thread::current().name()));
     match ADOPTED.try_with(|adopted| adopted.get_or_init(adopt).0.as_raw()) {
         Ok(control) => Me { control, _stand_in: None },
-        Err(_) => match LEAVING.get() {
-            Some(control) => Me { control, _stand_in: None },
-            None => {
-                let stand_in: Thread = block_for_os_thread(None);
-                stand_in.control().locals.close();
-                Me { control: stand_in.as_raw(), _stand_in: Some(stand_in) }
-            }
-        },
+        Err(_) => {
+            let stand_in: Thread = block_for_os_thread(None);
+            Me { control: stand_in.as_raw(), _stand_in: Some(stand_in) }
+        }
     }
 }
 
 fn block_for_os_thread(name: Option<&str>) -> Thread {
     let extras = name.map(|name| Box::new(Extras { name: Some(name.into()), ..Extras::default() }));
     let spawned_at = Location::caller();
-    body::create_bodiless(Spec { id: os_id(), stack: None, block: None, spawned_at, extras })
-}
-
-thread_local! {
-    /// The block in `ADOPTED`, while that is being dropped and so cannot be reached.
-    static LEAVING: Cell<Option<NonNull<Control>>> = const { Cell::new(None) };
+    body::create_bodiless(Spec {
+        id: os_id(),
+        kind: super::Kind::Os,
+        stack: None,
+        block: None,
+        spawned_at,
+        extras,
+    })
 }
 
 /// An OS thread's own handle, which ends the thread when the OS thread exits.
@@ -172,9 +170,6 @@ impl Adopted {
 
 impl Drop for Adopted {
     fn drop(&mut self) {
-        LEAVING.set(Some(self.0.as_raw()));
-        self.0.control().locals.close();
-        LEAVING.set(None);
         if !fork::is_child() {
             // SAFETY: this was no child when `new` ran either, so that added it.
             unsafe { OS_THREADS.lock().remove(self.0.as_raw()) };

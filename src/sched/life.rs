@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
-use super::{Control, Dispatcher, Runnable, Thread, Turn, current, unwinding};
+use super::{Control, Dispatcher, Runnable, Thread, Turn, current};
 use crate::continuation::chain::{self, Frame, Owner};
 use crate::sched::wait::{Signal, Wakeups};
 use crate::stack::{Stack, overflow};
@@ -60,7 +60,7 @@ unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
             run_body(me, &root);
 
             dispatcher = current::dispatcher();
-            if roaming {
+            if thread.has_block() {
                 current::set_thread(None);
                 current::set_dispatcher(ptr::null());
                 chain::set_top(ptr::null());
@@ -146,7 +146,7 @@ fn land(dispatcher: &Dispatcher, mut next: Option<Runnable>, remains: Remains) -
 
 #[inline]
 fn can_take_over(thread: &Control, stack: &Stack) -> bool {
-    !thread.is_roaming() && thread.class == Some(stack.class())
+    !thread.has_block() && thread.class == Some(stack.class())
 }
 
 /// Runs all of the user's code that belongs to the thread.
@@ -159,16 +159,14 @@ unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
     // thread-local borrowed once its body is over.
     unsafe {
         let thread: &Control = me.as_ref();
-        if thread.is_roaming() {
+        if thread.has_block() {
             tcb::begin(root.bounds());
             overflow::assume_protected();
         }
         (thread.vtable.run)(me, true);
-        thread.locals.close();
-        if thread.is_roaming() {
+        if thread.has_block() {
             tcb::run_destructors();
         }
-        unwinding::at_end(thread);
     }
 }
 

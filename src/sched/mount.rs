@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::state::{Hears, Owed, ParkingWord, StateWord};
-use super::{Control, Dispatcher, Runnable, Turn, current, life, unwinding};
+use super::{Control, Dispatcher, Runnable, Turn, current, life};
 use crate::continuation::chain::{self, Frame};
 use crate::sched::wait::Wait;
 use crate::switch::{self, Sp};
@@ -131,6 +131,10 @@ impl Dispatcher {
             if thread_pointer | target.thread_pointer == 0 {
                 jump(save, target.frozen, target.top, this)
             } else {
+                if thread_pointer == 0 {
+                    current::set_thread(None);
+                    chain::set_top(ptr::null());
+                }
                 let thread_pointer: usize = self.or_own(target.thread_pointer);
                 jump_with_block(save, target.frozen, target.top, this, thread_pointer)
             }
@@ -237,14 +241,12 @@ unsafe fn leave(me: NonNull<Control>, note: Note) {
     // SAFETY: a mounted thread is alive and has a dispatcher, before the switch and after it.
     unsafe {
         let (thread, dispatcher) = (me.as_ref(), &*current::dispatcher());
-        let suspicion = unwinding::before_freeze(thread);
         let top: *const Frame = chain::top();
         dispatcher.leaving.thread.set(Some(me));
         dispatcher.leaving.note.set(note);
         let target: Target = Critical::during(|| dispatcher.mount(dispatcher.next()));
         let dispatcher = dispatcher.switch(thread.frozen.as_ptr(), thread.thread_pointer, target);
         (*dispatcher).arrive(me, top);
-        unwinding::after_thaw(suspicion);
     }
 }
 
@@ -309,7 +311,7 @@ pub(crate) fn give_way(cost: u32) {
     #[cold]
     fn spent() {
         // A thread that froze in mid-unwind would leave its siblings unsure who is panicking.
-        let yields: bool = !super::panicking();
+        let yields: bool = !std::thread::panicking();
         current::with_dispatcher(|dispatcher| {
             dispatcher.budget.set(BUDGET);
             dispatcher.refuel(0);

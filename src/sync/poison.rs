@@ -1,11 +1,10 @@
 //! Remembers that a panic began while a lock was held.
 
 use std::sync::{LockResult, PoisonError};
+use std::thread::panicking;
 
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::const_fn;
-// std's own would also count a panic of another thread that is parked on this carrier.
-use crate::thread::panicking;
 
 /// The lock that owns the flag orders every access that matters, so all are relaxed.
 pub(super) struct Poison(AtomicBool);

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::{JoinHandle, Thread};
 use crate::runtime::{self, Destination, Options};
-use crate::sched::{self, Joiner, Runnable, Scheduler};
+use crate::sched::{self, Joiner, Kind, Runnable, Scheduler};
 
 /// Configures a new virtual thread.
 ///
@@ -54,17 +54,47 @@ impl Builder {
         self
     }
 
-    /// Whether the thread roams. The default is as its parent does, or else as the runtime says.
-    /// A program that relies on either kind must ask for it, here or of the runtime.
+    /// Whether the thread may go on with another carrier after it has parked or yielded. The
+    /// default is as its parent does, or else as the runtime says, and threads roam unless told
+    /// not to.
     ///
-    /// A roaming thread has its own `std::thread_local!`s, `errno` and panic count, and can go on
-    /// with another carrier after any park. An anchored thread is cheaper, and shares those with
-    /// the other threads of its carrier.
-    ///
-    /// Roaming needs glibc 2.34 or later, linked dynamically. Elsewhere the spawn fails with
-    /// `Unsupported`, and says why.
+    /// With `false` the thread is *anchored*: it stays on the carrier that first runs it, and waits
+    /// whenever that carrier is blocked. With either value its thread-locals are its own, even if
+    /// its parent [shares](Self::share_thread_locals) its carrier's.
     pub fn roaming(mut self, roaming: bool) -> Self {
-        self.options.roaming = Some(roaming);
+        self.options.kind = Some(Kind::with_block(roaming));
+        self
+    }
+
+    /// Gives the thread no thread-locals of its own: it stays on one carrier, and uses that
+    /// carrier's. That makes it smaller, and quicker to start and to switch. The threads that it
+    /// spawns inherit this, unless they ask for either value of [`roaming`](Self::roaming).
+    ///
+    /// All that is kept for each thread is shared: `thread_local!`s, `errno`, `std::thread::current`,
+    /// the count of panics, and the ownership of re-entrant locks such as stdout's. The `intercept`
+    /// feature does not apply, so a wait in std blocks the carrier and every thread that stays there.
+    ///
+    /// # Safety
+    /// The thread, and each that inherits the setting, must not *switch* while any code on its
+    /// stack, a library's included, relies on having the thread-locals to itself. So it must not
+    /// switch inside `LocalKey::with` or a `scoped-tls` scope, while it holds a reference into a
+    /// thread-local, a re-entrant or pthread lock or an entered `tracing` span, or while it
+    /// panics, unwinds or handles a C++ exception.
+    ///
+    /// Inside [`pinned`](crate::pinned) nothing switches. Elsewhere these calls may, **even if they
+    /// have nothing to wait for**:
+    ///
+    /// | Where | Calls that may switch |
+    /// |---|---|
+    /// | [`thread`](super) | `yield_now`, every `park`, `sleep` and `join`, and the end of `scope` |
+    /// | [`sync`](crate::sync) | every call that locks, waits, acquires, sends, receives, selects or initialises, and its `try_` form; iterating over a receiver; using a `LazyLock` |
+    /// | [`net`](crate::net), [`io`](crate::io) | every call that connects, accepts, reads, writes, peeks, waits for a descriptor or looks up a name |
+    /// | [`task`](crate::task) | every call that joins or waits for tasks, the end of a scope, and `timeout` |
+    /// | the crate's root | [`blocking`](crate::blocking), [`block_on`](crate::block_on), [`Runtime::run`](crate::Runtime::run), and shutting down or dropping a `Runtime` |
+    ///
+    /// A spawn, an unlock, a notification and an `unpark` never switch.
+    pub unsafe fn share_thread_locals(mut self) -> Self {
+        self.options.kind = Some(Kind::Sharing);
         self
     }
 
@@ -129,7 +159,7 @@ impl fmt::Debug for Builder {
         f.debug_struct("Builder")
             .field("name", &self.options.name)
             .field("stack_size", &self.options.stack_size)
-            .field("roaming", &self.options.roaming)
+            .field("kind", &self.options.kind)
             .finish_non_exhaustive()
     }
 }

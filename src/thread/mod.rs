@@ -28,11 +28,11 @@ mod scope;
 use std::time::{Duration, Instant};
 
 #[doc(no_inline)]
-pub use std::thread::{Result, available_parallelism};
+pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, panicking};
 
 pub use crate::sched::state::State;
 pub use crate::sched::wait::Interrupted;
-pub use crate::sched::{AccessError, LocalKey, Thread, ThreadId, panicking};
+pub use crate::sched::{Thread, ThreadId};
 pub use builder::{Builder, Unstarted};
 pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninterruptible};
 pub use join::{JoinFuture, JoinHandle};
