@@ -9,9 +9,6 @@ use std::time::{Duration, Instant};
 use parkway::Runtime;
 use parkway::thread::{self, State, Thread};
 
-#[path = "single_file.rs"]
-mod single_file;
-
 /// Far longer than anything should take, even on a loaded machine or under an emulator.
 pub const LIMIT: Duration = Duration::from_secs(60);
 
@@ -34,43 +31,109 @@ pub fn limited<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> 
     runner.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
-pub fn runtime(carriers: usize, roaming: bool) -> Runtime {
-    Runtime::builder().carriers(carriers).roaming(roaming).build().unwrap()
+/// The kinds of virtual thread.
+///
+/// A test that runs on [`Kind::Sharing`] keeps the contract of `share_thread_locals`: it does not
+/// switch while it relies on a thread-local, or while it unwinds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// The default.
+    Roaming,
+    /// It has its own thread-locals, and stays on one carrier.
+    Anchored,
+    /// It stays on one carrier, and uses that carrier's thread-locals.
+    Sharing,
 }
 
-/// Calls `body` with a runtime of anchored threads, and then with one of roaming threads.
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Roaming, Self::Anchored, Self::Sharing];
+    /// Those that have thread-locals of their own.
+    pub const WITH_BLOCKS: [Self; 2] = [Self::Roaming, Self::Anchored];
+    /// Those that no spare runs.
+    pub const STAYING: [Self; 2] = [Self::Anchored, Self::Sharing];
+
+    /// A runtime whose threads are of this kind.
+    pub fn runtime(self, carriers: usize) -> Runtime {
+        let builder = Runtime::builder().carriers(carriers);
+        let builder = match self {
+            Self::Roaming | Self::Anchored => builder.roaming(self == Self::Roaming),
+            // SAFETY: a test that asks for this kind keeps the contract.
+            Self::Sharing => unsafe { builder.share_thread_locals() },
+        };
+        builder.build().unwrap()
+    }
+
+    /// Makes the thread that `builder` describes one of this kind.
+    pub fn of(self, builder: thread::Builder) -> thread::Builder {
+        match self {
+            Self::Roaming | Self::Anchored => builder.roaming(self == Self::Roaming),
+            // SAFETY: a test that asks for this kind keeps the contract.
+            Self::Sharing => unsafe { builder.share_thread_locals() },
+        }
+    }
+
+    pub fn builder(self) -> thread::Builder {
+        self.of(thread::Builder::new())
+    }
+}
+
+/// A runtime of roaming threads, or of anchored ones.
+pub fn runtime(carriers: usize, roaming: bool) -> Runtime {
+    if roaming { Kind::Roaming } else { Kind::Anchored }.runtime(carriers)
+}
+
+/// Calls `body` with a runtime for each kind of thread.
 #[track_caller]
 pub fn with_runtimes(carriers: usize, body: fn(Runtime)) {
-    for roaming in [false, true] {
-        eprintln!("carriers: {carriers}, roaming: {roaming}");
-        limited(move || body(runtime(carriers, roaming)));
+    for kind in Kind::ALL {
+        eprintln!("carriers: {carriers}, kind: {kind:?}");
+        limited(move || body(kind.runtime(carriers)));
     }
 }
 
-/// Runs `body` as an anchored thread, and then as a roaming one.
+/// Runs `body` as a thread of each of these kinds, in a runtime of its own.
+#[track_caller]
+pub fn on_kinds(kinds: &[Kind], carriers: usize, body: fn()) {
+    for &kind in kinds {
+        eprintln!("carriers: {carriers}, kind: {kind:?}");
+        limited(move || {
+            let runtime: Runtime = kind.runtime(carriers);
+            if let Err(payload) = runtime.spawn(body).join() {
+                // Dropping it would wait for the threads that the failure has stranded.
+                _ = runtime.shutdown_timeout(Duration::ZERO);
+                panic::resume_unwind(payload);
+            }
+        });
+    }
+}
+
+/// Runs `body` as each kind of thread.
 #[track_caller]
 pub fn on_carriers(carriers: usize, body: fn()) {
-    for roaming in [false, true] {
-        eprintln!("carriers: {carriers}, roaming: {roaming}");
-        limited(move || runtime(carriers, roaming).run(body));
-    }
+    on_kinds(&Kind::ALL, carriers, body);
 }
 
-/// As [`on_carriers`] with one carrier, for a `body` that relies on threads taking turns.
+/// For a `body` that relies on threads taking turns on one carrier. Roaming threads are left out,
+/// since a spare may run one beside the carrier whenever the kernel holds that up.
 #[track_caller]
 pub fn in_single_file(body: fn()) {
-    for roaming in [false, true] {
-        eprintln!("roaming: {roaming}");
-        limited(move || single_file::run(|| runtime(1, roaming), body));
-    }
+    on_kinds(&Kind::STAYING, 1, body);
 }
 
-/// Runs `body` on an OS thread, and on both kinds of virtual thread with one carrier and with two.
+/// Runs `body` on an OS thread, and on each kind of virtual thread with one carrier and with two.
 #[track_caller]
 pub fn everywhere(body: fn()) {
     limited(body);
     on_carriers(1, body);
     on_carriers(2, body);
+}
+
+/// As [`everywhere`], but only on threads that have thread-locals of their own.
+#[track_caller]
+pub fn with_own_thread_locals(body: fn()) {
+    limited(body);
+    on_kinds(&Kind::WITH_BLOCKS, 1, body);
+    on_kinds(&Kind::WITH_BLOCKS, 2, body);
 }
 
 /// Sleeps until `condition` holds.
