@@ -3,8 +3,14 @@
 //!
 //! A timer is on the level of the highest digit in which its tick differs from the wheel's, and
 //! moves down each time the wheel reaches its slot.
+//!
+//! The vector is a mapping of its own. Only [`Wheel::resize`] changes its size, so that every other
+//! method can run under a spin lock.
 
-use crate::sys::Deadline;
+use allocator_api2::vec::Vec;
+
+use super::mmap::Mmap;
+use crate::sys::{Deadline, Lock, fatal};
 
 /// A tick is 1,024 ns.
 const TICK_BITS: u32 = 10;
@@ -14,10 +20,11 @@ const SLOTS: usize = 1 << SLOT_BITS;
 const LEVELS: usize = ((u64::BITS - TICK_BITS) / SLOT_BITS) as usize;
 const LAST_TICK: u64 = u64::MAX >> TICK_BITS;
 
-/// An empty wheel keeps room for this many nodes.
+/// A wheel that has been used keeps room for this many nodes.
 const SPARE_NODES: usize = 4096;
 const NONE: u32 = u32::MAX;
 
+#[derive(Clone, Copy)]
 struct Node<T> {
     tick: u64,
     value: T,
@@ -34,7 +41,7 @@ struct Slot {
 }
 
 pub(crate) struct Wheel<T> {
-    nodes: Vec<Node<T>>,
+    nodes: Vec<Node<T>, Mmap>,
     free: u32,
     len: usize,
     /// No slot that starts before this tick is occupied.
@@ -46,11 +53,41 @@ pub(crate) struct Wheel<T> {
 impl<T: Copy> Wheel<T> {
     pub(crate) fn new() -> Self {
         let slots = Box::new([[Slot { head: NONE, soonest: 0 }; SLOTS]; LEVELS]);
-        Self { nodes: Vec::new(), free: NONE, len: 0, tick: 0, occupied: [0; LEVELS], slots }
+        Self { nodes: Vec::new_in(Mmap), free: NONE, len: 0, tick: 0, occupied: [0; LEVELS], slots }
     }
 
-    /// Returns a key, which is good until the timer has expired or been removed.
+    /// Whether there is no room for another timer.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == self.nodes.capacity()
+    }
+
+    /// Whether it is empty, and still holds the memory of a burst of timers.
+    #[inline]
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.len == 0 && self.nodes.capacity() > SPARE_NODES
+    }
+
+    /// Grows a wheel that is full, or shrinks one that is oversized. It maps and unmaps memory
+    /// while `this` is unlocked.
+    #[cold]
+    pub(crate) fn resize(this: &Lock<Self>) {
+        let capacity = SPARE_NODES.max(2 * this.lock().len);
+        let mut nodes = Vec::new_in(Mmap);
+        let is_mapped = nodes.try_reserve_exact(capacity).is_ok();
+        let mut wheel = this.lock();
+        if is_mapped && wheel.len < capacity && (wheel.is_full() || wheel.is_oversized()) {
+            nodes.extend_from_slice(&wheel.nodes);
+            std::mem::swap(&mut wheel.nodes, &mut nodes);
+        } else if !is_mapped && wheel.is_full() {
+            fatal(format_args!("cannot map room for {capacity} timers (RLIMIT_AS, max_map_count)"));
+        }
+    }
+
+    /// Adds a timer to a wheel that is not full. Returns a key, which is good until the timer has
+    /// expired or been removed.
     pub(crate) fn insert(&mut self, deadline: Deadline, value: T) -> u32 {
+        debug_assert!(!self.is_full());
         let tick: u64 = deadline.0.div_ceil(1 << TICK_BITS).clamp(self.tick, LAST_TICK);
         let node = Node { tick, value, previous: NONE, next: NONE };
         let mut key: u32 = self.free;
@@ -157,72 +194,80 @@ impl<T: Copy> Wheel<T> {
         if self.len == 0 {
             self.free = NONE;
             self.nodes.clear();
-            self.nodes.shrink_to(SPARE_NODES);
         }
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(parkway_loom)))]
 mod tests {
     use super::*;
     use std::collections::BTreeMap;
 
+    fn insert<T: Copy>(wheel: &Lock<Wheel<T>>, deadline: u64, value: T) -> u32 {
+        if wheel.lock().is_full() {
+            Wheel::resize(wheel);
+        }
+        wheel.lock().insert(Deadline(deadline), value)
+    }
+
     #[test]
     fn random_use_matches_a_sorted_map() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut wheel, mut model, mut now) = (Wheel::new(), BTreeMap::new(), 5_000_000_000_u64);
+        let wheel = Lock::new(Wheel::new());
+        let (mut model, mut now) = (BTreeMap::new(), 5_000_000_000_u64);
         for id in 0..60_000_u32 {
             let span = random.u64(..) >> random.u32(20..64);
             match random.u8(..10) {
                 0..=4 => {
                     let deadline = now + span;
-                    model.insert((deadline, id), wheel.insert(Deadline(deadline), (deadline, id)));
+                    model.insert((deadline, id), insert(&wheel, deadline, (deadline, id)));
                 }
                 5..=6 => {
                     if let Some((&timer, &key)) = model.range((now + span / 2, 0)..).next() {
-                        wheel.remove(key);
+                        wheel.lock().remove(key);
                         model.remove(&timer);
                     }
                 }
                 _ => {
                     now += span >> 6;
                     let mut last_tick = 0;
-                    wheel.expire(Deadline(now), |timer| {
+                    wheel.lock().expire(Deadline(now), |timer| {
                         assert!(timer.0 <= now, "early");
                         assert!(model.remove(&timer).is_some(), "twice, or after its removal");
                         assert!(
                             std::mem::replace(&mut last_tick, timer.0.div_ceil(1024)) <= last_tick
                         );
                     });
-                    assert!(wheel.earliest().0 > now);
+                    assert!(wheel.lock().earliest().0 > now);
                     assert!(model.keys().next().is_none_or(|first| first.0 + 1024 > now), "late");
                 }
             }
             let first =
                 model.keys().next().map_or(u64::MAX, |timer| timer.0.next_multiple_of(1024));
-            assert!(wheel.earliest().0 <= first);
-            assert_eq!(wheel.len, model.len());
+            assert!(wheel.lock().earliest().0 <= first);
+            assert_eq!(wheel.lock().len, model.len());
         }
     }
 
     #[test]
     fn the_farthest_deadline_does_not_hide_a_near_one() {
-        let mut wheel = Wheel::new();
-        wheel.insert(Deadline(u64::MAX - 1), "far");
-        wheel.insert(Deadline(3_000_000), "near");
-        assert_eq!(wheel.earliest(), Deadline(3_000_000_u64.next_multiple_of(1024)));
+        let wheel = Lock::new(Wheel::new());
+        insert(&wheel, u64::MAX - 1, "far");
+        insert(&wheel, 3_000_000, "near");
+        assert_eq!(wheel.lock().earliest(), Deadline(3_000_000_u64.next_multiple_of(1024)));
         let mut expired = Vec::new();
-        wheel.expire(Deadline(1 << 60), |name| expired.push(name));
+        wheel.lock().expire(Deadline(1 << 60), |name| expired.push(name));
         assert_eq!(expired, ["near"]);
     }
 
     #[test]
     fn cancelled_timers_are_freed() {
-        let mut wheel = Wheel::new();
-        let keys: Vec<_> =
-            (0..50_000).map(|i| wheel.insert(Deadline(u64::MAX / 2 + i), ())).collect();
-        keys.into_iter().for_each(|key| wheel.remove(key));
-        assert_eq!(wheel.earliest(), Deadline::NEVER);
-        assert!(wheel.nodes.capacity() <= SPARE_NODES);
+        let wheel = Lock::new(Wheel::new());
+        let keys: Vec<_> = (0..50_000).map(|i| insert(&wheel, u64::MAX / 2 + i, ())).collect();
+        keys.into_iter().for_each(|key| wheel.lock().remove(key));
+        assert_eq!(wheel.lock().earliest(), Deadline::NEVER);
+        assert!(wheel.lock().is_oversized());
+        Wheel::resize(&wheel);
+        assert!(wheel.lock().nodes.capacity() <= SPARE_NODES);
     }
 }

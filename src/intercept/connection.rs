@@ -1,15 +1,17 @@
-//! `accept` and `connect`, neither of which has a flag that keeps it from waiting.
+//! Making connections: `accept` and `connect`, neither of which has a flag that keeps it from
+//! waiting, and `getaddrinfo`.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 use std::os::fd::RawFd;
 
-use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, sockaddr, socklen_t};
+use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, addrinfo, sockaddr, socklen_t};
 
-use super::descriptor::{self, COST, File, Kind, Waits, check_blocking, readiness};
-use super::{Reply, raw, turn};
+use super::descriptor::{self, File, Kind, check_blocking, readiness};
+use super::{Reply, exclusive, raw};
+use crate::io::Direction::{Read, Write};
+use crate::io::call::Retry;
 use crate::io::socket_option::{is_unix_socket, option};
-use crate::sched::netpoll::Direction::{Read, Write};
-use crate::sched::wait::give_way;
+use crate::runtime::blocking::try_blocking;
 
 /// # Safety
 /// The arguments are valid for `accept4`.
@@ -25,19 +27,16 @@ pub(super) unsafe fn accept(
     {
         return None;
     }
-    let (file, mut waits) = (File::of(fd)?, Waits::new(fd, Read, Kind::Socket));
+    let file = File::of(fd)?;
     let arguments = [fd as usize, peer as usize, size as usize, flags as usize, 0, 0];
-    give_way(COST);
-    loop {
-        // SAFETY: the caller's promise.
-        match turn::if_ready(fd, file, Read, || unsafe { raw(libc::SYS_accept4, arguments) }) {
-            Err(EAGAIN) => {}
-            reply => return Some(reply),
+    // SAFETY: the caller's promise.
+    let accept = || unsafe { raw(libc::SYS_accept4, arguments) };
+    Some(descriptor::run(fd, Read, Kind::Socket, |_| {
+        match exclusive::if_ready(fd, file, Read, accept) {
+            Err(EAGAIN) => Err(Retry::OnEvent),
+            reply => Ok(reply),
         }
-        if let Err(errno) = waits.until_ready() {
-            return Some(Err(errno));
-        }
-    }
+    }))
 }
 
 /// The socket is non-blocking during the system call that begins the connection, and never while
@@ -55,29 +54,47 @@ pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) 
         || unsafe { raw(libc::SYS_connect, [fd as usize, peer as usize, size as usize, 0, 0, 0]) };
     // SAFETY: the command takes an integer. It does not fail for flags that the socket has had.
     let set_flags = |flags: c_int| unsafe { libc::fcntl(fd, libc::F_SETFL, flags) };
-    let mut waits = Waits::new(fd, Write, Kind::Socket);
-    give_way(COST);
-    let unfinished = loop {
-        set_flags(flags | O_NONBLOCK);
-        let reply: Reply = connect();
-        set_flags(flags);
-        match reply {
-            Err(errno @ (EINPROGRESS | EALREADY)) => break errno,
-            // The listener's backlog is full.
-            Err(EAGAIN) if is_unix_socket(fd) => {
-                if let Err(errno) = waits.pause() {
-                    return Some(Err(errno));
-                }
+    // What the kernel said as the connection began, which is also its error for a timeout.
+    let mut in_progress = None;
+    let reply = descriptor::run(fd, Write, Kind::Socket, |call| {
+        if in_progress.is_none() {
+            set_flags(flags | O_NONBLOCK);
+            let reply = connect();
+            set_flags(flags);
+            match reply {
+                Err(errno @ (EINPROGRESS | EALREADY)) => in_progress = Some(errno),
+                // The listener's backlog is full.
+                Err(EAGAIN) if is_unix_socket(fd) => return Err(Retry::AfterPause),
+                reply => return Ok(reply),
             }
-            reply => return Some(reply),
         }
-    };
-    while readiness(fd, Write) == 0 {
-        if let Err(errno) = waits.after_failure() {
-            return Some(Err(if errno == EAGAIN { unfinished } else { errno }));
+        if readiness(fd, Write) == 0 {
+            return Err(call.after_failure());
         }
-    }
-    // This gives the outcome at once, and leaves the socket as a blocking call does. Success
-    // is `EISCONN` with vsock and SCTP, and with TCP if another caller has asked first.
-    Some(connect().or_else(|errno| if errno == libc::EISCONN { Ok(0) } else { Err(errno) }))
+        // This gives the outcome at once, and leaves the socket as a blocking call does. Success
+        // is `EISCONN` with vsock and SCTP, and with TCP if another caller has asked first.
+        Ok(connect().or_else(|errno| if errno == libc::EISCONN { Ok(0) } else { Err(errno) }))
+    });
+    Some(reply.map_err(|errno| in_progress.filter(|_| errno == EAGAIN).unwrap_or(errno)))
+}
+
+/// Makes the call on a thread of the blocking pool, where it goes to libc.
+///
+/// # Safety
+/// The arguments are valid for `getaddrinfo`.
+pub(super) unsafe fn resolve(
+    host: *const c_char,
+    service: *const c_char,
+    hints: *const addrinfo,
+    list: *mut *mut addrinfo,
+) -> Option<Reply> {
+    // As integers, the pointers can be sent.
+    let [host, service, hints, list] = [host as usize, service as _, hints as _, list as _];
+    // SAFETY: the caller's promise, which holds while it waits. Any thread may free the list.
+    let call = move || unsafe { libc::getaddrinfo(host as _, service as _, hints as _, list as _) };
+    let reply = try_blocking(move || match call() {
+        libc::EAI_SYSTEM => Err(nix::Error::last_raw()),
+        status => Ok(status as usize),
+    });
+    reply.ok()
 }

@@ -1,42 +1,37 @@
-//! Waiting as a blocking descriptor would.
+//! Making a call on the program's own descriptor wait exactly when the kernel's would.
 //!
-//! Its modes are asked of the kernel by each call that has to wait. They belong to the open file,
-//! which a duplicate, a bare system call or another process can change unseen.
+//! Each call that has to wait asks the kernel for the blocking mode and the timeout. They belong to
+//! the open file, which a duplicate, a bare system call or another process can change unseen.
 
 use std::ffi::c_int;
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use libc::{EAGAIN, POLLERR, POLLIN, POLLOUT, POLLRDHUP, pollfd};
 
-use super::sleep::Pauses;
 use super::{Errno, Reply, raw};
+use crate::io::Direction;
+use crate::io::call::{COST, Call, Retry, Stop, Target};
+use crate::io::oneshot::{self, Waiter};
 use crate::io::socket_option::{is_unix_socket, option, read_option};
-use crate::io::unix_write;
-use crate::runtime::with_poller;
-use crate::sched::netpoll::Direction;
-use crate::sched::netpoll::annex::{Annex, Guest};
-use crate::sched::wait::{Blocker, Cancel, Wait};
+use crate::sched::wait::{Blocker, Cancel, Wait, give_way};
 use crate::sys::Deadline;
-
-/// What a call takes from its thread's budget, as in `parkway::net`.
-pub(super) const COST: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Has timeouts, and as a rule hears interrupts.
+    /// Has timeouts, and as a rule an interrupt ends its waits.
     Socket,
     Pipe,
 }
 
-/// A socket or a pipe.
-#[derive(Clone, Copy)]
+/// A socket or a pipe. Duplicates of a descriptor have equal ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct File {
     pub(super) kind: Kind,
-    /// The device and the inode, which duplicates share.
-    pub(super) identity: (u64, u64),
+    /// The device and the inode.
+    identity: (u64, u64),
 }
 
 impl File {
@@ -110,117 +105,100 @@ pub(super) fn readiness(fd: RawFd, direction: Direction) -> i16 {
     unsafe { poll_now(&mut entry, 1) }.map_or(0, |_| entry.revents)
 }
 
-/// Calls `wait` with the annex of the caller's carrier, if one can be had.
-pub(super) fn with_annex<R>(wait: impl FnOnce(&Annex) -> Option<R>) -> Option<R> {
-    let poller = with_poller(Arc::clone).ok()?;
-    let annex: &Annex = poller.annex().ok()?;
-    annex.visit(|| wait(annex))
+/// Succeeds if a read of a pipe would not wait.
+///
+/// `poll` misses the end of a named pipe that has had no writer since it was opened, so an event is
+/// sure to come only once a writer has been seen. `tee` shows that, and takes nothing out. It also
+/// gives 0 if another reader empties the pipe meanwhile, so only a real read can report the end.
+pub(super) fn check_readable(fd: RawFd) -> Result<(), Retry> {
+    if readiness(fd, Direction::Read) != 0 {
+        return Ok(());
+    }
+    let (_reader, writer) = io::pipe().map_err(|_| Retry::AfterPause)?;
+    let (to, flags) = (writer.as_raw_fd() as usize, libc::SPLICE_F_NONBLOCK as usize);
+    // SAFETY: the call takes integers.
+    match unsafe { raw(libc::SYS_tee, [fd as usize, to, 1, flags, 0, 0]) } {
+        Ok(_) => Ok(()),
+        Err(EAGAIN) => Err(Retry::OnEvent),
+        Err(_) => Err(Retry::AfterPause),
+    }
 }
 
-/// The waits of one call.
-pub(super) struct Waits {
+/// Repeats `attempt` until it has a reply. It fails instead with `EAGAIN` if the descriptor does
+/// not block or its timeout passes, and with `ECANCELED` for an interrupt.
+#[inline]
+pub(super) fn run(
     fd: RawFd,
     direction: Direction,
     kind: Kind,
-    interruptible: bool,
-    /// Fixed when the call first has to wait.
-    deadline: Option<Deadline>,
-    /// The flags of the last event.
-    reported: i16,
-    pauses: Pauses,
+    attempt: impl FnMut(&mut Call<Blocking>) -> Result<Reply, Retry>,
+) -> Reply {
+    give_way(COST);
+    let result = Call::new(Blocking { fd, direction, kind, reported: 0 }).run(attempt);
+    result.map_err(|stop| match stop {
+        Stop::Cancelled(Cancel::TimedOut) => EAGAIN,
+        Stop::Cancelled(Cancel::Interrupted) => libc::ECANCELED,
+        Stop::Failed(error) => error.raw_os_error().unwrap_or(libc::EIO),
+    })?
 }
 
-impl Waits {
-    #[inline]
-    pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
-        let interruptible: bool = kind == Kind::Socket;
-        Self {
-            fd,
-            direction,
-            kind,
-            interruptible,
-            deadline: None,
-            reported: 0,
-            pauses: Pauses::new(),
-        }
-    }
+/// One direction of a descriptor, as a blocking call waits on it.
+pub(super) struct Blocking {
+    fd: RawFd,
+    direction: Direction,
+    kind: Kind,
+    /// The flags of the last event.
+    reported: i16,
+}
 
-    /// Waits until another attempt is worth making. An error is the call's own: `EAGAIN` if the
-    /// descriptor does not block or the time is up, and `ECANCELED` for an interrupt.
-    pub(super) fn until_ready(&mut self) -> Result<(), Errno> {
-        let whole: Wait<'_> = self.next()?;
-        let rechecks: bool = (self.direction, self.kind) == (Direction::Write, Kind::Socket)
-            && is_unix_socket(self.fd);
-        let stint: Option<Wait<'_>> = rechecks.then(|| unix_write::stint(&whole));
-        let wait: &Wait<'_> = stint.as_ref().unwrap_or(&whole);
-        let interest = interest(self.direction) as u32;
-        let mut guest = Guest { fd: self.fd, interest, reported: 0 };
-        let woken = with_annex(|annex| Some(annex.arm(&guest)?.wait(0, &mut guest, wait)));
-        self.reported = guest.reported as i16;
-        let woken = woken.unwrap_or_else(|| self.pauses.take(&whole));
-        self.conclude(woken)
-    }
-
-    /// Like [`until_ready`](Self::until_ready), for something that the kernel does not announce.
-    pub(super) fn pause(&mut self) -> Result<(), Errno> {
-        let wait: Wait<'_> = self.next()?;
-        let woken = self.pauses.take(&wait);
-        self.conclude(woken)
-    }
-
-    /// Waits after an attempt that got nowhere. If that came after an event, the event may last
+impl Call<Blocking> {
+    /// When to retry an attempt that got nowhere. If that came after an event, the event may last
     /// without helping: a queue of errors, or room in a socket whose addressee has none.
-    pub(super) fn after_failure(&mut self) -> Result<(), Errno> {
-        let lasting = if self.direction == Direction::Write { POLLERR | POLLOUT } else { POLLERR };
-        if self.reported & lasting != 0 {
-            self.reported = 0;
-            return self.pause();
-        }
-        self.until_ready()
+    pub(super) fn after_failure(&mut self) -> Retry {
+        let lasting = POLLERR | if self.target.direction == Direction::Write { POLLOUT } else { 0 };
+        let reported = std::mem::take(&mut self.target.reported);
+        if reported & lasting != 0 { Retry::AfterPause } else { Retry::OnEvent }
     }
 
-    /// Forgets an event that a write has put to use. A Unix socket's timeout starts again, as the
-    /// kernel's does for each buffer.
-    #[inline]
-    pub(super) fn note_progress(&mut self) {
-        self.reported = 0;
-        let is_timed: bool = self.deadline.is_some_and(|deadline| deadline != Deadline::NEVER);
-        if is_timed && is_unix_socket(self.fd) {
-            self.deadline = None;
+    /// When to go on with a write that has sent a part. A Unix socket's timeout starts again, as
+    /// the kernel's does for each buffer.
+    pub(super) fn after_progress(&mut self) -> Retry {
+        let is_timed = self.limits.is_some_and(|limits| limits.deadline != Deadline::NEVER);
+        if is_timed && is_unix_socket(self.target.fd) {
+            (self.limits, self.is_last) = (None, false);
         }
+        Retry::OnEvent
     }
 
     /// Whether the last event had `flag`. It may have come from a file that had this number
     /// before, so the kernel is asked again.
     #[inline]
     pub(super) fn confirms(&self, flag: i16) -> bool {
-        self.reported & flag != 0 && readiness(self.fd, self.direction) & flag != 0
+        let Blocking { fd, direction, reported, .. } = self.target;
+        reported & flag != 0 && readiness(fd, direction) & flag != 0
+    }
+}
+
+impl Target for Blocking {
+    fn limits(&self) -> io::Result<Wait<'static>> {
+        let Self { fd, direction, kind, .. } = *self;
+        check_blocking(fd, direction).map_err(io::Error::from_raw_os_error)?;
+        let wait = Wait::new(Blocker::Socket { fd, direction: direction.name() });
+        Ok(match kind {
+            Kind::Socket => wait.until(socket_deadline(fd, direction)).interruptible(true),
+            Kind::Pipe => wait,
+        })
     }
 
-    fn next(&mut self) -> Result<Wait<'static>, Errno> {
-        let is_socket: bool = self.kind == Kind::Socket;
-        let deadline: Deadline = match self.deadline {
-            Some(passed) if passed != Deadline::NEVER && passed <= Deadline::now() => Err(EAGAIN)?,
-            Some(deadline) => deadline,
-            None => {
-                check_blocking(self.fd, self.direction)?;
-                if is_socket { socket_deadline(self.fd, self.direction) } else { Deadline::NEVER }
-            }
-        };
-        self.deadline = Some(deadline);
-        let blocker = Blocker::Socket { fd: self.fd, direction: self.direction.name() };
-        Ok(Wait::new(blocker).until(deadline).interruptible(self.interruptible))
+    fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
+        let mut waiter = [Waiter::new(self.fd, interest(self.direction))];
+        let woken = oneshot::wait(&mut waiter, wait);
+        self.reported = waiter[0].reported;
+        woken
     }
 
-    /// A timeout is left for the next wait to report, so that a last attempt comes before it.
-    fn conclude(&mut self, woken: Result<(), Cancel>) -> Result<(), Errno> {
-        if woken == Err(Cancel::Interrupted) {
-            if !self.must_finish() {
-                return Err(libc::ECANCELED);
-            }
-            self.interruptible = false;
-        }
-        Ok(())
+    fn is_unix_write(&self) -> bool {
+        (self.direction, self.kind) == (Direction::Write, Kind::Socket) && is_unix_socket(self.fd)
     }
 
     /// Whether std may panic if this call fails: `println!` does, and so does `Command::spawn`,

@@ -10,8 +10,10 @@ use std::{io, mem, ptr};
 use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, pid_t, pollfd};
 use libc::{pthread_t, sighandler_t, siginfo_t, size_t, sockaddr, socklen_t, ssize_t, timespec};
 
+use super::buffers::Buffers;
 use super::gate::{self, Next};
-use super::{connection, futex, outside, pipe, poll, raw, signal, sleep, splice, transfer};
+use super::{connection, futex, join, pipe, poll, raw, signal, sleep, splice, transfer};
+use crate::io::Direction::{Read, Write};
 
 /// A row of `parking` gives a roaming thread's `Option<Reply>`, and after `else` what stands for an
 /// error if that is not -1. A row of `wrapping` is called by everybody, with libc's function.
@@ -119,26 +121,26 @@ entry_points! {
             = transfer::send_message(fd, message, flags);
 
         fn read(fd: c_int, buf: *mut c_void, len: size_t) -> ssize_t
-            = pipe::read(fd, &iovec { iov_base: buf, iov_len: len }, 1);
+            = pipe::read_or_write(fd, Buffers::new(Read, &iovec { iov_base: buf, iov_len: len }, 1));
         fn readv(fd: c_int, buffers: *const iovec, count: c_int) -> ssize_t
-            = pipe::read(fd, buffers, count);
+            = pipe::read_or_write(fd, Buffers::new(Read, buffers, count as usize));
         fn write(fd: c_int, buf: *const c_void, len: size_t) -> ssize_t
-            = pipe::write(fd, &iovec { iov_base: buf.cast_mut(), iov_len: len }, 1);
+            = pipe::read_or_write(fd, Buffers::new(Write, &iovec { iov_base: buf.cast_mut(), iov_len: len }, 1));
         fn writev(fd: c_int, buffers: *const iovec, count: c_int) -> ssize_t
-            = pipe::write(fd, buffers, count);
+            = pipe::read_or_write(fd, Buffers::new(Write, buffers, count as usize));
         fn splice(from: c_int, from_at: *mut loff_t, to: c_int, to_at: *mut loff_t, len: size_t, flags: c_uint) -> ssize_t
             = splice::splice((from, from_at), (to, to_at), len, flags);
         fn poll(entries: *mut pollfd, count: nfds_t, milliseconds: c_int) -> c_int
             = poll::poll(entries, count, milliseconds);
 
         fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t
-            = outside::waitpid(pid, status, options);
+            = join::waitpid(pid, status, options);
         fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int
-            = { let _left_to_libc = info; outside::waitid(kind, id, options) };
+            = { let _left_to_libc = info; join::waitid(kind, id, options) };
         fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int
-            = outside::join(thread, value);
+            = join::pthread_join(thread, value);
         fn getaddrinfo(host: *const c_char, service: *const c_char, hints: *const addrinfo, list: *mut *mut addrinfo) -> c_int [else libc::EAI_SYSTEM]
-            = outside::resolve(host, service, hints, list);
+            = connection::resolve(host, service, hints, list);
     }
     wrapping {
         fn sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int

@@ -33,12 +33,14 @@
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `outside` | The calls. |
 
 mod allocator;
+mod buffers;
 mod connection;
 mod descriptor;
 mod entry;
+mod exclusive;
 mod futex;
 mod gate;
-mod outside;
+mod join;
 mod pipe;
 mod poll;
 mod relay;
@@ -46,7 +48,6 @@ mod signal;
 mod sleep;
 mod splice;
 mod transfer;
-mod turn;
 
 use std::ffi::{c_int, c_long};
 use std::io;

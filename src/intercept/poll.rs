@@ -1,16 +1,16 @@
 //! `poll`. The kernel's gives every answer; the wait only says when to ask it again.
 
 use std::ffi::c_int;
-use std::slice;
 use std::time::Duration;
+use std::{io, slice};
 
 use libc::{nfds_t, pollfd};
 
 use super::Reply;
-use super::descriptor::{COST, File, poll_now, with_annex};
-use super::sleep::Pauses;
-use crate::sched::netpoll::annex::{Annex, Guest};
-use crate::sched::wait::{Blocker, Cancel, Roster, Signal, Wait, give_way};
+use super::descriptor::{File, poll_now};
+use crate::io::call::{COST, Call, Retry, Stop, Target};
+use crate::io::oneshot::{self, Waiter};
+use crate::sched::wait::{Blocker, Wait, give_way};
 use crate::sys::Deadline;
 
 /// # Safety
@@ -21,48 +21,39 @@ pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -
         Ok(milliseconds) => Deadline::after(Duration::from_millis(milliseconds)),
         Err(_) => Deadline::NEVER,
     };
-    let (wait, mut pauses) = (Wait::new(Blocker::Other("poll")).until(deadline), Pauses::new());
     give_way(COST);
-    loop {
-        // SAFETY: the caller's promise.
-        match unsafe { poll_now(entries, count as usize) } {
-            Ok(0) if Deadline::now() < deadline => {}
-            reply => return Some(reply),
-        }
-        let entries: &[pollfd] = match count {
-            0 => &[],
-            // SAFETY: the kernel has just read them all.
-            _ => unsafe { slice::from_raw_parts(entries, count as usize) },
-        };
-        // The next round finds out whether the time is up.
-        let _ = with_annex(|annex| wait_for_any(annex, entries, &wait))
-            .unwrap_or_else(|| pauses.take(&wait));
-    }
-}
-
-fn is_other_file(fd: c_int) -> bool {
-    fd >= 0 && File::of(fd).is_none()
-}
-
-/// `None` if one of them cannot be watched.
-fn wait_for_any(annex: &Annex, entries: &[pollfd], wait: &Wait<'_>) -> Option<Result<(), Cancel>> {
-    // Such files as `/proc/mounts` report a change once, and epoll's own look would use that up.
-    if entries.iter().any(|entry| entry.events & libc::POLLPRI != 0 && is_other_file(entry.fd)) {
-        return None;
-    }
-    let guest = |entry: &pollfd| Guest {
-        fd: entry.fd,
-        // epoll gives each flag the number that `poll` does.
-        interest: entry.events.cast_unsigned().into(),
-        reported: 0,
-    };
-    let mut guests: Vec<Guest> = entries.iter().filter(|entry| entry.fd >= 0).map(guest).collect();
-    Signal::with(|signal| {
-        Roster::with(signal, guests.len(), |roster| {
-            for guest in &mut guests {
-                roster.add(annex.arm(guest)?, 0, guest);
+    let reply =
+        Call::new(AnyOf(&[], Wait::new(Blocker::Other("poll")).until(deadline))).run(|call| {
+            call.target.0 = &[];
+            // SAFETY: the caller's promise.
+            match unsafe { poll_now(entries, count as usize) } {
+                Ok(0) if count == 0 => {}
+                // SAFETY: the kernel has just read them all, and the next attempt lets go of them.
+                Ok(0) => call.target.0 = unsafe { slice::from_raw_parts(entries, count as usize) },
+                reply => return Ok(reply),
             }
-            Some(signal.wait(wait))
-        })
-    })
+            Err(Retry::OnEvent)
+        });
+    // Only the deadline can stop the call.
+    Some(reply.unwrap_or(Ok(0)))
+}
+
+/// A wait for an event that one of the entries asks for, and the limits of that wait.
+pub(super) struct AnyOf<'a>(pub(super) &'a [pollfd], pub(super) Wait<'static>);
+
+impl Target for AnyOf<'_> {
+    fn limits(&self) -> io::Result<Wait<'static>> {
+        Ok(self.1)
+    }
+
+    fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
+        let entries = || self.0.iter().filter(|entry| entry.fd >= 0);
+        // Such files as `/proc/mounts` report a change once, and epoll's own look would use that up.
+        if entries().any(|entry| entry.events & libc::POLLPRI != 0 && File::of(entry.fd).is_none())
+        {
+            return None;
+        }
+        let waiters = entries().map(|entry| Waiter::new(entry.fd, entry.events));
+        oneshot::wait(&mut waiters.collect::<Vec<_>>(), wait)
+    }
 }

@@ -8,12 +8,11 @@ use std::os::fd::RawFd;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, POLLERR, POLLIN, loff_t};
 
-use super::descriptor::{COST, File, Kind, Waits, check_blocking, readiness};
-use super::pipe::{Delay, check_readable};
+use super::descriptor::{self, File, Kind, check_blocking, check_readable, readiness};
 use super::{Errno, Reply, raw};
+use crate::io::Direction::{self, Read, Write};
+use crate::io::call::Retry;
 use crate::io::socket_option::{is_unix_socket, option};
-use crate::sched::netpoll::Direction::{self, Read, Write};
-use crate::sched::wait::give_way;
 
 /// With any other flag, the call is invalid or asks not to wait.
 const HINTS: c_uint = libc::SPLICE_F_MOVE | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
@@ -35,11 +34,10 @@ pub(super) unsafe fn splice(
     let is_refused: bool = ![source, sink].contains(&Some(Kind::Pipe))
         || source.is_some() && !from_at.is_null()
         || sink.is_some() && !to_at.is_null()
-        || matches!(files, [Some(one), Some(other)] if one.identity == other.identity);
+        || files[0] == files[1];
     if is_refused {
         return None;
     }
-    give_way(COST);
     let (from_at, to_at) = (from_at as usize, to_at as usize);
     let arguments = [from as usize, from_at, to as usize, to_at, len, flags as usize];
     // SAFETY: the caller's promise.
@@ -81,24 +79,20 @@ fn wait_for_ends(source: End, sink: End) -> Result<(), Errno> {
 
 impl End {
     /// Succeeds if the kernel would not wait for this end.
-    fn check(self) -> Result<(), Delay> {
+    fn check(self) -> Result<(), Retry> {
         match (self.direction, self.kind) {
             (_, None) => Ok(()),
             (Read, Some(Kind::Pipe)) => check_readable(self.fd),
             _ if readiness(self.fd, self.direction) != 0 => Ok(()),
             (_, Some(Kind::Socket)) if only_listens(self.fd) => Ok(()),
             (Write, Some(Kind::Socket)) if is_half_shut(self.fd) => Ok(()),
-            _ => Err(Delay::Event),
+            _ => Err(Retry::OnEvent),
         }
     }
 
     fn wait(self) -> Result<(), Errno> {
         let Some(kind) = self.kind else { return Ok(()) };
-        let mut waits = Waits::new(self.fd, self.direction, kind);
-        while let Err(delay) = self.check() {
-            delay.take(&mut waits)?;
-        }
-        Ok(())
+        descriptor::run(self.fd, self.direction, kind, |_| self.check().map(|()| Ok(0))).map(drop)
     }
 }
 

@@ -4,14 +4,27 @@
 //! [`wait_ready`] is for a descriptor on which a C library does its own reading and writing.
 //! Regular files cannot be polled: use them inside [`blocking`](crate::blocking).
 
+// | File | Job |
+// |---|---|
+// | `call` | The loop behind every call that can wait: try, wait, try again. |
+// | `descriptor`, `modes` | A descriptor that the crate owns, and its timeouts. |
+// | `source` | Waiting on such a descriptor, which stays registered with a poller. |
+// | `oneshot` | Waiting on any other, which is armed for each wait. |
+// | `table` | Where both keep their state, by the descriptor's number. |
+
+pub(crate) mod call;
+mod descriptor;
 mod modes;
+#[cfg(feature = "intercept")]
+pub(crate) mod oneshot;
 mod pollable;
 mod ready;
 pub(crate) mod socket_option;
-pub(crate) mod unix_write;
-mod watched;
+mod source;
+mod table;
 
-pub(crate) use modes::{Modes, check_timeout};
+pub(crate) use descriptor::Descriptor;
+pub(crate) use modes::check_timeout;
 pub use pollable::Pollable;
 pub use ready::{Interest, wait_ready};
-pub(crate) use watched::Watched;
+pub(crate) use source::Direction;

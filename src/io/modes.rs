@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use crate::sched::netpoll::Direction;
+use super::Direction;
 use crate::sys::Deadline;
 
 /// A copy of the settings that the kernel would consult in a blocking call. Clones of a socket
@@ -26,11 +26,6 @@ impl Modes {
         self.nonblocking.store(nonblocking, Relaxed);
     }
 
-    pub(crate) fn timeout(&self, direction: Direction) -> Option<Duration> {
-        let nanos = self.timeouts[direction as usize].load(Relaxed);
-        (nanos != 0).then(|| Duration::from_nanos(nanos))
-    }
-
     pub(crate) fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) {
         let nanos = timeout.map_or(0, |span| span.as_nanos().try_into().unwrap_or(u64::MAX));
         self.timeouts[direction as usize].store(nanos, Relaxed);
@@ -41,7 +36,10 @@ impl Modes {
         if self.is_nonblocking() {
             return Deadline::PAST;
         }
-        self.timeout(direction).map_or(Deadline::NEVER, Deadline::after)
+        match self.timeouts[direction as usize].load(Relaxed) {
+            0 => Deadline::NEVER,
+            nanos => Deadline::after(Duration::from_nanos(nanos)),
+        }
     }
 }
 

@@ -11,10 +11,8 @@ use nix::sys::stat::fstat;
 use nix::unistd;
 
 use super::ready::{Interest, proxy};
-use super::{Watched, check_timeout};
-use crate::sched::netpoll::Direction;
-use crate::sys::Critical;
-use crate::sys::fork;
+use super::{Descriptor, Direction, check_timeout};
+use crate::sys::{Critical, fork};
 
 /// Makes reads and writes park the thread, on a pipe, a terminal, an eventfd or the like.
 ///
@@ -37,7 +35,11 @@ use crate::sys::fork;
 /// parkway::blocking(|| child.wait())?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct Pollable<T: AsFd>(Watched<Nonblocking<T>>);
+pub struct Pollable<T: AsFd> {
+    /// `None` once released.
+    descriptor: Option<Descriptor<T>>,
+    was_blocking: bool,
+}
 
 impl<T: AsFd> Pollable<T> {
     /// Wraps `inner`, which must keep the same descriptor for as long as it is wrapped.
@@ -57,40 +59,57 @@ impl<T: AsFd> Pollable<T> {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let was_blocking = !replace_nonblocking(fd, true)?;
-        Ok(Self(Watched::new(Nonblocking { inner: Some(inner), was_blocking })))
+        Ok(Self { descriptor: Some(Descriptor::new(inner)), was_blocking })
     }
 
     /// The wrapped value. Its own calls do not park: they fail with `WouldBlock`.
     pub fn get_ref(&self) -> &T {
-        self.0.get().get()
+        self.descriptor().get()
     }
 
     /// Returns the wrapped value, in the blocking mode that it came in.
-    pub fn into_inner(self) -> T {
-        self.0.into_inner().release().expect("it is released only once")
+    pub fn into_inner(mut self) -> T {
+        self.release().expect("it is released only once")
     }
 
     /// Calls `attempt` until it does not fail with `WouldBlock`, and between calls parks until
     /// the descriptor has become readable.
     ///
     /// `attempt` may say `WouldBlock` only when the descriptor itself has just said so.
-    pub fn read_with<R>(&self, mut attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.0.call(Direction::Read, |inner| attempt(inner.get()))
+    pub fn read_with<R>(&self, attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.descriptor().call(Direction::Read, attempt)
     }
 
     /// Like [`read_with`](Self::read_with), but parks until the descriptor has become writable.
-    pub fn write_with<R>(&self, mut attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.0.call(Direction::Write, |inner| attempt(inner.get()))
+    pub fn write_with<R>(&self, attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.descriptor().call(Direction::Write, attempt)
     }
 
     /// Limits how long a read may wait before it fails with `WouldBlock`. Zero is an error.
     pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        check_timeout(timeout).map(|()| self.0.modes().set_timeout(Direction::Read, timeout))
+        check_timeout(timeout)
+            .map(|()| self.descriptor().modes().set_timeout(Direction::Read, timeout))
     }
 
     /// Limits how long a write may wait before it fails with `WouldBlock`. Zero is an error.
     pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        check_timeout(timeout).map(|()| self.0.modes().set_timeout(Direction::Write, timeout))
+        check_timeout(timeout)
+            .map(|()| self.descriptor().modes().set_timeout(Direction::Write, timeout))
+    }
+
+    fn descriptor(&self) -> &Descriptor<T> {
+        self.descriptor.as_ref().expect("it is not used once released")
+    }
+
+    /// Gives up the wrapped value, with its blocking mode put back.
+    fn release(&mut self) -> Option<T> {
+        let inner = self.descriptor.take()?.into_inner();
+        // The child of a fork shares the flag with a parent that still relies on it.
+        if self.was_blocking && !fork::forked() {
+            // Clearing a flag that could be set does not fail.
+            let _ = replace_nonblocking(inner.as_fd(), false);
+        }
+        Some(inner)
     }
 }
 
@@ -144,35 +163,7 @@ impl<T: AsFd + fmt::Debug> fmt::Debug for Pollable<T> {
     }
 }
 
-/// Puts the descriptor's blocking mode back when it is done with it.
-struct Nonblocking<T: AsFd> {
-    inner: Option<T>,
-    was_blocking: bool,
-}
-
-impl<T: AsFd> Nonblocking<T> {
-    fn get(&self) -> &T {
-        self.inner.as_ref().expect("it is not used once released")
-    }
-
-    fn release(&mut self) -> Option<T> {
-        let inner = self.inner.take()?;
-        // The child of a fork shares the flag with a parent that still relies on it.
-        if self.was_blocking && !fork::forked() {
-            // Clearing a flag that could be set does not fail.
-            let _ = replace_nonblocking(inner.as_fd(), false);
-        }
-        Some(inner)
-    }
-}
-
-impl<T: AsFd> AsFd for Nonblocking<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.get().as_fd()
-    }
-}
-
-impl<T: AsFd> Drop for Nonblocking<T> {
+impl<T: AsFd> Drop for Pollable<T> {
     fn drop(&mut self) {
         self.release();
     }

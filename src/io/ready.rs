@@ -8,8 +8,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::watched::{Watched, begin};
-use crate::sched::netpoll::{Direction, explain};
+use super::Direction;
+use super::descriptor::{Descriptor, begin};
+use crate::driver::explain;
 use crate::sys::Deadline;
 
 /// What [`wait_ready`] waits for.
@@ -25,13 +26,11 @@ pub enum Interest {
 }
 
 impl Interest {
-    fn flags(self) -> (PollFlags, EpollFlags) {
+    fn flags(self) -> PollFlags {
         match self {
-            Self::Read => (PollFlags::POLLIN, EpollFlags::EPOLLIN),
-            Self::Write => (PollFlags::POLLOUT, EpollFlags::EPOLLOUT),
-            Self::ReadOrWrite => {
-                (PollFlags::POLLIN | PollFlags::POLLOUT, EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT)
-            }
+            Self::Read => PollFlags::POLLIN,
+            Self::Write => PollFlags::POLLOUT,
+            Self::ReadOrWrite => PollFlags::POLLIN | PollFlags::POLLOUT,
         }
     }
 }
@@ -63,17 +62,14 @@ pub fn wait_ready(
     interest: Interest,
     timeout: Option<Duration>,
 ) -> io::Result<bool> {
-    wait_until(fd.as_fd(), interest, timeout.map_or(Deadline::NEVER, Deadline::after))
-}
-
-fn wait_until(fd: BorrowedFd<'_>, interest: Interest, deadline: Deadline) -> io::Result<bool> {
+    let (fd, deadline) = (fd.as_fd(), timeout.map_or(Deadline::NEVER, Deadline::after));
     begin()?;
     let ready = is_ready(fd, interest)?;
     if ready || deadline == Deadline::PAST {
         return Ok(ready);
     }
     let proxy = proxy(fd, interest).map_err(|errno| explain("cannot watch a descriptor", errno))?;
-    let result = Watched::new(proxy).call_until(Direction::Read, deadline, |_| {
+    let result = Descriptor::new(proxy).call_until(Direction::Read, deadline, |_| {
         if is_ready(fd, interest)? { Ok(true) } else { Err(io::ErrorKind::WouldBlock.into()) }
     });
     result.or_else(|e| if e.kind() == io::ErrorKind::WouldBlock { Ok(false) } else { Err(e) })
@@ -81,7 +77,7 @@ fn wait_until(fd: BorrowedFd<'_>, interest: Interest, deadline: Deadline) -> io:
 
 fn is_ready(fd: BorrowedFd<'_>, interest: Interest) -> io::Result<bool> {
     loop {
-        match poll(&mut [PollFd::new(fd, interest.flags().0)], PollTimeout::ZERO) {
+        match poll(&mut [PollFd::new(fd, interest.flags())], PollTimeout::ZERO) {
             Err(Errno::EINTR) => {}
             count => return Ok(count? > 0),
         }
@@ -92,6 +88,8 @@ fn is_ready(fd: BorrowedFd<'_>, interest: Interest) -> io::Result<bool> {
 /// registered with a poller already.
 pub(super) fn proxy(fd: BorrowedFd<'_>, interest: Interest) -> nix::Result<OwnedFd> {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-    epoll.add(fd, EpollEvent::new(interest.flags().1, 0))?;
+    // epoll gives each flag the number that `poll` does.
+    let flags = EpollFlags::from_bits_retain(interest.flags().bits().into());
+    epoll.add(fd, EpollEvent::new(flags, 0))?;
     Ok(epoll.0)
 }

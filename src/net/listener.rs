@@ -9,13 +9,12 @@ use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use super::macros::{descriptor_impls, forward};
 use super::resolve::{ToSocketAddrs, try_each};
 use super::{TcpStream, socket};
-use crate::io::Watched;
-use crate::sched::netpoll::Direction;
+use crate::io::{Descriptor, Direction};
 use crate::sys::Critical;
 
 /// A TCP server socket whose `accept` parks. The twin of [`std::net::TcpListener`].
 pub struct TcpListener {
-    socket: Watched<net::TcpListener>,
+    socket: Descriptor<net::TcpListener>,
     /// Whether it is known to be TCP and to have no timeouts, which connections would inherit.
     is_plain: bool,
 }
@@ -31,7 +30,7 @@ impl TcpListener {
             socket.set_reuse_address(true)?;
             socket.bind(&address.into())?;
             socket.listen(i32::MAX)?;
-            Ok(Self { socket: Watched::new(socket.into()), is_plain: true })
+            Ok(Self { socket: Descriptor::new(socket.into()), is_plain: true })
         })
     }
 
@@ -49,7 +48,7 @@ impl TcpListener {
 
     /// Another handle to the same listener, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<TcpListener> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?), ..*self })
+        Ok(Self { socket: self.socket.try_clone()?, ..*self })
     }
 
     /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.

@@ -1,4 +1,4 @@
-//! The methods and impls that read the same on every socket. Each type keeps a `Watched` std
+//! The methods and impls that read the same on every socket. Each type keeps a `Descriptor` std
 //! socket in its field `socket`.
 
 /// Methods that never block, and so are the std socket's own.
@@ -18,7 +18,7 @@ macro_rules! mode_methods {
         /// `None` is no limit, and zero is an error. Clones share the setting.
         pub fn set_read_timeout(&self, dur: Option<std::time::Duration>) -> std::io::Result<()> {
             self.socket.get().set_read_timeout(dur)?;
-            self.socket.modes().set_timeout($crate::sched::netpoll::Direction::Read, dur);
+            self.socket.modes().set_timeout($crate::io::Direction::Read, dur);
             Ok(())
         }
 
@@ -26,7 +26,7 @@ macro_rules! mode_methods {
         /// with `WouldBlock`. `None` is no limit, and zero is an error. Clones share the setting.
         pub fn set_write_timeout(&self, dur: Option<std::time::Duration>) -> std::io::Result<()> {
             self.socket.get().set_write_timeout(dur)?;
-            self.socket.modes().set_timeout($crate::sched::netpoll::Direction::Write, dur);
+            self.socket.modes().set_timeout($crate::io::Direction::Write, dur);
             Ok(())
         }
 

@@ -8,12 +8,11 @@ use std::os::fd::AsFd;
 
 use socket2::SockRef;
 
-use crate::io::Watched;
-use crate::sched::netpoll::Direction;
+use crate::io::{Descriptor, Direction};
 use crate::sys::fork;
 
 /// Takes over a stream or datagram socket whose modes may have been set.
-pub(super) fn adopt<T: AsFd>(socket: T) -> Watched<T> {
+pub(super) fn adopt<T: AsFd>(socket: T) -> Descriptor<T> {
     let socket = adopt_timeouts(socket);
     if SockRef::from(socket.get()).nonblocking().unwrap_or(false) {
         socket.modes().set_nonblocking(true);
@@ -23,14 +22,14 @@ pub(super) fn adopt<T: AsFd>(socket: T) -> Watched<T> {
 
 /// Takes over a listener, which then parks in `accept` whatever its flag said: that may have been
 /// set by adopting a duplicate.
-pub(super) fn adopt_listener<T: AsFd>(listener: T) -> Watched<T> {
+pub(super) fn adopt_listener<T: AsFd>(listener: T) -> Descriptor<T> {
     // What refuses this is no socket, and its first `accept` will say so.
     let _ = SockRef::from(&listener).set_nonblocking(true);
     adopt_timeouts(listener)
 }
 
-fn adopt_timeouts<T: AsFd>(socket: T) -> Watched<T> {
-    let socket = Watched::new(socket);
+fn adopt_timeouts<T: AsFd>(socket: T) -> Descriptor<T> {
+    let socket = Descriptor::new(socket);
     let options = SockRef::from(socket.get());
     let timeouts = [options.read_timeout(), options.write_timeout()];
     for (direction, timeout) in Direction::BOTH.into_iter().zip(timeouts) {
@@ -43,7 +42,7 @@ fn adopt_timeouts<T: AsFd>(socket: T) -> Watched<T> {
 
 /// Gives a listener back in the mode that its user chose, unless a clone still needs the flag, or
 /// the parent of this forked process does.
-pub(super) fn release_listener<T: AsFd>(listener: Watched<T>) -> T {
+pub(super) fn release_listener<T: AsFd>(listener: Descriptor<T>) -> T {
     let (listener, modes) = listener.into_parts();
     if modes.is_some_and(|modes| !modes.is_nonblocking()) && !fork::forked() {
         // Clearing a flag that could be set does not fail.

@@ -10,8 +10,7 @@ use socket2::{Domain, Protocol, SockAddr, SockRef, Socket, Type};
 use super::macros::{descriptor_impls, forward, mode_methods, stream_impls};
 use super::resolve::{ToSocketAddrs, try_each};
 use super::{calls, socket};
-use crate::io::{Watched, check_timeout};
-use crate::sched::netpoll::Direction;
+use crate::io::{Descriptor, Direction, check_timeout};
 use crate::sys::Deadline;
 
 /// A TCP connection whose reads and writes park. The twin of [`std::net::TcpStream`].
@@ -19,7 +18,7 @@ use crate::sys::Deadline;
 /// Any number of threads may use one stream, by reference or through
 /// [`try_clone`](Self::try_clone).
 pub struct TcpStream {
-    socket: Watched<net::TcpStream>,
+    socket: Descriptor<net::TcpStream>,
     /// A converted descriptor may speak another protocol, in which a short read proves nothing.
     is_tcp: bool,
 }
@@ -63,12 +62,12 @@ impl TcpStream {
 
     /// Wraps a socket that is known to be TCP, with no mode set.
     pub(super) fn fresh(stream: net::TcpStream) -> Self {
-        Self { socket: Watched::new(stream), is_tcp: true }
+        Self { socket: Descriptor::new(stream), is_tcp: true }
     }
 
     /// Another handle to the same connection, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<TcpStream> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?), ..*self })
+        Ok(Self { socket: self.socket.try_clone()?, ..*self })
     }
 
     /// Waits for data like a read, but leaves it to be read again.

@@ -6,20 +6,19 @@ use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::macros::{descriptor_impls, forward, mode_methods};
 use super::resolve::{ToSocketAddrs, no_address, try_each};
 use super::{calls, socket};
-use crate::io::Watched;
-use crate::sched::netpoll::Direction;
+use crate::io::{Descriptor, Direction};
 
 /// A UDP socket whose sends and receives park. The twin of [`std::net::UdpSocket`].
 ///
 /// Each receive takes one datagram, and discards whatever of it does not fit the buffer.
 pub struct UdpSocket {
-    socket: Watched<net::UdpSocket>,
+    socket: Descriptor<net::UdpSocket>,
 }
 
 impl UdpSocket {
     /// Binds to the first of the addresses that can be bound. Port 0 asks for any free port.
     pub fn bind<A: ToSocketAddrs>(addr: A) -> io::Result<UdpSocket> {
-        Ok(Self { socket: Watched::new(try_each(addr, net::UdpSocket::bind)?) })
+        Ok(Self { socket: Descriptor::new(try_each(addr, net::UdpSocket::bind)?) })
     }
 
     /// Chooses the peer for [`send`](Self::send), and receives from no other.
@@ -29,7 +28,7 @@ impl UdpSocket {
 
     /// Another handle to the same socket, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<UdpSocket> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?) })
+        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     /// Sends a datagram to the connected peer.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::driver::Wheel;
 use crate::sched::Turn;
 use crate::sched::wait::{Signal, Wakeups};
-use crate::sys::{Deadline, Lock};
+use crate::sys::{Deadline, Lock, LockGuard};
 
 #[derive(Clone, Copy)]
 struct Alarm(NonNull<Signal>);
@@ -32,6 +32,11 @@ impl Timers {
     /// As for [`Alarms::set`](crate::sched::Alarms::set).
     pub(crate) unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> (u32, bool) {
         let mut wheel = self.wheel.lock();
+        while wheel.is_full() {
+            drop(wheel);
+            Wheel::resize(&self.wheel);
+            wheel = self.wheel.lock();
+        }
         let sooner: bool = deadline.0 < self.earliest.load(Relaxed);
         if sooner {
             self.earliest.store(deadline.0, Relaxed);
@@ -47,6 +52,7 @@ impl Timers {
         if !signal.is_notified() {
             wheel.remove(key);
         }
+        self.unlock_and_shrink(wheel);
     }
 
     /// How long the caller may sleep, unless a later [`set`](Self::set) says otherwise.
@@ -71,7 +77,15 @@ impl Timers {
             // SAFETY: a waiter that has not seen its alarm notified cancels it, under this lock.
             wheel.expire(now, |alarm| unsafe { Signal::notify(alarm.0, &mut wakeups, Turn::Last) });
             self.earliest.store(wheel.earliest().0, Relaxed);
+            self.unlock_and_shrink(wheel);
+        }
+    }
+
+    #[inline]
+    fn unlock_and_shrink(&self, wheel: LockGuard<'_, Wheel<Alarm>>) {
+        if wheel.is_oversized() {
             drop(wheel);
+            Wheel::resize(&self.wheel);
         }
     }
 }

@@ -6,15 +6,14 @@ use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
 use super::address;
-use crate::io::Watched;
+use crate::io::{Descriptor, Direction};
 use crate::net::macros::{descriptor_impls, forward, mode_methods};
 use crate::net::{calls, socket};
-use crate::sched::netpoll::Direction;
 
 /// A Unix datagram socket whose sends and receives park. The twin of
 /// [`std::os::unix::net::UnixDatagram`].
 pub struct UnixDatagram {
-    socket: Watched<net::UnixDatagram>,
+    socket: Descriptor<net::UnixDatagram>,
 }
 
 impl UnixDatagram {
@@ -39,7 +38,7 @@ impl UnixDatagram {
     }
 
     fn fresh(socket: net::UnixDatagram) -> Self {
-        Self { socket: Watched::new(socket) }
+        Self { socket: Descriptor::new(socket) }
     }
 
     /// Chooses the peer for [`send`](Self::send), and receives from no other.
@@ -49,7 +48,7 @@ impl UnixDatagram {
 
     /// Another handle to the same socket, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<UnixDatagram> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?) })
+        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     /// Sends a datagram to the connected peer, and waits if its queue is full.

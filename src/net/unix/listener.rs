@@ -5,15 +5,14 @@ use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
 use super::UnixStream;
-use crate::io::Watched;
+use crate::io::{Descriptor, Direction};
 use crate::net::macros::{descriptor_impls, forward};
 use crate::net::socket;
-use crate::sched::netpoll::Direction;
 use crate::sys::Critical;
 
 /// A Unix server socket whose `accept` parks. The twin of [`std::os::unix::net::UnixListener`].
 pub struct UnixListener {
-    socket: Watched<net::UnixListener>,
+    socket: Descriptor<net::UnixListener>,
 }
 
 impl UnixListener {
@@ -41,7 +40,7 @@ impl UnixListener {
 
     /// Another handle to the same listener, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<UnixListener> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?) })
+        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.

@@ -9,15 +9,14 @@ use std::path::Path;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::address;
-use crate::io::Watched;
+use crate::io::{Descriptor, Direction};
 use crate::net::macros::{descriptor_impls, forward, mode_methods, stream_impls};
 use crate::net::socket;
-use crate::sched::netpoll::Direction;
 
 /// A Unix connection whose reads and writes park. The twin of
 /// [`std::os::unix::net::UnixStream`].
 pub struct UnixStream {
-    socket: Watched<net::UnixStream>,
+    socket: Descriptor<net::UnixStream>,
 }
 
 impl UnixStream {
@@ -43,12 +42,12 @@ impl UnixStream {
 
     /// Wraps a socket that has no mode set.
     pub(super) fn fresh(stream: net::UnixStream) -> Self {
-        Self { socket: Watched::new(stream) }
+        Self { socket: Descriptor::new(stream) }
     }
 
     /// Another handle to the same connection, with a descriptor of its own.
     pub fn try_clone(&self) -> io::Result<UnixStream> {
-        Ok(Self { socket: self.socket.sibling(self.socket.get().try_clone()?) })
+        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     mode_methods!();

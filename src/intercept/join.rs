@@ -1,16 +1,16 @@
-//! Waiting for what runs outside the runtime: a child process, an OS thread or the resolver.
+//! Waiting for a child process or an OS thread to end, through a pidfd where the kernel gives one.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
+use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::{io, mem};
 
-use libc::{WNOHANG, addrinfo, id_t, idtype_t, pid_t, pthread_t, siginfo_t};
+use libc::{WNOHANG, id_t, idtype_t, pid_t, pollfd, pthread_t, siginfo_t};
 
-use super::descriptor::{Kind, Waits, check_blocking, readiness};
-use super::sleep::Pauses;
+use super::descriptor::{check_blocking, readiness};
+use super::poll::AnyOf;
 use super::{Reply, raw};
-use crate::runtime::blocking::try_blocking;
-use crate::sched::netpoll::Direction::Read;
+use crate::io::Direction::Read;
+use crate::io::call::{Call, Retry};
 use crate::sched::wait::{Blocker, Wait};
 
 const CHILD: &str = "a child process";
@@ -33,18 +33,13 @@ fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
 /// Repeats `attempt` until it says something other than zero. Given a process's descriptor, it
 /// sleeps until that process has ended; without one, it pauses between attempts.
 fn reap(what: &'static str, process: Option<RawFd>, mut attempt: impl FnMut() -> Reply) -> Reply {
-    if let Some(fd) = process {
-        let mut waits = Waits::new(fd, Read, Kind::Pipe);
-        while readiness(fd, Read) == 0 && waits.until_ready().is_ok() {}
-    }
-    let (wait, mut pauses) = (Wait::new(Blocker::Other(what)), Pauses::new());
-    loop {
-        match attempt() {
-            // Nothing can interrupt the pause.
-            Ok(0) => drop(pauses.take(&wait)),
-            reply => return reply,
-        }
-    }
+    let entry = process.map(|fd| pollfd { fd, events: libc::POLLIN, revents: 0 });
+    let mut call = Call::new(AnyOf(entry.as_slice(), Wait::new(Blocker::Other(what))));
+    let reply = call.run(|_| match process {
+        Some(fd) if readiness(fd, Read) == 0 => Err(Retry::OnEvent),
+        _ => Some(attempt()).filter(|&reply| reply != Ok(0)).ok_or(Retry::AfterPause),
+    });
+    reply.unwrap_or_else(|_| unreachable!("the wait has no deadline and ignores interrupts"))
 }
 
 /// # Safety
@@ -91,7 +86,7 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
 ///
 /// # Safety
 /// The arguments are valid for `pthread_join`.
-pub(super) unsafe fn join(thread: pthread_t, value: *mut *mut c_void) -> Option<Reply> {
+pub(super) unsafe fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> Option<Reply> {
     // SAFETY: the caller's promise.
     unsafe {
         if thread == libc::pthread_self() {
@@ -113,42 +108,5 @@ pub(super) unsafe fn join(thread: pthread_t, value: *mut *mut c_void) -> Option<
             reap("an OS thread", opened.as_ref().map(OwnedFd::as_raw_fd), attempt).ok()?;
         }
         Some(Ok(status as usize))
-    }
-}
-
-/// Makes `call` on a thread of the blocking pool, where it goes to libc.
-///
-/// # Safety
-/// `call` must be fit to run on another thread while the caller waits.
-unsafe fn on_the_pool(call: impl FnOnce() -> Reply) -> Option<Reply> {
-    struct Lent<F>(F);
-
-    // SAFETY: the caller's promise.
-    unsafe impl<F> Send for Lent<F> {}
-
-    impl<F: FnOnce() -> Reply> Lent<F> {
-        fn call(self) -> Reply {
-            self.0()
-        }
-    }
-
-    let call = Lent(call);
-    try_blocking(move || call.call()).ok()
-}
-
-/// # Safety
-/// The arguments are valid for `getaddrinfo`.
-pub(super) unsafe fn resolve(
-    host: *const c_char,
-    service: *const c_char,
-    hints: *const addrinfo,
-    list: *mut *mut addrinfo,
-) -> Option<Reply> {
-    // SAFETY: the caller's promise, and any thread may free the list.
-    unsafe {
-        on_the_pool(|| match libc::getaddrinfo(host, service, hints, list) {
-            libc::EAI_SYSTEM => Err(io::Error::last_os_error().raw_os_error().unwrap_or(0)),
-            status => Ok(status as usize),
-        })
     }
 }

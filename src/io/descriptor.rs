@@ -1,0 +1,242 @@
+//! A descriptor that the crate owns, with reads and writes that park as the kernel's would block.
+
+use std::io::{self, ErrorKind::WouldBlock};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::call::{COST, Call, Retry, Stop, Target};
+use super::modes::Modes;
+use super::socket_option::is_unix_socket;
+use super::source::{Direction, Source};
+use crate::sched::wait::{Blocker, Wait, check_interrupt, give_way};
+use crate::sys::{Deadline, fork};
+
+/// A socket, a pipe or the like, of type `T`, on which threads can park.
+pub(crate) struct Descriptor<T> {
+    /// Declared first, so that it leaves the pollers before the descriptor closes.
+    state: State,
+    inner: T,
+}
+
+/// The part of a [`Descriptor`] that is the same for every type.
+struct State {
+    fd: RawFd,
+    source: &'static Source,
+    /// The count of read edges before the last short read.
+    drained: AtomicU64,
+    /// Most sockets never change a mode and are never cloned, and so never have these.
+    modes: OnceLock<Arc<Modes>>,
+    /// Asked when a write first has to wait.
+    is_unix_socket: OnceLock<bool>,
+}
+
+// No user's code runs while a source is locked, so a panic cannot leave one half changed.
+impl UnwindSafe for State {}
+impl RefUnwindSafe for State {}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.source.reset(self.fd);
+    }
+}
+
+impl<T: AsFd> Descriptor<T> {
+    /// Makes no system call: the descriptor is registered when a thread first waits for it.
+    pub(crate) fn new(inner: T) -> Self {
+        let (fd, drained) = (inner.as_fd().as_raw_fd(), AtomicU64::new(u64::MAX));
+        let (modes, is_unix_socket) = (OnceLock::new(), OnceLock::new());
+        Self { state: State { fd, source: Source::of(fd), drained, modes, is_unix_socket }, inner }
+    }
+
+    /// Wraps a duplicate of this descriptor, which shares its modes.
+    pub(crate) fn try_clone(&self) -> io::Result<Self>
+    where
+        T: From<OwnedFd>,
+    {
+        let mut clone = Self::new(self.inner.as_fd().try_clone_to_owned()?.into());
+        clone.state.modes = Arc::clone(self.modes()).into();
+        Ok(clone)
+    }
+}
+
+impl<T> Descriptor<T> {
+    #[inline]
+    pub(crate) fn get(&self) -> &T {
+        &self.inner
+    }
+
+    pub(crate) fn into_inner(self) -> T {
+        self.inner
+    }
+
+    pub(crate) fn modes(&self) -> &Arc<Modes> {
+        self.state.modes.get_or_init(Arc::default)
+    }
+
+    /// Gives up this descriptor's share of the modes, and returns them if it was the last.
+    pub(crate) fn into_parts(mut self) -> (T, Option<Modes>) {
+        let modes = self.state.modes.take().map_or(Some(Modes::default()), Arc::into_inner);
+        (self.inner, modes)
+    }
+
+    /// Repeats `attempt` until it does not say `WouldBlock`, or the modes forbid a longer wait.
+    #[inline]
+    pub(crate) fn call<R>(
+        &self,
+        direction: Direction,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.state.run(direction, Retry::OnEvent, None, |_, _| attempt(&self.inner))
+    }
+
+    /// Like [`call`](Self::call), with `deadline` in place of the modes.
+    pub(crate) fn call_until<R>(
+        &self,
+        direction: Direction,
+        deadline: Deadline,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.state.run(direction, Retry::OnEvent, Some(deadline), |_, _| attempt(&self.inner))
+    }
+
+    /// Like [`call`](Self::call), for a write that waits for room at a Unix socket to which this
+    /// one is not connected. The kernel has no event for that.
+    pub(crate) fn call_with_pauses<R>(
+        &self,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.state.run(Direction::Write, Retry::AfterPause, None, |_, _| attempt(&self.inner))
+    }
+
+    /// Reads from a stream that is known to be empty once a read gives fewer than `room` bytes.
+    /// The next would almost always fail, so it waits first, and a request costs two system calls
+    /// instead of three. A `room` of zero turns that off.
+    #[inline]
+    pub(crate) fn read_stream(
+        &self,
+        room: usize,
+        mut attempt: impl FnMut(&T) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let State { source, drained, .. } = &self.state;
+        self.state.run(Direction::Read, Retry::OnEvent, None, |edge, is_last| {
+            if !is_last && room > 0 && drained.load(Relaxed) == edge && source.short_read_drains() {
+                return Err(WouldBlock.into());
+            }
+            let count = attempt(&self.inner)?;
+            if (1..room).contains(&count) {
+                drained.store(edge, Relaxed);
+            }
+            Ok(count)
+        })
+    }
+
+    /// Receives a datagram, or `None` if the socket is empty and shut down for reading. The kernel
+    /// tells that only to a blocking call, and says `EAGAIN` to any other.
+    pub(crate) fn read_datagram<R>(
+        &self,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<Option<R>> {
+        self.call(Direction::Read, |socket| {
+            let closed =
+                self.state.source.has_reported(libc::EPOLLRDHUP) && !self.state.is_nonblocking();
+            match attempt(socket) {
+                Err(error) if closed && error.kind() == WouldBlock => Ok(None),
+                result => result.map(Some),
+            }
+        })
+    }
+
+    /// Writes `total` bytes to a stream; `attempt` is told how many have gone. Like the kernel's
+    /// blocking write, it stops short only for a timeout or an error, and then reports the count.
+    #[inline]
+    pub(crate) fn write_stream(
+        &self,
+        total: usize,
+        mut attempt: impl FnMut(&T, usize) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut done = 0;
+        let result = self.state.run(Direction::Write, Retry::OnEvent, None, |_, _| {
+            // The kernel reports a reset only once, and this call has to report its count instead.
+            if done > 0 && self.state.source.has_reported(libc::EPOLLHUP) {
+                return Ok(());
+            }
+            loop {
+                let count = attempt(&self.inner, done)?;
+                done += count;
+                if done >= total || count == 0 {
+                    return Ok(());
+                }
+            }
+        });
+        if done > 0 { Ok(done) } else { result.map(|()| 0) }
+    }
+}
+
+/// What every call that could wait does first.
+#[inline]
+pub(super) fn begin() -> io::Result<()> {
+    fork::check()?;
+    give_way(COST);
+    Ok(check_interrupt()?)
+}
+
+impl State {
+    /// `attempt` is given the count of edges, and whether its failure will end the call.
+    #[inline]
+    fn run<R>(
+        &self,
+        direction: Direction,
+        retry: Retry,
+        deadline: Option<Deadline>,
+        mut attempt: impl FnMut(u64, bool) -> io::Result<R>,
+    ) -> io::Result<R> {
+        begin()?;
+        let mut call = Call::new(NextEdge { state: self, direction, deadline, seen: 0 });
+        call.is_last = self.is_nonblocking();
+        call.run(|call| {
+            call.target.seen = self.source.edge(direction);
+            match attempt(call.target.seen, call.is_last) {
+                Err(error) if !call.is_last && error.kind() == WouldBlock => Err(retry),
+                result => Ok(result),
+            }
+        })?
+    }
+
+    #[inline]
+    fn is_nonblocking(&self) -> bool {
+        self.modes.get().is_some_and(|modes| modes.is_nonblocking())
+    }
+}
+
+/// What a call on a [`Descriptor`] waits for.
+struct NextEdge<'a> {
+    state: &'a State,
+    direction: Direction,
+    /// The call's own, if it does not go by the modes.
+    deadline: Option<Deadline>,
+    /// The count of edges before the last attempt.
+    seen: u64,
+}
+
+impl Target for NextEdge<'_> {
+    #[inline]
+    fn limits(&self) -> io::Result<Wait<'static>> {
+        let by_modes = || Some(self.state.modes.get()?.deadline(self.direction));
+        let deadline = self.deadline.or_else(by_modes).unwrap_or(Deadline::NEVER);
+        let blocker = Blocker::Socket { fd: self.state.fd, direction: self.direction.name() };
+        Ok(Wait::new(blocker).until(deadline).interruptible(true))
+    }
+
+    #[inline]
+    fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
+        Some(self.state.source.wait(self.state.fd, self.direction, self.seen, wait))
+    }
+
+    #[inline]
+    fn is_unix_write(&self) -> bool {
+        self.direction == Direction::Write
+            && *self.state.is_unix_socket.get_or_init(|| is_unix_socket(self.state.fd))
+    }
+}
