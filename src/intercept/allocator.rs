@@ -1,16 +1,21 @@
-//! Knowing when the caller is the global allocator.
+//! One heap for each OS thread, from an allocator that keeps one for each thread.
 
 use std::alloc::{GlobalAlloc, Layout};
 
 use crate::sys::Critical;
+use crate::tcb;
 
-/// Wraps a global allocator, so that its own waits go to the kernel and never unmount a thread.
+/// Wraps a global allocator, so that it keeps one heap for each carrier and not for each thread.
 ///
-/// glibc's allocator, the default, needs none: it makes its system calls itself. One that waits
-/// through `std::sync`, `syscall`, `nanosleep` or `sched_yield` looks like any other caller, and
-/// the runtime may allocate while it parks the thread. That re-enters the allocator, which
-/// deadlocks if it holds another lock meanwhile, and corrupts per-thread state that it was in the
-/// middle of changing.
+/// A virtual thread has its own thread-locals, so an allocator such as jemalloc or mimalloc sets up
+/// a cache for each one that allocates, which takes tens of kilobytes. Inside this wrapper it runs
+/// with the carrier's thread-locals, and its waits go to the kernel. No allocator needs the wrapper
+/// to be correct, and glibc's, the default, keeps its caches with the carriers without it. It works
+/// with or without the `intercept` feature.
+///
+/// On a virtual thread each call costs two more writes of the thread pointer, about as much as two
+/// switches between threads. On an OS thread it costs a few loads and a comparison. A signal
+/// handler that interrupts the allocator sees the carrier's thread-locals.
 ///
 /// ```
 /// use parkway::intercept::Allocator;
@@ -35,29 +40,36 @@ impl<A> Allocator<A> {
     }
 }
 
-// SAFETY: each method is the inner allocator's, and the mark neither allocates nor unwinds.
+// SAFETY: each method is the inner allocator's, and the way there neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        Critical::during(|| unsafe { self.0.alloc(layout) })
+        on_carrier(|| unsafe { self.0.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        Critical::during(|| unsafe { self.0.alloc_zeroed(layout) })
+        on_carrier(|| unsafe { self.0.alloc_zeroed(layout) })
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
-        Critical::during(|| unsafe { self.0.realloc(block, layout, size) })
+        on_carrier(|| unsafe { self.0.realloc(block, layout, size) })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        Critical::during(|| unsafe { self.0.dealloc(block, layout) })
+        on_carrier(|| unsafe { self.0.dealloc(block, layout) })
     }
+}
+
+#[inline(always)]
+fn on_carrier<R>(allocate: impl FnOnce() -> R) -> R {
+    // SAFETY: the host is not inside the allocator, which never switches threads there: the mark
+    // sends its waits to the kernel.
+    unsafe { tcb::on_host(|| Critical::during(allocate)) }
 }

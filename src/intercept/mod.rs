@@ -27,7 +27,8 @@
 // |---|---|
 // | `entry` | The table of entry points. |
 // | `gate` | Who may unmount, and the way on to libc for the rest. |
-// | `signal`, `allocator` | Marking two callers that must not. |
+// | `signal` | Marking signal handlers, which must not. |
+// | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
 // | `descriptor`, `turn` | Waiting as a blocking descriptor would. |
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `outside` | The calls. |

@@ -4,14 +4,22 @@
 //! `nptl_db/structs.def`). Every symbol is looked up at run time, so that a program links and
 //! starts with any libc.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::mem::{offset_of, transmute_copy};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::{offset_of, transmute, transmute_copy};
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
 use super::{at, thread_pointer};
 
 /// Why this process cannot have thread blocks.
 pub(super) type Refusal = String;
+
+/// The offset of the pointer to a thread's table of thread-locals, which the ABI fixes.
+pub(super) const DTV: isize = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
+
+/// The bit of `cancelhandling` that marks a thread as exiting, from `nptl/descr.h`.
+pub(super) const EXITING: u32 = 1 << 4;
 
 /// `struct pthread_key_struct`: one of the process's keys.
 #[repr(C)]
@@ -69,8 +77,14 @@ pub(super) struct Glibc {
     /// The size of a block, spare room for modules loaded later included.
     pub(super) static_size: usize,
     pub(super) static_align: usize,
-    /// The addresses of the heads of the two lists that hold every thread.
-    pub(super) thread_lists: [usize; 2],
+    /// The address of `_dl_stack_user`, the list of threads whose stacks glibc did not map.
+    pub(super) user_threads: usize,
+    /// Where `_dl_stack_cache_lock` should be, which guards that list. `template` proves it.
+    pub(super) list_lock: &'static AtomicU32,
+    /// The lowest thread id for a block. glibc's locks know their owner by it.
+    pub(super) first_id: u32,
+    /// A pthread key that is never deleted.
+    pub(super) key: libc::pthread_key_t,
     pub(super) module_table: usize,
     pub(super) keys: usize,
     pub(super) thread_count: &'static AtomicU32,
@@ -106,6 +120,11 @@ impl Glibc {
                 &mut static_align,
             );
             let modules = global(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
+            let user_threads = global(c"_thread_db_rtld_global__dl_stack_user", 16)?;
+            let mut key = 0;
+            if libc::pthread_key_create(&mut key, None) != 0 {
+                return Err("the program has used up its pthread keys".into());
+            }
             Ok(Self {
                 descriptor: descriptor as isize,
                 descriptor_size: *symbol::<&u32>(c"_thread_db_sizeof_pthread")? as usize,
@@ -117,10 +136,13 @@ impl Glibc {
                 rseq: symbol::<&isize>(c"__rseq_offset").ok().copied(),
                 static_size,
                 static_align,
-                thread_lists: [
-                    global(c"_thread_db_rtld_global__dl_stack_used", 16)?,
-                    global(c"_thread_db_rtld_global__dl_stack_user", 16)?,
-                ],
+                user_threads,
+                // A list, a size and a pointer lie between the two.
+                list_lock: AtomicU32::from_ptr(at(user_threads, 48)),
+                // Above every id that the kernel gives (2²²), and within a futex word (2³⁰). Each
+                // copy of this crate in a program has another key, and so other ids.
+                first_id: (1 << 29) + ((key % 32) << 24),
+                key,
                 module_table: *at(modules, 0),
                 keys: symbol(c"__pthread_keys")?,
                 thread_count: symbol(c"__nptl_nthreads")?,
@@ -135,6 +157,26 @@ impl Glibc {
         }
     }
 
+    pub(super) fn descriptor_range(&self) -> Range<isize> {
+        self.descriptor..self.descriptor + self.descriptor_size as isize
+    }
+
+    /// All of a block. Thread-locals lie below the descriptor on x86_64, and above it on aarch64.
+    pub(super) fn extent(&self) -> Range<isize> {
+        let (size, descriptor) = (self.static_size as isize, self.descriptor_range());
+        if descriptor.start < 0 {
+            descriptor.start..size
+        } else {
+            descriptor.end - size..descriptor.end
+        }
+    }
+
+    /// The offset of a word in the descriptor's header that glibc zeroes and never uses: `sysinfo`
+    /// on x86_64, and padding on aarch64.
+    pub(super) fn unused_word(&self) -> isize {
+        self.descriptor + 32
+    }
+
     /// The offset of `specific_used`, set whenever a key is given a value.
     pub(super) fn keys_used(&self) -> isize {
         self.key_tables + 8 * KEY_TABLE as isize
@@ -143,6 +185,24 @@ impl Glibc {
     /// The offset of `robust_head`, which follows `tid` and `robust_prev`.
     pub(super) fn robust_list(&self) -> isize {
         self.tid + 16
+    }
+}
+
+/// Allocates and frees with glibc's own malloc, even if the program has replaced it.
+pub(super) fn own_malloc() -> Option<impl Fn()> {
+    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+    type Malloc = unsafe extern "C" fn(usize) -> *mut c_void;
+    type Free = unsafe extern "C" fn(*mut c_void);
+    // SAFETY: the functions have these types. Linking `dlopen` by name warns in a static program.
+    unsafe {
+        let open = symbol::<Open>(c"dlopen").ok()?;
+        let library =
+            NonNull::new(open(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+        let find = |name: &CStr| libc::dlsym(library.as_ptr(), name.as_ptr());
+        let malloc = transmute::<*mut c_void, Option<Malloc>>(find(c"malloc"))?;
+        let free = transmute::<*mut c_void, Option<Free>>(find(c"free"))?;
+        // Twice, since some versions set the cache up only at the first `free`.
+        Some(move || (0..2).for_each(|_| free(malloc(1))))
     }
 }
 

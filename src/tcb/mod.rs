@@ -1,4 +1,4 @@
-//! Thread blocks: what gives a roaming thread thread-locals of its own.
+//! Thread control blocks: what gives a virtual thread thread-locals of its own.
 //!
 //! Everything that Rust and C keep per thread is found from one register, the thread pointer. A
 //! [`Block`] is the memory that glibc builds for a thread, without the thread. Code that always
@@ -8,22 +8,26 @@
 //! | Step | Where | What happens |
 //! |---|---|---|
 //! | check | `glibc`, `probe` | Once: find glibc's symbols and fields, and try them on one block. |
-//! | make | `donor`, `slots` | A new OS thread, the donor, exits behind glibc's back. |
+//! | make | `template`, `slots` | Copy a block that glibc made, or failing that use a `donor`. |
+//! | enter | `register` | Write the register, and carry along what belongs to the OS thread. |
 //! | use | `user` | [`begin`], the user's code, [`run_destructors`]. |
 //! | wipe | `modules` | Thread-locals get their first values back, all but libc's own. |
 //! | keep | `pool` | In a [`Cache`] or the shared pool, until [`trim`]. |
-//! | retire | `donor` | Another OS thread takes the block and exits on it, so glibc frees it. |
+//! | retire | `template`, `donor` | Free what libc keeps for the block, and then its slot. |
 //!
-//! This layer knows nothing of virtual threads. `docs/roaming.md` lists what it assumes of glibc.
+//! `setxid` and `host` mend the calls in which glibc takes a block for the OS thread. This layer
+//! knows nothing of virtual threads. `docs/blocks.md` lists what it assumes of glibc.
 
 mod donor;
 mod glibc;
+mod host;
 mod modules;
 mod pool;
 mod probe;
 mod register;
 mod setxid;
 mod slots;
+mod template;
 #[cfg(test)]
 mod tests;
 mod user;
@@ -32,7 +36,7 @@ pub(crate) use pool::{Block, Cache, trim, trim_all};
 #[allow(unused_imports, reason = "the scheduler is about to use them")]
 pub(crate) use {
     probe::support,
-    register::{set_thread_pointer, thread_pointer, visit},
+    register::{on_host, set_thread_pointer, thread_pointer, visit},
     user::{begin, run_destructors, set_stack_bounds},
 };
 

@@ -1,8 +1,7 @@
 //! Giving the thread-locals of the program and its libraries their first values back.
 //!
-//! libc's own are left alone. They hold malloc's cache and arena, which only a real exit can free,
-//! and which the next user of the block is glad to find warm. What a program can see of them is
-//! reset in `user`. Other allocators have given up their state by then, in a key's destructor.
+//! libc's own are left alone, since they own memory that a wipe would lose. What a program can see
+//! of them is reset in `user`. Allocators have given up their state by then, in a key's destructor.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -13,10 +12,9 @@ use std::{ptr, slice};
 use super::glibc::{Glibc, ModuleSlot, ModuleTable, Refusal};
 use super::probe::{differs, require};
 use super::{at, thread_pointer};
-use crate::sys::fatal;
 
 /// The most that libc's thread-locals may take. They take 144 bytes in glibc 2.36.
-const LIBC_ROOM: usize = 512;
+pub(super) const LIBC_ROOM: usize = 512;
 
 /// The first values of one module's thread-locals, and their offset from the thread pointer.
 struct Image {
@@ -41,14 +39,14 @@ pub(super) struct Modules {
 }
 
 impl Modules {
-    /// Looks at the fresh block that the caller is on, which lies in `slot`.
-    pub(super) fn survey(glibc: &Glibc, slot: Range<usize>) -> Result<Self, Refusal> {
+    /// Looks at the fresh block that the caller is on.
+    pub(super) fn survey(glibc: &Glibc) -> Result<Self, Refusal> {
         let table = read_table(glibc);
         let mut images: Vec<Image> = Vec::new();
         // SAFETY: `collect` gets the vector that it expects.
         unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut images).cast()) };
         let pointer = thread_pointer();
-        images.retain(|image| slot.contains(&pointer.wrapping_add_signed(image.offset)));
+        images.retain(|image| glibc.extent().contains(&image.offset));
         let generations = table.filter(|table| table.len() == images.len() + 1);
 
         // SAFETY: the call only computes an address.
@@ -65,15 +63,12 @@ impl Modules {
         self.libc.clone()
     }
 
-    /// The offset of the lowest thread-local seen at the survey.
-    pub(super) fn lowest(&self) -> isize {
-        self.images.iter().map(|image| image.offset).fold(self.libc.start, isize::min)
-    }
-
+    /// Returns false if there was no memory for that, and the block is then of no further use.
+    ///
     /// # Safety
     /// The block at `pointer` must be the caller's, with no OS thread on it.
     #[inline]
-    pub(super) unsafe fn wipe(&self, glibc: &Glibc, pointer: usize) {
+    pub(super) unsafe fn wipe(&self, glibc: &Glibc, pointer: usize) -> bool {
         if let Some(generations) = &self.generations {
             for Image { offset, bytes } in &self.images {
                 // SAFETY: every block has the same layout, and this one is the caller's.
@@ -83,11 +78,11 @@ impl Modules {
             }
             // Checked last, so that an image copied over a newer module's place is put right.
             if generations.iter().all(|(now, then)| now.load(Relaxed) == *then) {
-                return;
+                return true;
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.wipe_by_loader(glibc, pointer) };
+        unsafe { self.wipe_by_loader(glibc, pointer) }
     }
 
     /// Has the loader do it, which knows every module, but takes a lock and allocates.
@@ -95,7 +90,7 @@ impl Modules {
     /// # Safety
     /// As for [`Self::wipe`].
     #[inline(never)]
-    unsafe fn wipe_by_loader(&self, glibc: &Glibc, pointer: usize) {
+    unsafe fn wipe_by_loader(&self, glibc: &Glibc, pointer: usize) -> bool {
         let mut saved = [0_u8; LIBC_ROOM];
         let libc = at::<u8>(pointer, self.libc.start);
         // SAFETY: these are the calls that glibc makes at the end of one thread and the start of
@@ -103,10 +98,9 @@ impl Modules {
         unsafe {
             ptr::copy_nonoverlapping(libc, saved.as_mut_ptr(), self.libc.len());
             (glibc.deallocate_tls)(pointer, false);
-            if (glibc.allocate_tls)(pointer) == 0 {
-                fatal(format_args!("no memory for a roaming thread's table of thread-locals"));
-            }
+            let allocated = (glibc.allocate_tls)(pointer) != 0;
             ptr::copy_nonoverlapping(saved.as_ptr(), libc, self.libc.len());
+            allocated
         }
     }
 }

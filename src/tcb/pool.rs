@@ -1,23 +1,20 @@
 //! Blocks that wait for their next user.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
-use std::thread::JoinHandle;
-use std::{fmt, io};
+use std::time::{Duration, Instant};
+use std::{fmt, io, iter};
 
 use super::{at, donor, probe, user};
-use crate::sys::{StaticLock, fork};
+use crate::sys::{Critical, StaticLock, fork};
 
 /// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
 const BATCH: usize = 16;
 
-/// How many donors run at once when the pool is empty.
-const DONORS: usize = 8;
+/// How long one [`trim`] goes on taking blocks from the pool.
+const TRIM_TIME: Duration = Duration::from_millis(50);
 
 static POOL: StaticLock<Pool> = StaticLock::new(Pool { idle: Chain::new(), unused: 0 });
-
-/// The OS thread that retires what [`trim`] last took from the pool.
-static TRIMMER: StaticLock<Option<JoinHandle<()>>> = StaticLock::new(None);
 
 /// A glibc thread block with fresh thread-locals.
 ///
@@ -43,8 +40,9 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: whoever put an OS thread on this block has promised to take it off first.
-        unsafe { user::clean(probe::checked(), self.0.get()) };
-        POOL.lock().idle.push(self.0);
+        if unsafe { user::clean(probe::checked(), self.0.get()) } {
+            POOL.lock().idle.push(self.0);
+        }
     }
 }
 
@@ -76,7 +74,9 @@ impl Cache {
     pub(crate) fn give(&mut self, block: Block) {
         let pointer = ManuallyDrop::new(block).0;
         // SAFETY: as in `Block::drop`.
-        unsafe { user::clean(probe::checked(), pointer.get()) };
+        if !unsafe { user::clean(probe::checked(), pointer.get()) } {
+            return;
+        }
         if self.0.len == 2 * BATCH {
             self.spill(BATCH);
         }
@@ -128,60 +128,56 @@ fn take(count: usize) -> io::Result<Chain> {
     fork::check()?;
     let mut taken = POOL.lock().take(count);
     if taken.len == 0 {
-        donor::make(probe::layout()?, DONORS, |pointer| {
-            let pointer = NonZeroUsize::new(pointer).expect("a block is not at address zero");
-            if taken.len < count { taken.push(pointer) } else { POOL.lock().idle.push(pointer) }
+        let layout = probe::layout()?;
+        let mut made =
+            |pointer| taken.push(NonZeroUsize::new(pointer).expect("no block is at address zero"));
+        // The caller may be using its cache, so the waits in here must not unmount it.
+        Critical::during(|| match layout.template() {
+            Some(template) => template.make(layout, BATCH, made),
+            None => donor::make(layout).map(&mut made),
         })?;
+        let surplus = taken.len.saturating_sub(count);
+        taken.move_to(&mut POOL.lock().idle, surplus);
     }
     Ok(taken)
 }
 
-/// Starts to free the blocks that nobody has needed since the last call. Returns whether to call
-/// again later.
-///
-/// Freeing a block takes as long as making one, so an OS thread is started for the job.
+/// Frees the blocks that nobody has needed since the last call, or as many as there is time for.
+/// Returns whether to call again later.
 pub(crate) fn trim() -> bool {
-    let last = TRIMMER.lock().take();
-    if let Some(trimmer) = last.filter(|trimmer| !trimmer.is_finished()) {
-        *TRIMMER.lock() = Some(trimmer);
-        return true;
-    }
+    let (surplus, start) = (POOL.lock().unused, Instant::now());
+    retire(surplus, || start.elapsed() < TRIM_TIME);
     let mut pool = POOL.lock();
-    let (surplus, idle) = (pool.unused, pool.idle.len);
-    pool.unused = idle;
-    drop(pool);
-    if surplus > 0 {
-        let builder = std::thread::Builder::new().name("parkway-trim".into());
-        // If no thread can be started, neither can a block be retired. The next call tries again.
-        let trimmer = builder.spawn(move || retire(surplus)).ok();
-        let _detached = mem::replace(&mut *TRIMMER.lock(), trimmer);
-    }
-    idle > 0
+    pool.unused = pool.idle.len;
+    pool.unused > 0
 }
 
-/// Frees every block in the shared pool before it returns.
+/// Frees every block in the shared pool.
 pub(crate) fn trim_all() {
     let idle = POOL.lock().idle.len;
-    retire(idle);
-    let last = TRIMMER.lock().take();
-    if let Some(trimmer) = last {
-        trimmer.join().expect("retiring does not panic");
-    }
+    retire(idle, || true);
 }
 
 /// Frees up to `count` blocks, one at a time, so that the rest stay within a spawner's reach.
-fn retire(count: usize) {
-    for _ in 0..count {
-        let Some(pointer) = POOL.lock().take(1).pop() else { return };
-        // SAFETY: blocks in the pool are wiped, and this one is now ours.
-        if fork::forked() || unsafe { donor::retire(probe::checked(), pointer.get()) }.is_err() {
-            return POOL.lock().idle.push(pointer);
-        }
+fn retire(count: usize, go_on: impl Fn() -> bool) {
+    if count == 0 || fork::forked() {
+        return;
     }
+    let layout = probe::checked();
+    let mut blocks = iter::from_fn(|| go_on().then(|| POOL.lock().take(1).pop())?).take(count);
+    // SAFETY: blocks in the pool are wiped, and each is ours once it is taken.
+    Critical::during(|| unsafe {
+        if let Some(template) = layout.template() {
+            template.retire(layout, blocks.map(NonZeroUsize::get));
+        } else if let Some(kept) = blocks.find(|block| donor::retire(layout, block.get()).is_err())
+        {
+            POOL.lock().idle.push(kept);
+        }
+    });
 }
 
-/// A stack of wiped blocks that it owns. Each links to the next through the field that held its
-/// donor's start routine, which glibc has no more use for.
+/// A stack of wiped blocks that it owns. Each links to the next through the field that holds a
+/// thread's start routine, which glibc has no more use for.
 struct Chain {
     top: Option<NonZeroUsize>,
     len: usize,
@@ -214,6 +210,6 @@ impl Chain {
     }
 
     fn move_to(&mut self, other: &mut Self, count: usize) {
-        std::iter::from_fn(|| self.pop()).take(count).for_each(|pointer| other.push(pointer));
+        iter::from_fn(|| self.pop()).take(count).for_each(|pointer| other.push(pointer));
     }
 }

@@ -9,16 +9,19 @@ use std::sync::{Mutex, OnceLock};
 use std::{io, ptr};
 
 use super::donor::{self, ExitWord};
-use super::glibc::{Glibc, Refusal};
-use super::modules::Modules;
-use super::slots::Slots;
-use super::{at, register, setxid, thread_pointer};
+use super::glibc::{self, Glibc, Refusal};
+use super::modules::{LIBC_ROOM, Modules};
+use super::slots::{self, Slots};
+use super::template::Template;
+use super::{at, host, register, setxid, thread_pointer};
 use crate::sys::{Backoff, kernel};
 
 /// All that is known about blocks. Offsets are from the thread pointer.
 pub(super) struct Layout {
     pub(super) glibc: Glibc,
+    /// The donors' slots, and how far into one the thread pointer is.
     pub(super) slots: Slots,
+    pub(super) pointer_offset: usize,
     pub(super) modules: Modules,
     pub(super) exit_word: ExitWord,
     /// `tls_dtor_list`, which is null when no thread-local awaits its destructor.
@@ -27,8 +30,18 @@ pub(super) struct Layout {
     pub(super) getrandom_state: Option<isize>,
     /// `stackblock`, which `stackblock_size` follows.
     pub(super) stack_bounds: isize,
-    /// Below this, a fresh block holds nothing that a wipe does not restore.
-    pub(super) lowest_used: isize,
+    /// `tls_state`: the texts that `strerror` and `strsignal` made for unknown numbers.
+    pub(super) message_buffers: Vec<isize>,
+    /// Whether malloc's cache and arena were found, and so stay with the OS thread.
+    pub(super) carries_malloc: bool,
+    template: OnceLock<Option<Template>>,
+}
+
+impl Layout {
+    /// What blocks are copied from. With `None`, donors make them.
+    pub(super) fn template(&self) -> Option<&Template> {
+        self.template.get()?.as_ref()
+    }
 }
 
 static OUTCOME: OnceLock<Result<Layout, Refusal>> = OnceLock::new();
@@ -42,21 +55,27 @@ pub(crate) fn support() -> io::Result<()> {
 
 /// The layout, or why there is none. A lack of memory or of threads is not remembered.
 pub(super) fn layout() -> io::Result<&'static Layout> {
-    // Two probes at once would each wrap the other's signal handler.
+    let outcome = once(&OUTCOME, probe)?.as_ref();
+    let layout = outcome.map_err(|reason| {
+        let message = format!("threads cannot have their own thread-locals here: {reason}");
+        io::Error::new(io::ErrorKind::Unsupported, message)
+    })?;
+    once(&layout.template, || Template::prove(layout))?;
+    Ok(layout)
+}
+
+/// Fills `cell` if it is empty. Only one OS thread tries at a time, since a probe changes the
+/// process: two would each wrap the other's signal handler.
+fn once<T>(cell: &OnceLock<T>, find: impl FnOnce() -> io::Result<T>) -> io::Result<&T> {
     static PROBING: Mutex<()> = Mutex::new(());
-    if OUTCOME.get().is_none() {
+    if cell.get().is_none() {
         let _alone = PROBING.lock();
-        if OUTCOME.get().is_none() {
-            let outcome = probe()?;
-            OUTCOME.get_or_init(|| outcome);
+        if cell.get().is_none() {
+            let found = find()?;
+            cell.get_or_init(|| found);
         }
     }
-    OUTCOME.wait().as_ref().map_err(|reason| {
-        io::Error::new(
-            io::ErrorKind::Unsupported,
-            format!("roaming threads are not available: {reason}"),
-        )
-    })
+    Ok(cell.wait())
 }
 
 /// The layout, for code that has a block in hand.
@@ -74,16 +93,23 @@ fn probe() -> io::Result<Result<Layout, Refusal>> {
             "the CPU or the kernel lacks FSGSBASE, which Linux enables since 5.9".into()
         ));
     }
-    let (glibc, slots) = match Glibc::find().and_then(|glibc| Ok((Slots::new(&glibc)?, glibc))) {
-        Ok((slots, glibc)) => (glibc, slots),
+    let glibc = match Glibc::find() {
+        Ok(glibc) => glibc,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let tid = AtomicU32::new(0);
-    let witness = Witness::run(&glibc, &slots, &tid)?;
-    let (pointer, exit_word) = (witness.pointer, witness.exit_word(&slots));
-    // SAFETY: the witness was a donor and has gone, and `exit_word` has checked its block. That
-    // block is never used again: with a refusal, there would be no safe way to free it.
-    Ok(exit_word.and_then(|exit_word| unsafe { examine(glibc, slots, exit_word, pointer) }))
+    if glibc.static_align > slots::page_size() {
+        let align = glibc.static_align;
+        return Ok(Err(format!("a thread-local is aligned to {align} bytes, more than a page")));
+    }
+    let (slots, tid) = (donor::slots(&glibc), AtomicU32::new(0));
+    let (witness, slot) = Witness::run(&glibc, &slots, &tid).inspect_err(|_| {
+        // SAFETY: the key is ours, and the next probe makes another.
+        unsafe { libc::pthread_key_delete(glibc.key) };
+    })?;
+    let (pointer, exit_word) = (witness.pointer, witness.exit_word(slot..slot + slots.size));
+    // SAFETY: the witness was a donor and has gone, and `exit_word` has checked its block. With a
+    // refusal there is no safe way to free that block, so it stays.
+    Ok(exit_word.and_then(|exit_word| unsafe { examine(glibc, slots, exit_word, slot, pointer) }))
 }
 
 /// A donor that says what it saw just before it vanished.
@@ -95,7 +121,8 @@ struct Witness<'a> {
 }
 
 impl<'a> Witness<'a> {
-    fn run(glibc: &'a Glibc, slots: &Slots, tid: &'a AtomicU32) -> io::Result<Self> {
+    /// Also returns the address of its slot.
+    fn run(glibc: &'a Glibc, slots: &Slots, tid: &'a AtomicU32) -> io::Result<(Self, usize)> {
         extern "C" fn testify(witness: *mut c_void) -> *mut c_void {
             // SAFETY: `run` leaves the witness alone until this thread has gone, and has made room
             // for the descriptor.
@@ -113,7 +140,7 @@ impl<'a> Witness<'a> {
         let mut witness =
             Self { glibc, pointer: 0, tid, descriptor: vec![0; glibc.descriptor_size / 4] };
         let shared = &raw mut witness;
-        donor::without_signals(|| donor::start(glibc, slots, testify, shared.cast()))?;
+        let (_, slot, _) = donor::start_donor(glibc, slots, testify, shared.cast())?;
         let process = std::process::id() as usize;
         let mut backoff = Backoff::default();
         loop {
@@ -121,25 +148,28 @@ impl<'a> Witness<'a> {
             // SAFETY: signal 0 is not sent; the call only says whether the thread exists.
             let status = unsafe { kernel::syscall(libc::SYS_tgkill, [process, tid, 0, 0, 0, 0]) };
             if tid != 0 && status != 0 {
-                return Ok(witness);
+                return Ok((witness, slot));
             }
             backoff.snooze();
         }
     }
 
     /// Checks the descriptor, and finds the word of it that the kernel cleared.
-    fn exit_word(&self, slots: &Slots) -> Result<ExitWord, Refusal> {
+    fn exit_word(&self, slot: Range<usize>) -> Result<ExitWord, Refusal> {
         let Self { glibc, pointer, .. } = *self;
         let before = |offset: isize| self.descriptor[(offset - glibc.descriptor) as usize / 4];
+        let ends = [glibc.extent().start, glibc.extent().end - 1];
         require(
-            slots.around(pointer).contains(&pointer.wrapping_add_signed(glibc.descriptor)),
-            "place a thread's descriptor beside its thread-locals",
+            ends.iter().all(|&end| slot.contains(&pointer.wrapping_add_signed(end))),
+            "place a thread's descriptor and thread-locals in its stack",
         )?;
+        let unused = [0, 4].map(|half| before(glibc.unused_word() + half));
+        require(unused == [0; 2], "leave a word of a thread's header unused")?;
         require(before(glibc.tid) == self.tid.load(Relaxed), "keep a thread's id where it says")?;
         // SAFETY: the offsets are within the descriptor, whose thread has gone.
         let (cleared, robust) = unsafe {
             let rseq = glibc.rseq.map_or(0..0, |start| start..start + 32);
-            let cleared = descriptor(glibc).step_by(4).filter(|&offset| {
+            let cleared = glibc.descriptor_range().step_by(4).filter(|&offset| {
                 !rseq.contains(&offset) && before(offset) != 0 && *at::<u32>(pointer, offset) == 0
             });
             (only(cleared), at::<usize>(pointer, glibc.robust_list()))
@@ -153,53 +183,103 @@ impl<'a> Witness<'a> {
     }
 }
 
-/// Runs on the witness's block, and sees that the libc there is the one expected.
+/// Runs on the witness's block, sees that the libc there is the one expected, and retires it.
 ///
 /// # Safety
-/// As for [`donor::adopt`].
+/// The witness has gone, and its block, at `pointer` in `slot`, is the caller's.
 unsafe fn examine(
     glibc: Glibc,
     slots: Slots,
     exit_word: ExitWord,
+    slot: usize,
     pointer: usize,
 ) -> Result<Layout, Refusal> {
-    let mut found = None;
-    // SAFETY: the block is ours, and whole once adopted.
-    unsafe {
-        donor::adopt(&glibc, &slots, exit_word, pointer);
-        register::visit(pointer, &mut || found = Some(look_around(&glibc, &slots)));
-    }
-    let (modules, destructor_list, getrandom_state) = found.expect("the visit has run")?;
-    let lowest_used = modules.lowest().min(glibc.descriptor).min(glibc.rseq.unwrap_or(0));
-    let given = [slots.around(pointer).start, slots.stack_size];
-    let pairs = (glibc.descriptor..descriptor(&glibc).end - 8).step_by(8);
+    let descriptor = glibc.descriptor_range();
+    let pairs = (descriptor.start..descriptor.end - 8).step_by(8);
     // SAFETY: each pair of words is within the descriptor.
-    let stack_bounds =
-        only(pairs.filter(|&offset| unsafe { *at::<[usize; 2]>(pointer, offset) } == given))
-            .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
-    setxid::redirect(&glibc)?;
-    Ok(Layout {
+    let holds_slot =
+        |&offset: &isize| unsafe { *at::<[usize; 2]>(pointer, offset) } == [slot, slots.size];
+    let stack_bounds = only(pairs.filter(holds_slot))
+        .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
+    register::carry(glibc.unused_word(), &[]);
+    setxid::redirect()?;
+
+    let (own_malloc, mut found) = (glibc::own_malloc(), None);
+    // SAFETY: the block is ours, and whole once adopted. No slot has the id below the first.
+    unsafe {
+        donor::adopt(&glibc, exit_word, pointer, glibc.first_id - 1);
+        register::visit(pointer, &mut || {
+            let malloc = own_malloc.as_ref().map(|action| changed_near_errno(&glibc, action));
+            found = Some((malloc.unwrap_or_default(), look_around(&glibc)));
+        });
+    }
+    let (mut malloc, found) = found.expect("the visit has run");
+    let Found { modules, destructor_list, getrandom_state, message_buffers } = found?;
+    malloc.retain(|offset| modules.libc().contains(offset));
+    let layout = Layout {
         glibc,
         slots,
+        pointer_offset: pointer - slot,
         modules,
         exit_word,
         destructor_list,
         getrandom_state,
         stack_bounds,
-        lowest_used,
-    })
+        message_buffers,
+        // The arena stays unset if there is no address space for one.
+        carries_malloc: matches!(malloc.len(), 1 | 2),
+        template: OnceLock::new(),
+    };
+    // This frees the witness's arena for the next OS thread. Without it, only that is lost.
+    // SAFETY: the block is ours, and the visit is over.
+    let _ = unsafe { donor::retire(&layout, pointer) };
+    if layout.carries_malloc {
+        register::carry(layout.glibc.unused_word(), &malloc);
+    }
+    host::watch_forks();
+    Ok(layout)
 }
 
-fn look_around(glibc: &Glibc, slots: &Slots) -> Result<(Modules, isize, Option<isize>), Refusal> {
-    extern "C" fn do_nothing(_: usize) {}
+/// The words of this block that `action` changes, among those that could be libc's thread-locals.
+/// It allocates nothing before `action` has run.
+fn changed_near_errno(glibc: &Glibc, action: impl Fn()) -> Vec<isize> {
+    const WORDS: usize = 2 * LIBC_ROOM / 8;
     let pointer = thread_pointer();
-    let null_words = |range: Range<isize>| -> Vec<isize> {
-        // SAFETY: both ranges given below are parts of this thread's block.
-        range.step_by(8).filter(|&offset| unsafe { *at::<usize>(pointer, offset) } == 0).collect()
+    // SAFETY: the call only computes an address.
+    let errno = unsafe { libc::__errno_location() }.addr().wrapping_sub(pointer) as isize & !7;
+    let offset = |index: usize| errno - LIBC_ROOM as isize + 8 * index as isize;
+    let read = || -> [Option<usize>; WORDS] {
+        std::array::from_fn(|index| {
+            let wanted = offset(index) != errno && glibc.extent().contains(&offset(index));
+            // SAFETY: the word is in this thread's block.
+            wanted.then(|| unsafe { at::<usize>(pointer, offset(index)).read_volatile() })
+        })
+    };
+    let (before, (), after) = (read(), action(), read());
+    (0..WORDS).filter(|&index| before[index] != after[index]).map(offset).collect()
+}
+
+/// The fields of [`Layout`] that are found by running on a block.
+struct Found {
+    modules: Modules,
+    destructor_list: isize,
+    getrandom_state: Option<isize>,
+    message_buffers: Vec<isize>,
+}
+
+fn look_around(glibc: &Glibc) -> Result<Found, Refusal> {
+    extern "C" fn do_nothing(_: usize) {}
+    let (pointer, descriptor) = (thread_pointer(), glibc.descriptor_range());
+    let holding = |range: Range<isize>, value: usize| -> Vec<isize> {
+        // SAFETY: the ranges given below are parts of this thread's block.
+        range
+            .step_by(8)
+            .filter(|&offset| unsafe { *at::<usize>(pointer, offset) } == value)
+            .collect()
     };
     // The null words of `range` that `action` sets.
     let set_by = |range: Range<isize>, action: &dyn Fn()| {
-        let mut words = null_words(range);
+        let mut words = holding(range, 0);
         action();
         // SAFETY: as above.
         words.retain(|&offset| unsafe { *at::<usize>(pointer, offset) } != 0);
@@ -213,7 +293,7 @@ fn look_around(glibc: &Glibc, slots: &Slots) -> Result<(Modules, isize, Option<i
         "find a thread by the thread pointer",
     )?;
     require(flags_keys(glibc), "note the use of a key after a thread's key tables")?;
-    let modules = Modules::survey(glibc, slots.around(pointer))?;
+    let modules = Modules::survey(glibc)?;
 
     // The allocator may have added a destructor by now.
     // SAFETY: nothing on this block is in use.
@@ -224,41 +304,39 @@ fn look_around(glibc: &Glibc, slots: &Slots) -> Result<(Modules, isize, Option<i
     });
     // SAFETY: nothing on this block is in use.
     unsafe { (glibc.call_destructors)() };
-    let null_again = null_words(modules.libc());
+    let null_again = holding(modules.libc(), 0);
     let destructor_list = only(added.into_iter().filter(|offset| null_again.contains(offset)))
         .ok_or_else(|| differs("keep one list of thread-local destructors"))?;
 
     // SAFETY: the buffer holds the one byte asked for.
-    let getrandom_state = set_by(descriptor(glibc), &|| unsafe {
+    let getrandom_state = set_by(descriptor.clone(), &|| unsafe {
         libc::getrandom([0_u8].as_mut_ptr().cast(), 1, libc::GRND_NONBLOCK);
     });
     // `getrandom_buf` is the last field, so only padding follows it.
-    let last = descriptor(glibc).end - glibc.static_align.max(64) as isize;
-    Ok((
-        modules,
-        destructor_list,
-        only(getrandom_state.into_iter().filter(|&offset| offset >= last)),
-    ))
+    let last = descriptor.end - glibc.static_align.max(64) as isize;
+    let getrandom_state = only(getrandom_state.into_iter().filter(|&offset| offset >= last));
+
+    // SAFETY: both calls take any number.
+    let texts = unsafe { [libc::strerror(-1), libc::strsignal(-1)] };
+    let buffer =
+        |text: &*mut libc::c_char| only(holding(descriptor.clone(), text.addr()).into_iter());
+    let message_buffers = texts.iter().filter_map(buffer).collect();
+    Ok(Found { modules, destructor_list, getrandom_state, message_buffers })
 }
 
 /// Whether giving a key a value sets the flag that [`Glibc::keys_used`] names.
 fn flags_keys(glibc: &Glibc) -> bool {
     let flag = at::<u8>(thread_pointer(), glibc.keys_used());
-    let mut key = 0;
-    // SAFETY: the flag is within this thread's descriptor, and the key is ours.
+    // SAFETY: the flag is within this thread's descriptor, and the key is ours. An allocator may
+    // have set the flag already.
     unsafe {
-        if libc::pthread_key_create(&mut key, None) != 0 {
-            return false;
-        }
         let before = *flag;
-        libc::pthread_setspecific(key, flag.cast());
-        libc::pthread_key_delete(key);
-        (before, *flag) == (0, 1)
+        if before == 1 {
+            *flag = 0;
+        }
+        libc::pthread_setspecific(glibc.key, flag.cast());
+        before <= 1 && *flag == 1
     }
-}
-
-fn descriptor(glibc: &Glibc) -> Range<isize> {
-    glibc.descriptor..glibc.descriptor + glibc.descriptor_size as isize
 }
 
 fn only(mut offsets: impl Iterator<Item = isize>) -> Option<isize> {

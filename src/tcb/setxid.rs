@@ -1,18 +1,21 @@
 //! Keeping `setuid` and its kin working.
 //!
-//! The kernel keeps credentials per thread, so glibc marks every thread's descriptor and signals
-//! the thread until its handler has made the same call and cleared the mark. That handler finds
-//! the descriptor through the thread pointer. On a borrowed block it would clear the wrong mark,
-//! and `setuid` would never return. So it is wrapped in one that goes back to the OS thread's own
-//! block first.
+//! The kernel keeps credentials per thread. So glibc marks every descriptor but the caller's,
+//! signals each thread until its handler has made the same call and cleared the mark, and then
+//! makes the call itself. Blocks are marked as exiting, so glibc passes them over. Two things would
+//! still go wrong, and a wrapper around the handler puts them right:
+//!
+//! - The handler finds the mark through the thread pointer, so it has to run on the host.
+//! - A caller on a block signals its own host, and would make the call twice. The second can fail,
+//!   or mean something else, once the first has changed the ids.
 
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::sync::OnceLock;
 
-use super::glibc::{Glibc, Refusal};
+use super::glibc::Refusal;
 use super::probe::require;
-use super::{at, set_thread_pointer, thread_pointer};
+use super::{at, register, thread_pointer, visit};
 use crate::sys::kernel;
 
 /// From `internal-signals.h`. glibc's `sigaction` refuses to touch it.
@@ -30,17 +33,10 @@ struct Action {
     mask: u64,
 }
 
-struct Wrapped {
-    handler: Handler,
-    thread_lists: [usize; 2],
-    list: isize,
-    tid: isize,
-}
-
-static WRAPPED: OnceLock<Wrapped> = OnceLock::new();
+static WRAPPED: OnceLock<Handler> = OnceLock::new();
 
 /// Wraps glibc's handler, which it installs once, when the first thread is made. Called once.
-pub(super) fn redirect(glibc: &Glibc) -> Result<(), Refusal> {
+pub(super) fn redirect() -> Result<(), Refusal> {
     let mut action = Action::default();
     let address = &raw mut action as usize;
     // SAFETY: the kernel fills `action`, whose mask has 8 bytes.
@@ -49,9 +45,8 @@ pub(super) fn redirect(glibc: &Glibc) -> Result<(), Refusal> {
     require(handled, "handle signal 33 for setuid")?;
     // SAFETY: with `SA_SIGINFO`, that is a handler's type.
     let handler = unsafe { transmute::<usize, Handler>(action.handler) };
-    let &Glibc { thread_lists, list, tid, .. } = glibc;
-    WRAPPED.get_or_init(|| Wrapped { handler, thread_lists, list, tid });
-    action.handler = on_own_block as Handler as usize;
+    WRAPPED.get_or_init(|| handler);
+    action.handler = answer as Handler as usize;
     let address = &raw const action as usize;
     // SAFETY: the kernel reads `action`, and the new handler does all that the old one did.
     let status =
@@ -59,35 +54,47 @@ pub(super) fn redirect(glibc: &Glibc) -> Result<(), Refusal> {
     require(status == 0, "let its handler for setuid be wrapped")
 }
 
-unsafe extern "C" fn on_own_block(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    let wrapped = WRAPPED.wait();
-    let borrowed = thread_pointer();
-    // SAFETY: `info` is the kernel's. Only glibc sends this signal from within the process, and it
-    // keeps its lists of threads locked until the handler has answered. An OS thread's own block
-    // is always free for it, and this function uses no thread-local.
+unsafe extern "C" fn answer(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let (handler, host) = (WRAPPED.wait(), register::host());
+    // SAFETY: the arguments are the kernel's. glibc's handler uses only the host's descriptor, so it
+    // may interrupt anything, and this function uses no thread-local.
     unsafe {
-        let process = kernel::syscall(libc::SYS_getpid, [0; 6]) as libc::pid_t;
-        if (*info).si_code == libc::SI_TKILL && (*info).si_pid() == process {
-            set_thread_pointer(own_block(wrapped).unwrap_or(borrowed));
+        if host == thread_pointer() {
+            handler(signal, info, context);
+        } else if !fail_signal_to_self(&mut *context.cast()) {
+            visit(host, &mut || handler(signal, info, context));
         }
-        (wrapped.handler)(signal, info, context);
-        set_thread_pointer(borrowed);
     }
 }
 
-/// The thread pointer that this OS thread started with.
+/// If this OS thread has just sent itself the signal, makes its `tgkill` fail and returns true.
+/// glibc then takes the host to have exited, and does not wait for its answer. The kernel delivers
+/// such a signal as the call returns, with the arguments still in their registers.
 ///
 /// # Safety
-/// glibc's lists of threads must be locked.
-unsafe fn own_block(wrapped: &Wrapped) -> Option<usize> {
-    // SAFETY: the lists are rings, whose every node but the head is inside a descriptor.
-    unsafe {
-        let tid = kernel::syscall(libc::SYS_gettid, [0; 6]) as u32;
-        wrapped.thread_lists.into_iter().find_map(|head| {
-            std::iter::successors(Some(*at::<usize>(head, 0)), |&node| Some(*at(node, 0)))
-                .take_while(|&node| node != head)
-                .map(|node| node.wrapping_add_signed(-wrapped.list))
-                .find(|&pointer| at::<u32>(pointer, wrapped.tid).read_volatile() == tid)
-        })
+/// `context` is the one that the signal interrupted.
+unsafe fn fail_signal_to_self(context: &mut libc::ucontext_t) -> bool {
+    // SAFETY: it is used for calls that have no arguments.
+    let ask = |call| unsafe { kernel::syscall(call, [0; 6]) } as u32;
+    let machine = &mut context.uc_mcontext;
+    // The result has replaced the call's number on x86_64, and its first argument on aarch64.
+    #[cfg(target_arch = "x86_64")]
+    let (instruction, first, [next, seen @ ..], result) = {
+        let names = [libc::REG_RIP, libc::REG_RDI, libc::REG_RSI, libc::REG_RDX];
+        let values = names.map(|name| machine.gregs[name as usize]);
+        ([0x0f, 0x05], ask(libc::SYS_getpid), values, &mut machine.gregs[libc::REG_RAX as usize])
+    };
+    #[cfg(target_arch = "aarch64")]
+    let (instruction, first, [next, seen @ ..], result) = {
+        let values = [machine.pc, machine.regs[8], machine.regs[1], machine.regs[2]];
+        ([0x01, 0, 0, 0xd4], libc::SYS_tgkill as u32, values, &mut machine.regs[0])
+    };
+    let sent = *result == 0
+        && seen.map(|word| word as u32) == [first, ask(libc::SYS_gettid), SIGSETXID as u32]
+        // SAFETY: with these in its registers, the thread is in the middle of a function.
+        && instruction == unsafe { *at::<[u8; _]>(next as usize, -(instruction.len() as isize)) };
+    if sent {
+        *result = -libc::ESRCH as _;
     }
+    sent
 }

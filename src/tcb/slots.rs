@@ -1,121 +1,177 @@
-//! Address space for blocks.
-//!
-//! glibc builds a block at the top of the stack that it is given, so each block has a slot that
-//! is large enough to be its donor's stack. Slots are cut from large mappings, which are kept:
-//! unmapping single slots would split them without limit.
+//! Address space for blocks: slots of one size, packed into mappings.
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::{io, ptr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::at;
-use super::glibc::{Glibc, Refusal};
-use crate::sys::StaticLock;
 
-const SLOTS_A_MAPPING: usize = 256;
-
-/// A donor runs a few small frames, and at most one signal handler, whose frame can take 12 KiB.
-const DONOR_STACK: usize = 24 << 10;
-
-static VACANT: StaticLock<Vec<usize>> = StaticLock::new(Vec::new());
+/// About how many bytes are mapped at a time.
+const MAPPING: usize = 2 << 20;
 
 pub(super) struct Slots {
-    page: usize,
-    /// A power of two, to which slots are aligned.
-    size: usize,
-    /// How much of a slot is given to glibc.
-    pub(super) stack_size: usize,
+    pub(super) size: usize,
+    per_mapping: usize,
+    first_id: u32,
+    /// Not a spin lock, since its holder may map memory.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    vacant: Vec<Run>,
+    /// Where each mapping starts, or zero where one has gone. The index numbers its slots.
+    mappings: Vec<usize>,
+}
+
+/// Vacant slots that lie side by side.
+struct Run {
+    bytes: Range<usize>,
+    /// Whether it has grown since its pages were last discarded.
+    resident: bool,
 }
 
 impl Slots {
-    pub(super) fn new(glibc: &Glibc) -> Result<Self, Refusal> {
-        // SAFETY: `sysconf` has no precondition.
-        let [page, least] = [libc::_SC_PAGESIZE, libc::_SC_THREAD_STACK_MIN]
-            .map(|name| unsafe { libc::sysconf(name) } as usize);
-        let align = glibc.static_align;
-        if align > page {
-            return Err(format!("a thread-local is aligned to {align} bytes, more than a page"));
-        }
-        // A block has spare room at one end, which is seldom touched. Let the other end meet a
-        // page boundary, so that the part in use takes the fewest pages. On x86_64 that is the top.
-        let gap = if cfg!(target_arch = "aarch64") {
-            let below = glibc.descriptor.unsigned_abs().next_multiple_of(align);
-            let block = below + glibc.static_size.next_multiple_of(align);
-            block.next_multiple_of(page) - block
-        } else {
-            0
-        };
-        let wanted = least.max(glibc.static_size + glibc.descriptor_size + DONOR_STACK) + gap;
-        let size = wanted.max(page).next_power_of_two();
-        Ok(Self { page, size, stack_size: size - gap })
+    pub(super) fn new(size: usize, first_id: u32) -> Self {
+        Self { size, per_mapping: MAPPING.div_ceil(size), first_id, state: Mutex::default() }
     }
 
-    /// The address of a slot that is full of zeros.
-    pub(super) fn take(&self) -> io::Result<usize> {
-        if let Some(slot) = VACANT.lock().pop() {
-            return Ok(slot);
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes between one and `count` adjacent slots, whose contents are arbitrary. Each slot in use
+    /// has an id of its own: they count up from the one returned.
+    pub(super) fn take(&self, count: usize) -> io::Result<(Range<usize>, u32)> {
+        let mut state = self.lock();
+        if state.vacant.is_empty() {
+            self.map(&mut state)
+                .map_err(|error| exhausted(error, "see RLIMIT_AS and vm.max_map_count"))?;
         }
-        let length = (SLOTS_A_MAPPING + 1) * self.size;
+        let run = &mut state.vacant.last_mut().expect("there is a vacant slot").bytes;
+        let taken = run.start..run.end.min(run.start + count * self.size);
+        run.start = taken.end;
+        state.vacant.pop_if(|run| run.bytes.is_empty());
+        let holds = |&start: &usize| start != 0 && taken.start.wrapping_sub(start) < self.span();
+        let index = state.mappings.iter().rposition(holds).expect("a slot is in a mapping");
+        let number = index * self.per_mapping + (taken.start - state.mappings[index]) / self.size;
+        Ok((taken, self.first_id + number as u32))
+    }
+
+    /// The bytes that a mapping's slots take. The mapping is a byte longer, so that no run reaches
+    /// into the next one.
+    fn span(&self) -> usize {
+        self.per_mapping * self.size
+    }
+
+    fn map(&self, state: &mut State) -> io::Result<()> {
+        state.vacant.try_reserve(1)?;
+        state.mappings.try_reserve(1)?;
+        let length = NonZeroUsize::MIN.saturating_add(self.span());
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_STACK;
         // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe {
-            mmap_anonymous(
-                None,
-                NonZeroUsize::new(length).expect("a slot has a size"),
-                access,
-                flags,
-            )
-        }?
-        .as_ptr();
+        let start = unsafe { mmap_anonymous(None, length, access, flags) }?.as_ptr();
         // SAFETY: the advice changes no contents. It fails only where there are no huge pages.
-        unsafe { libc::madvise(start, length, libc::MADV_NOHUGEPAGE) };
-        let first = start.expose_provenance().next_multiple_of(self.size);
-        VACANT.lock().extend((1..SLOTS_A_MAPPING).rev().map(|index| first + index * self.size));
-        Ok(first)
+        unsafe { libc::madvise(start, length.get(), libc::MADV_NOHUGEPAGE) };
+        let start = start.expose_provenance();
+        match state.mappings.iter_mut().find(|start| **start == 0) {
+            Some(gone) => *gone = start,
+            None => state.mappings.push(start),
+        }
+        state.vacant.push(Run { bytes: start..start + self.span(), resident: false });
+        Ok(())
     }
 
-    /// The slot that holds `address`.
-    pub(super) fn around(&self, address: usize) -> Range<usize> {
-        let start = address & !(self.size - 1);
-        start..start + self.size
-    }
-
-    /// A thread id for the block at `address`, by which glibc's locks know their owner.
-    ///
-    /// It is above every id that the kernel gives (2²²) and fits a futex word (2³⁰). Taken from
-    /// the address, it is unique within 16 TiB, even among several copies of this crate.
-    pub(super) fn thread_id(&self, address: usize) -> u32 {
-        const FIRST: usize = 1 << 29;
-        (FIRST + address / self.size % FIRST) as u32
-    }
-
-    /// Gives the system the whole pages of a slot that lie below `address`.
+    /// Gives slots back. A mapping with no slot in use is unmapped, and any other page with none is
+    /// discarded. Slots that there is no memory to list are lost.
     ///
     /// # Safety
-    /// Nothing may need what they hold.
-    pub(super) unsafe fn discard_below(&self, address: usize) {
-        let start = self.around(address).start;
-        // SAFETY: the caller's promise. If the pages are locked, they stay, which does no harm.
-        unsafe {
-            libc::madvise(at(start, 0), (address - start) & !(self.page - 1), libc::MADV_DONTNEED)
-        };
-    }
-
-    /// Gives back the slot that holds `address`.
-    ///
-    /// # Safety
-    /// Neither glibc nor anything else may refer to it.
-    pub(super) unsafe fn vacate(&self, address: usize) {
-        let slot = self.around(address).start;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if libc::madvise(at(slot, 0), self.size, libc::MADV_DONTNEED) != 0 {
-                ptr::write_bytes(at::<u8>(slot, 0), 0, self.size);
+    /// Each is the address of a slot taken here, to which nothing refers once `slots` has ended.
+    pub(super) unsafe fn vacate(&self, slots: impl Iterator<Item = usize>) {
+        let mut runs = Vec::new();
+        for slot in slots {
+            if runs.try_reserve(1).is_ok() {
+                runs.push(Run { bytes: slot..slot + self.size, resident: true });
             }
         }
-        VACANT.lock().push(slot);
+        // The system calls are made without the lock, on runs that nobody can take meanwhile.
+        append(&mut runs, &mut self.lock().vacant);
+        runs.sort_unstable_by_key(|run| run.bytes.start);
+        runs.dedup_by(|next, run| {
+            let joins = run.bytes.end == next.bytes.start;
+            if joins {
+                *run = Run { bytes: run.bytes.start..next.bytes.end, resident: true };
+            }
+            joins
+        });
+        runs.retain_mut(|Run { bytes, resident }| {
+            // SAFETY: nothing refers to a vacant slot, and only a whole mapping is this long.
+            unsafe {
+                if bytes.len() == self.span() && self.unmap(bytes.start) {
+                    return false;
+                }
+                if mem::take(resident) {
+                    discard(bytes.clone());
+                }
+            }
+            true
+        });
+        append(&mut self.lock().vacant, &mut runs);
     }
+
+    /// Fails if the kernel would have to split a mapping, and the process may have no more.
+    ///
+    /// # Safety
+    /// A mapping starts at `start`, and none of its slots is in use or listed as vacant.
+    unsafe fn unmap(&self, start: usize) -> bool {
+        // Under the lock, or a new mapping at this address could be listed beside the old one.
+        let mut state = self.lock();
+        // SAFETY: the caller's promise.
+        let unmapped = unsafe { libc::munmap(at(start, 0), self.span() + 1) } == 0;
+        if unmapped {
+            *state.mappings.iter_mut().find(|known| **known == start).expect("it is listed") = 0;
+        }
+        unmapped
+    }
+}
+
+/// Moves the runs of `from` to `to`, if there is memory for that.
+fn append(to: &mut Vec<Run>, from: &mut Vec<Run>) {
+    if to.try_reserve(from.len()).is_ok() {
+        to.append(from);
+    }
+}
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Gives the system the whole pages within `bytes`. Locked pages stay, which does no harm.
+///
+/// # Safety
+/// Nothing may need what they hold.
+pub(super) unsafe fn discard(bytes: Range<usize>) {
+    let page = page_size();
+    let pages = bytes.start.next_multiple_of(page)..bytes.end & !(page - 1);
+    if !pages.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { libc::madvise(at(pages.start, 0), pages.len(), libc::MADV_DONTNEED) };
+    }
+}
+
+/// Faults in the pages that `bytes` touches with one system call, on Linux 5.14 and later.
+pub(super) fn populate(bytes: Range<usize>) {
+    let start = bytes.start & !(page_size() - 1);
+    // SAFETY: the advice changes no contents.
+    unsafe { libc::madvise(at(start, 0), bytes.end - start, libc::MADV_POPULATE_WRITE) };
+}
+
+/// Adds to `error` the limits that may have caused it.
+pub(super) fn exhausted(error: io::Error, limits: &str) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot make a thread control block ({limits}): {error}"))
 }

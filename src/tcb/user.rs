@@ -13,18 +13,28 @@ const ROUNDS: usize = 4;
 /// `LC_GLOBAL_LOCALE`.
 const GLOBAL_LOCALE: libc::locale_t = ptr::without_provenance_mut(usize::MAX);
 
-/// Resets what a program can see of libc's own thread-locals, which a wipe leaves alone, and
-/// tells glibc the bounds of the new user's stack.
+/// Starts a use of the block, by a thread that runs on `stack`.
 ///
 /// # Safety
 /// The caller must be on a [`Block`](super::Block), and be the first to use it since it was
 /// acquired.
 #[inline(never)]
 pub(crate) unsafe fn begin(stack: Range<usize>) {
-    let Layout { glibc, .. } = probe::checked();
-    // SAFETY: each call concerns only this thread's state, to which nothing refers yet.
+    // SAFETY: the caller's promise.
     unsafe {
         set_stack_bounds(stack);
+        reset_libc(&probe::checked().glibc);
+    }
+}
+
+/// Resets what a program can see of libc's own thread-locals, which a wipe leaves alone.
+///
+/// # Safety
+/// The caller must be on a block that is between users.
+#[inline]
+pub(super) unsafe fn reset_libc(glibc: &Glibc) {
+    // SAFETY: each call concerns only this thread's state, to which nothing refers.
+    unsafe {
         libc::uselocale(GLOBAL_LOCALE);
         // One call takes a pending message, and the next frees it.
         while !libc::dlerror().is_null() {}
@@ -72,12 +82,12 @@ pub(crate) unsafe fn run_destructors() {
     }
 }
 
-/// Makes a block ready for its next user.
+/// Makes a block ready for its next user. Returns false if it must be forgotten instead.
 ///
 /// # Safety
 /// The block must be the caller's, with no OS thread on it and no thread-local borrowed.
 #[inline]
-pub(super) unsafe fn clean(layout: &Layout, pointer: usize) {
+pub(super) unsafe fn clean(layout: &Layout, pointer: usize) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
         // Code that ran after the destructors may have woken an allocator, which has then linked
@@ -88,7 +98,7 @@ pub(super) unsafe fn clean(layout: &Layout, pointer: usize) {
         // Forget the robust mutexes that the last user left locked.
         let robust = at::<usize>(pointer, layout.glibc.robust_list());
         robust.sub(1).cast::<[usize; 2]>().write([robust.addr(); 2]);
-        layout.modules.wipe(&layout.glibc, pointer);
+        layout.modules.wipe(&layout.glibc, pointer)
     }
 }
 

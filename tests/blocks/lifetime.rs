@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use parkway::sync::Barrier;
 use parkway::thread;
 
-use crate::{child, hop, relayed, runtime, wait_until};
+use crate::{child, hop, relayed, runtime, wait_until, while_parked};
 
 /// Calls a closure when it is dropped.
 struct Finally(Option<Box<dyn FnOnce()>>);
@@ -84,24 +84,6 @@ fn resident_bytes() -> usize {
     line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
-/// Returns what `measure` says while `count` threads are alive. Each leaves malloc's cache full.
-fn burst(count: usize, measure: fn() -> usize) -> usize {
-    let barrier = Barrier::new(count + 1);
-    thread::scope(|scope| {
-        for _ in 0..count {
-            scope.spawn(|| {
-                drop(hint::black_box([0; 4].map(|_| vec![1_u8; 500])));
-                barrier.wait();
-                barrier.wait();
-            });
-        }
-        barrier.wait();
-        let measured: usize = measure();
-        barrier.wait();
-        measured
-    })
-}
-
 #[test]
 fn an_idle_runtime_gives_its_blocks_back() {
     const COUNT: usize = 500;
@@ -136,24 +118,52 @@ fn an_idle_runtime_gives_its_blocks_back() {
     .assert_success();
 }
 
-#[test]
-fn retiring_a_block_frees_what_malloc_kept_in_it() {
-    const COUNT: usize = 200;
+fn allocated_bytes() -> usize {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::mallinfo2() }.uordblks
+}
 
-    fn allocated_bytes() -> usize {
-        // SAFETY: the call has no precondition.
-        unsafe { libc::mallinfo2() }.uordblks
+/// Has libc allocate all that it can for the calling thread. `key` is beyond the first key table.
+fn fill_libc(key: libc::pthread_key_t) {
+    // SAFETY: the calls take any number or name, and the key has no destructor.
+    unsafe {
+        assert_eq!(libc::pthread_setspecific(key, ptr::dangling()), 0);
+        assert!(!libc::strerror(-7).is_null() && !libc::strsignal(-7).is_null());
+        assert!(libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()).is_null());
     }
+}
 
-    // This measures glibc's own malloc.
-    child::run_with_env(&[("LD_PRELOAD", "")], || {
+#[test]
+fn retiring_a_block_frees_what_libc_kept_for_it() {
+    const COUNT: usize = 1000;
+
+    // This measures glibc's own malloc, which counts what its caches hold as allocated.
+    let glibc = [("LD_PRELOAD", ""), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")];
+    child::run_with_env(&glibc, || {
+        let mut key = 0;
+        // SAFETY: the call only writes the key.
+        (0..40).for_each(|_| assert_eq!(unsafe { libc::pthread_key_create(&mut key, None) }, 0));
         let round = || {
-            let peak: usize = runtime(1).run(|| burst(COUNT, allocated_bytes));
+            let peak = runtime(1).run(|| while_parked(COUNT, || fill_libc(key), allocated_bytes));
             (peak, allocated_bytes())
         };
         let [(_, before), .., (peak, after)] = [(); 4].map(|()| round());
-        assert!(peak > before + 2000 * COUNT, "{before} bytes rose to only {peak}");
-        assert!(after < before + 100 * COUNT, "{before} bytes became {after}");
+        assert!(peak > before + 800 * COUNT, "{before} bytes rose to only {peak}");
+        assert!(after < before + 30 * COUNT, "{before} bytes became {after}");
+    })
+    .assert_success();
+}
+
+#[test]
+fn what_a_thread_frees_does_not_stay_with_it() {
+    const COUNT: usize = 200;
+
+    child::run(|| {
+        let churn = || drop(hint::black_box((1..500).map(|n| vec![1_u8; n]).collect::<Vec<_>>()));
+        let [idle, busy] = [|| (), churn]
+            .map(|work: fn()| runtime(1).run(|| while_parked(COUNT, work, allocated_bytes)));
+        // A full cache holds over 50 KB of these sizes.
+        assert!(busy < idle + 2000 * COUNT, "{idle} bytes rose to {busy}");
     })
     .assert_success();
 }
@@ -163,8 +173,9 @@ fn memory_levels_off_when_blocks_are_reused() {
     // jemalloc would keep freed pages for ten seconds.
     child::run_with_env(&[("MALLOC_CONF", "dirty_decay_ms:0")], || {
         let runtime = runtime(1);
+        let allocate = || drop(hint::black_box([0; 4].map(|_| vec![1_u8; 500])));
         let peaks: Vec<usize> =
-            runtime.run(|| (0..30).map(|_| burst(100, resident_bytes)).collect());
+            runtime.run(|| (0..30).map(|_| while_parked(100, allocate, resident_bytes)).collect());
         assert!(peaks[29] < peaks[9] + peaks[9] / 4, "the peaks kept growing: {peaks:?}");
     })
     .assert_success();

@@ -12,6 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{panic, thread as os};
 
+use parkway::sync::Barrier;
 use parkway::{Runnable, Runtime, Scheduler, thread};
 
 /// Only a test that has failed waits this long.
@@ -38,6 +39,24 @@ fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Returns what `measure` says while `count` threads, which have each run `work`, are parked.
+fn while_parked<T>(count: usize, work: impl Fn() + Sync, measure: impl FnOnce() -> T) -> T {
+    let barrier = Barrier::new(count + 1);
+    thread::scope(|scope| {
+        for _ in 0..count {
+            scope.spawn(|| {
+                work();
+                barrier.wait();
+                barrier.wait();
+            });
+        }
+        barrier.wait();
+        let measured = measure();
+        barrier.wait();
+        measured
+    })
 }
 
 /// Gives each turn of a thread to a new OS thread, which exits afterwards.

@@ -1,0 +1,266 @@
+//! Making and retiring blocks with no OS thread: each is a copy of one that glibc made.
+//!
+//! A copy is put on glibc's list of threads, since that is how `dlopen` finds the blocks in which
+//! to initialise a new library's static thread-locals.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::{Mutex, PoisonError};
+use std::{io, ptr};
+
+use super::glibc::{DTV, Glibc, KEY_TABLE};
+use super::probe::Layout;
+use super::slots::{self, Slots};
+use super::{at, donor, user, visit};
+use crate::sys::Backoff;
+
+/// One word of a fresh block.
+struct Word {
+    offset: isize,
+    value: usize,
+    /// Whether it points into the block, and so `value` is relative to the thread pointer.
+    relative: bool,
+}
+
+pub(super) struct Template {
+    slots: Slots,
+    /// How far into its slot a copy's thread pointer is.
+    pointer_offset: usize,
+    /// The descriptor's words that are not zero.
+    descriptor: Vec<Word>,
+    /// libc's thread-locals, as the start of a thread leaves them.
+    libc: Vec<Word>,
+    /// The `getrandom` states of retired blocks, for new ones. Only an OS thread's exit can give
+    /// one back to glibc, which also keeps them for good.
+    getrandom_states: Mutex<Vec<usize>>,
+}
+
+impl Template {
+    /// Has glibc make two blocks, and compares them. `None` if copies would not do with this glibc.
+    pub(super) fn prove(layout: &Layout) -> io::Result<Option<Self>> {
+        let glibc = &layout.glibc;
+        // A copy cannot free a malloc cache of its own.
+        if !layout.carries_malloc {
+            return Ok(None);
+        }
+        let mut pair = [0; 2];
+        let is_locked = waits_for_list_lock(glibc, || {
+            pair = [donor::make(layout)?, donor::make(layout)?];
+            Ok(())
+        })?;
+        let extent = glibc.extent();
+        let read = |range: Range<isize>| {
+            // SAFETY: both ranges given below are parts of a block, and these two are never used.
+            unsafe { common_words(glibc, pair, range) }
+        };
+        let words = read(glibc.descriptor_range()).zip(read(layout.modules.libc()));
+        Ok(words.filter(|_| is_locked).map(|(mut descriptor, libc)| {
+            descriptor.retain(|word| word.relative || word.value != 0);
+            let pointer_offset = extent.start.unsigned_abs().next_multiple_of(glibc.static_align);
+            let size = (pointer_offset + extent.end as usize).next_multiple_of(glibc.static_align);
+            let slots = Slots::new(size, glibc.first_id);
+            Self { slots, pointer_offset, descriptor, libc, getrandom_states: Mutex::default() }
+        }))
+    }
+
+    /// Makes between one and `count` blocks, and passes each one's thread pointer to `made`.
+    pub(super) fn make(
+        &self,
+        layout: &Layout,
+        count: usize,
+        mut made: impl FnMut(usize),
+    ) -> io::Result<()> {
+        let glibc = &layout.glibc;
+        let (bytes, first_id) = self.slots.take(count)?;
+        slots::populate(bytes.clone());
+        let slots = bytes.clone().step_by(self.slots.size);
+        let pointers = slots.clone().map(|slot| slot + self.pointer_offset);
+        // SAFETY: the slots are ours, and each has room for a block. These are the steps that
+        // `pthread_create` takes, but a block is listed before the loader fills it, so that a
+        // `dlopen` at any moment is seen by one or the other.
+        unsafe {
+            ptr::write_bytes(at::<u8>(bytes.start, 0), 0, bytes.len());
+            for (pointer, id) in pointers.clone().zip(first_id..) {
+                write(&self.descriptor, pointer);
+                donor::adopt(glibc, layout.exit_word, pointer, id);
+            }
+            with_list_lock(glibc, || pointers.clone().for_each(|pointer| link(glibc, pointer)));
+            for (index, pointer) in pointers.clone().enumerate() {
+                if (glibc.allocate_tls)(pointer) == 0 {
+                    with_list_lock(glibc, || {
+                        pointers.skip(index).for_each(|pointer| unlink(glibc, pointer))
+                    });
+                    self.slots.vacate(slots.skip(index));
+                    let error = io::ErrorKind::OutOfMemory.into();
+                    let limits = "malloc failed; see RLIMIT_AS and RLIMIT_DATA";
+                    return if index > 0 { Ok(()) } else { Err(slots::exhausted(error, limits)) };
+                }
+                write(&self.libc, pointer);
+                if let Some(state) = layout.getrandom_state {
+                    let states = self.getrandom_states.lock();
+                    *at(pointer, state) =
+                        states.unwrap_or_else(PoisonError::into_inner).pop().unwrap_or(0);
+                }
+                made(pointer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees blocks, and what libc keeps for them, as the exit of an OS thread would.
+    ///
+    /// # Safety
+    /// Each block is a copy, is the caller's and is wiped. It is gone afterwards.
+    pub(super) unsafe fn retire(&self, layout: &Layout, blocks: impl Iterator<Item = usize>) {
+        let glibc = &layout.glibc;
+        // The first key table is part of the descriptor.
+        let tables = (1..KEY_TABLE as isize).map(|table| glibc.key_tables + 8 * table);
+        let buffers = tables.chain(layout.message_buffers.iter().copied());
+        // SAFETY: the caller's promise. Each buffer is null, or glibc has it from `malloc`.
+        unsafe {
+            self.slots.vacate(blocks.map(|pointer| {
+                with_list_lock(glibc, || unlink(glibc, pointer));
+                visit(pointer, &mut || user::reset_libc(glibc));
+                let owned = buffers.clone().map(|offset| *at::<*mut c_void>(pointer, offset));
+                owned.filter(|buffer| !buffer.is_null()).for_each(|buffer| libc::free(buffer));
+                (glibc.deallocate_tls)(pointer, false);
+                if let Some(state @ 1..) = layout.getrandom_state.map(|state| *at(pointer, state)) {
+                    let states = self.getrandom_states.lock();
+                    states.unwrap_or_else(PoisonError::into_inner).push(state);
+                }
+                pointer - self.pointer_offset
+            }));
+        }
+    }
+}
+
+/// The words in `range` that every fresh block starts with. `None` if the two blocks differ in one
+/// that is not known, for glibc may then keep something there that threads must not share.
+///
+/// # Safety
+/// `range` lies within both blocks, which donors made.
+unsafe fn common_words(glibc: &Glibc, pair: [usize; 2], range: Range<isize>) -> Option<Vec<Word>> {
+    /// `setuid` leaves a 1 in an `int` of each descriptor that exists at the time.
+    const SETXID_MARKS: usize = 1 << 32 | 1;
+    let rseq = glibc.rseq.map_or(0..0, |start| start..start + 32);
+    let own = [DTV, glibc.list, glibc.list + 8, glibc.tid];
+    let offsets = (range.start..range.end - 7).step_by(8);
+    let shared = offsets.filter(|offset| !own.contains(offset) && !rseq.contains(offset));
+    let word = |offset| {
+        // SAFETY: the caller's promise.
+        let [first, second] = pair.map(|pointer| unsafe { *at::<usize>(pointer, offset) });
+        let distance = first.wrapping_sub(pair[0]);
+        if (first ^ second) & !SETXID_MARKS == 0 {
+            Some(Word { offset, value: first, relative: false })
+        } else if distance == second.wrapping_sub(pair[1]) {
+            // What lies outside the block is the donor's stack, which a copy does without.
+            let relative = glibc.extent().contains(&(distance as isize));
+            Some(Word { offset, value: if relative { distance } else { 0 }, relative })
+        } else {
+            None
+        }
+    };
+    shared.map(word).collect()
+}
+
+/// # Safety
+/// The block at `pointer` must be the caller's.
+unsafe fn write(words: &[Word], pointer: usize) {
+    for &Word { offset, value, relative } in words {
+        // SAFETY: the words are within every block.
+        unsafe { *at(pointer, offset) = value.wrapping_add(if relative { pointer } else { 0 }) };
+    }
+}
+
+/// Puts a block at the head of `_dl_stack_user`. A node is its `next`, then its `prev`.
+///
+/// # Safety
+/// The caller holds the list's lock, and the block is on no list.
+unsafe fn link(glibc: &Glibc, pointer: usize) {
+    let (head, node) = (glibc.user_threads, pointer.wrapping_add_signed(glibc.list));
+    // SAFETY: the caller's promise. The head changes last, as a `fork` may copy the list midway.
+    unsafe {
+        let next = *at::<usize>(head, 0);
+        at::<[usize; 2]>(node, 0).write_volatile([next, head]);
+        at::<usize>(next, 8).write_volatile(node);
+        at::<usize>(head, 0).write_volatile(node);
+    }
+}
+
+/// # Safety
+/// The caller holds the list's lock, and the block is on the list.
+unsafe fn unlink(glibc: &Glibc, pointer: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let [next, previous] = *at::<[usize; 2]>(pointer, glibc.list);
+        *at(next, 8) = previous;
+        *at(previous, 0) = next;
+    }
+}
+
+/// glibc's low-level lock is 0 when free, 1 when held, and this when a thread may be waiting.
+const CONTENDED: u32 = 2;
+
+fn with_list_lock(glibc: &Glibc, body: impl FnOnce()) {
+    // Acquire pairs with the release of whoever held the lock, here or in glibc.
+    if glibc.list_lock.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+        while glibc.list_lock.swap(CONTENDED, Acquire) != 0 {
+            donor::futex(glibc.list_lock, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, CONTENDED);
+        }
+    }
+    body();
+    unlock(glibc.list_lock);
+}
+
+fn unlock(lock: &AtomicU32) {
+    if lock.swap(0, Release) == CONTENDED {
+        donor::futex(lock, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1);
+    }
+}
+
+/// Whether `start_threads` waits while another OS thread holds what is taken for the list's lock.
+fn waits_for_list_lock(
+    glibc: &Glibc,
+    start_threads: impl FnOnce() -> io::Result<()>,
+) -> io::Result<bool> {
+    const STARTING: u8 = 0;
+    const HOLDING: u8 = 1;
+    const DONE: u8 = 2;
+
+    extern "C" fn hold(shared: *mut c_void) -> *mut c_void {
+        // SAFETY: the pair outlives this thread, which is joined below.
+        let (lock, phase) = unsafe { &*shared.cast::<(&AtomicU32, AtomicU8)>() };
+        let (mut backoff, start) = (Backoff::default(), std::time::Instant::now());
+        // A word that is not a lock may never be zero.
+        while lock.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+            if lock.load(Relaxed) > CONTENDED || start.elapsed().as_secs() > 0 {
+                phase.store(DONE, Relaxed);
+                return ptr::null_mut();
+            }
+            backoff.snooze();
+        }
+        // Release pairs with the load below, so that `start_threads` finds the lock held.
+        phase.store(HOLDING, Release);
+        while lock.load(Relaxed) == 1 && phase.load(Relaxed) == HOLDING {
+            backoff.snooze();
+        }
+        let waited = lock.load(Relaxed) == CONTENDED;
+        unlock(lock);
+        ptr::without_provenance_mut(waited.into())
+    }
+
+    let shared = (glibc.list_lock, AtomicU8::new(STARTING));
+    let holder = donor::start(glibc, None, hold, (&raw const shared).cast_mut().cast())?;
+    let mut backoff = Backoff::default();
+    while shared.1.load(Acquire) == STARTING {
+        backoff.snooze();
+    }
+    let started = start_threads();
+    shared.1.store(DONE, Relaxed);
+    let mut waited = ptr::null_mut();
+    // SAFETY: the thread is joinable, and is joined once.
+    unsafe { libc::pthread_join(holder, &mut waited) };
+    started.map(|()| !waited.is_null())
+}
