@@ -36,7 +36,7 @@ fn a_dump_has_every_thread_and_keeps_names_as_they_are() {
 
         let naps: &Value = &all["groups"][0];
         assert_eq!((&naps["state"], &naps["pinned_at"]), (&json!("parked"), &Value::Null));
-        assert!(naps["kind"] == "anchored" || naps["kind"] == "roaming");
+        assert_eq!(naps["kind"], "roaming");
         for place in ["spawned_at", "scope_opened_at"] {
             assert!(naps[place].as_str().unwrap().starts_with(concat!(file!(), ":")));
         }

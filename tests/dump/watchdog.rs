@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parkway::net::unix::UnixStream;
 use parkway::{Runtime, thread};
 
-use crate::limit::{ms, until, until_waiting};
+use crate::limit::{hog_until, ms, runtime, until, until_waiting};
 use crate::{UNRULY_NAME, assert_has, child, label};
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -85,7 +85,7 @@ fn each_stretch_is_reported_once_and_not_early() {
 
 #[test]
 fn it_can_be_turned_off_and_ignores_a_thread_that_parks() {
-    child::run_with_env(&[("PARKWAY_WATCHDOG", "off")], || {
+    child::run_with_env(&[("PARKWAY_WATCHDOG", "OFF")], || {
         set_logger();
         let by_variable = thread::spawn(|| block_for(ms(1200)));
         let (by_builder, control) = (watched(None), watched(Some(ms(500))));
@@ -95,6 +95,20 @@ fn it_can_be_turned_off_and_ignores_a_thread_that_parks() {
         assert_eq!(warnings_about("has held"), [""; 0]);
     })
     .assert_success();
+}
+
+#[test]
+fn the_variable_takes_what_people_type() {
+    for (text, threshold) in [("100 ms", ms(100)), ("0.25s", ms(250)), ("1.5s", ms(1500))] {
+        child::run_with_env(&[("PARKWAY_WATCHDOG", text)], || {
+            set_logger();
+            let (runtime, start) = (runtime(1, false), Instant::now());
+            runtime
+                .run(|| hog_until(|| (block_for(ms(1)), !warnings_about("has held").is_empty()).1));
+            assert!(start.elapsed() >= threshold, "{text}");
+        })
+        .assert_success();
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::{mem, panic, ptr, thread};
 use parkway::thread::State;
 use parkway::{Continuation, Runnable, Scheduler, Step, Yielder};
 
+use crate::limit::Kind;
 use crate::stage::{Stage, TIMEOUT, errno, listener, roam, tcp_pair};
 use crate::{bounded, child};
 
@@ -27,9 +28,13 @@ impl Scheduler for Queue {
 
 /// Runs `body` under a scheduler of its own, which sees exactly how often it unmounts.
 pub fn count_unmounts(roaming: bool, body: impl FnOnce() + Send + 'static) -> usize {
+    count_unmounts_as(if roaming { Kind::Roaming } else { Kind::Anchored }, body)
+}
+
+fn count_unmounts_as(kind: Kind, body: impl FnOnce() + Send + 'static) -> usize {
     let (sender, runnables) = mpsc::channel();
-    let builder = parkway::thread::Builder::new().scheduler(Arc::new(Queue(sender)));
-    let (handle, mut mounts) = (builder.roaming(roaming).spawn(body).unwrap(), 0);
+    let builder = kind.builder().scheduler(Arc::new(Queue(sender)));
+    let (handle, mut mounts) = (builder.spawn(body).unwrap(), 0);
     while !handle.is_finished() {
         runnables.recv_timeout(Duration::from_secs(60)).unwrap().run().unwrap();
         mounts += 1;
@@ -49,10 +54,12 @@ pub fn block_in_each_way() {
 }
 
 #[test]
-fn only_a_roaming_thread_that_is_not_pinned_unmounts() {
-    assert_ne!(count_unmounts(true, block_in_each_way), 0);
-    assert_eq!(count_unmounts(false, block_in_each_way), 0);
-    assert_eq!(count_unmounts(true, || parkway::pinned(block_in_each_way)), 0);
+fn only_a_thread_that_has_its_own_thread_locals_and_is_not_pinned_unmounts() {
+    for kind in Kind::WITH_BLOCKS {
+        assert_ne!(count_unmounts_as(kind, block_in_each_way), 0);
+        assert_eq!(count_unmounts_as(kind, || parkway::pinned(block_in_each_way)), 0);
+    }
+    assert_eq!(count_unmounts_as(Kind::Sharing, block_in_each_way), 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! With the `intercept` feature, std's blocking calls unmount a roaming thread, and the caller
+//! With the `intercept` feature, std's blocking calls unmount a virtual thread, and the caller
 //! cannot tell. If a newer std reaches the kernel by a call that is not covered, a case hangs.
 
 #[allow(dead_code, reason = "shared with other test binaries")]
@@ -6,6 +6,8 @@
 mod bounded;
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/limit.rs"]
+mod limit;
 
 #[macro_use]
 mod stage;

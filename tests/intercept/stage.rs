@@ -4,18 +4,19 @@
 //! after some ticks. The ticker is anchored, so no spare can run it: a call that blocked the
 //! carrier would never return.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, panic};
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::time::ClockId;
+use nix::unistd::gettid;
 use parkway::Runtime;
 
-const KEPT_CARRIER: &str = "the call kept its carrier";
 const TICK: Duration = Duration::from_millis(2);
 const TICKS: u32 = 10;
 /// A whole number of jiffies, whatever the kernel's rate.
@@ -32,7 +33,7 @@ macro_rules! cases {
 
             #[test]
             fn roaming() {
-                crate::stage::roam_case(super::$case);
+                crate::stage::roam(1, || super::$case(crate::stage::Stage::Roaming));
             }
         }
     )*};
@@ -40,21 +41,9 @@ macro_rules! cases {
 
 pub fn roam(carriers: usize, body: impl FnOnce() + Send + 'static) {
     crate::bounded::on_os_thread(move || {
-        let runtime = Runtime::builder().carriers(carriers).roaming(true).build().unwrap();
+        let runtime = Runtime::builder().carriers(carriers).build().unwrap();
         runtime.run(body);
     });
-}
-
-/// A timed call rightly keeps its carrier if the kernel holds that up for the whole timeout. So a
-/// case that fails in that way is tried again: one with a call that blocks fails every time.
-pub fn roam_case(case: fn(Stage)) {
-    for tries_left in (0..4).rev() {
-        match panic::catch_unwind(|| roam(1, move || case(Stage::Roaming))) {
-            Ok(()) => return,
-            Err(cause) if tries_left > 0 && cause.downcast_ref() == Some(&KEPT_CARRIER) => {}
-            Err(cause) => panic::resume_unwind(cause),
-        }
-    }
 }
 
 pub fn anchored<T: Send + 'static>(
@@ -72,11 +61,38 @@ pub fn unmounts<T>(call: impl FnOnce() -> T) -> (bool, T) {
         let ran = ran.clone();
         move || ran.store(true, SeqCst)
     });
-    // A spare may have been sent to a carrier that was only preempted, and this may be running on it.
     let result: T = call();
     let unmounted: bool = ran.load(SeqCst);
     witness.join().unwrap();
     (unmounted, result)
+}
+
+/// Makes a call that waits for [`TIMEOUT`], and fails if it sleeps or spins on the only carrier.
+///
+/// Whether another thread ran meanwhile is not enough to tell. The kernel may hold the carrier up
+/// for the whole timeout, and then the call has no need to wait at all.
+#[track_caller]
+fn off_the_carrier<T>(call: impl FnOnce() -> T) -> T {
+    let carrier = anchored(gettid).join().unwrap();
+    let look = || {
+        let sleeps = getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
+        (gettid(), sleeps, Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap()))
+    };
+    let (others_ran, (before, result, after)) = unmounts(|| (look(), call(), look()));
+    if !others_ran && [before.0, after.0] == [carrier; 2] {
+        assert_eq!(after.1, before.1, "the call slept on its carrier");
+        assert!(after.2 - before.2 < TIMEOUT / 2, "the call spun on its carrier");
+    }
+    result
+}
+
+#[test]
+fn a_call_that_sleeps_on_its_carrier_is_caught() {
+    roam(1, || {
+        let sleep = || off_the_carrier(|| parkway::pinned(|| thread::sleep(TIMEOUT)));
+        let message: String = crate::limit::message(anchored(sleep).join().unwrap_err());
+        assert!(message.contains("slept on its carrier"), "{message}");
+    });
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,11 +134,7 @@ impl Stage {
             let start = Instant::now();
             (call(), start.elapsed())
         };
-        let (unmounted, (result, taken)) =
-            if self == Self::Os { (true, measured()) } else { unmounts(measured) };
-        if !unmounted {
-            panic::panic_any(KEPT_CARRIER);
-        }
+        let (result, taken) = if self == Self::Os { measured() } else { off_the_carrier(measured) };
         // The kernel counts a socket's timeout from the last jiffy.
         let slack = Duration::from_millis(if self == Self::Os { 20 } else { 0 });
         assert!(taken + slack >= TIMEOUT, "it took only {taken:?}");

@@ -8,6 +8,7 @@ use std::sync::{Arc, Barrier, Condvar, Mutex, OnceLock, RwLock, mpsc};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
+use crate::limit::Kind;
 use crate::stage::{Stage, TIMEOUT, anchored, errno, pattern, roam, unmounts};
 
 cases! {
@@ -243,7 +244,7 @@ fn a_name_is_resolved_off_the_carrier() {
     let resolve = || ("localhost", 80).to_socket_addrs().unwrap().collect::<Vec<SocketAddr>>();
     let expected = resolve();
     crate::bounded::on_os_thread(move || {
-        let builder = parkway::Runtime::builder().carriers(1).roaming(true).max_blocking_threads(1);
+        let builder = parkway::Runtime::builder().carriers(1).max_blocking_threads(1);
         builder.build().unwrap().run(|| {
             // The pool's only thread is kept until the carrier has ticked.
             let (held, is_held) = mpsc::channel();
@@ -260,7 +261,7 @@ fn a_name_is_resolved_off_the_carrier() {
 #[test]
 fn joins_leave_the_blocking_pool_free() {
     crate::bounded::on_os_thread(|| {
-        let builder = parkway::Runtime::builder().carriers(1).roaming(true).max_blocking_threads(1);
+        let builder = parkway::Runtime::builder().carriers(1).max_blocking_threads(1);
         builder.build().unwrap().run(|| {
             let (sender, receiver) = mpsc::channel();
             let sending = parkway::thread::spawn(move || {
@@ -294,9 +295,10 @@ fn every_kind_of_thread_shares_one_lock() {
         let os: Vec<_> = (0..2).map(|_| thread::spawn(worker(false))).collect();
         let mut others: Vec<_> = (0..20).map(|_| parkway::thread::spawn(worker(true))).collect();
         others.extend((0..2).map(|_| anchored(worker(false))));
+        others.extend((0..2).map(|_| Kind::Sharing.builder().spawn(worker(false)).unwrap()));
         os.into_iter().for_each(|thread| thread.join().unwrap());
         others.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(*total.lock().unwrap(), 24 * ROUNDS);
+        assert_eq!(*total.lock().unwrap(), 26 * ROUNDS);
     });
 }
 

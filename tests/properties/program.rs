@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use parkway::thread::{self, Builder, JoinHandle, Thread, Unstarted};
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
 
-use crate::limit::HOUR;
+use crate::limit::{HOUR, Kind};
 
 pub const THREADS: usize = 4;
 
@@ -33,7 +34,7 @@ pub enum Op {
 
 #[derive(Clone, Debug)]
 pub struct Program {
-    pub roaming: bool,
+    pub kind: Kind,
     pub ops: Vec<Op>,
 }
 
@@ -50,8 +51,8 @@ pub fn programs() -> impl Strategy<Value = Vec<Program>> {
         1 => (0..THREADS).prop_map(Op::Join),
         1 => (0..THREADS).prop_map(Op::JoinInterruptibly),
     ];
-    let program = (any::<bool>(), vec(op, 0..24));
-    vec(program.prop_map(|(roaming, ops)| Program { roaming, ops }), THREADS)
+    let program = (select(&Kind::ALL[..]), vec(op, 0..24));
+    vec(program.prop_map(|(kind, ops)| Program { kind, ops }), THREADS)
 }
 
 /// What the others can see of one thread.
@@ -102,7 +103,7 @@ pub fn cast(programs: &[Program], builder: impl Fn() -> Builder) -> (Cast, Vec<U
             }
             me
         };
-        let unstarted = builder().roaming(program.roaming).unstarted(body).unwrap();
+        let unstarted = program.kind.of(builder()).unstarted(body).unwrap();
         cast[me].thread.set(unstarted.thread().clone()).unwrap();
         unstarted
     };

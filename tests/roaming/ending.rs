@@ -33,7 +33,7 @@ impl Scheduler for Forward<Runnable> {
 #[test]
 fn a_waker_may_use_thread_locals() {
     let (go, told) = parkway::sync::mpsc::channel();
-    let handle = thread::Builder::new().roaming(true).spawn(move || {
+    let handle = thread::Builder::new().spawn(move || {
         use_the_local();
         told.recv().unwrap()
     });
@@ -48,7 +48,7 @@ fn a_waker_may_use_thread_locals() {
 #[test]
 fn a_joiners_scheduler_may_use_thread_locals() {
     let (sender, runnables) = mpsc::channel::<Runnable>();
-    let builder = thread::Builder::new().roaming(true).scheduler(Arc::new(Forward(sender)));
+    let builder = thread::Builder::new().scheduler(Arc::new(Forward(sender)));
     let parent = builder.spawn(|| thread::spawn(use_the_local).join().unwrap()).unwrap();
     while !parent.is_finished() {
         runnables.recv_timeout(PATIENCE).unwrap().run().unwrap();

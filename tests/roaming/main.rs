@@ -1,13 +1,17 @@
 //! Roaming threads: what moves with them, what works on them, and who runs them.
 //!
-//! `.ci/steps/roaming` runs these again under fat LTO, where a stale thread-local would show.
+//! `.ci/steps/release` runs these again under fat LTO, where a stale thread-local would show.
 
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/limit.rs"]
+mod limit;
 
 mod ending;
+mod isolation;
 mod scheduling;
 mod spares;
+mod std_calls;
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -20,7 +24,7 @@ use parkway::{Runnable, Runtime, Scheduler, thread};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn runtime(carriers: usize) -> Runtime {
-    Runtime::builder().carriers(carriers).roaming(true).build().unwrap()
+    Runtime::builder().carriers(carriers).build().unwrap()
 }
 
 /// The OS thread that the caller is on.
@@ -73,7 +77,7 @@ impl Scheduler for Relay {
 /// Runs `body` on a roaming thread that changes OS thread at every park, as its children do.
 fn relayed<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> T {
     let (sender, runnables) = mpsc::channel();
-    let builder = thread::Builder::new().roaming(true).scheduler(Arc::new(Relay(sender)));
+    let builder = thread::Builder::new().scheduler(Arc::new(Relay(sender)));
     let handle = builder.spawn(body).unwrap();
     while !handle.is_finished() {
         let runnable: Runnable = runnables.recv_timeout(PATIENCE).unwrap();
@@ -87,20 +91,4 @@ fn hop() {
     let before: i32 = gettid();
     thread::yield_now();
     assert_ne!(gettid(), before);
-}
-
-/// Moves the caller off its carrier, by having an anchored thread block that.
-fn change_carrier() {
-    let before: i32 = gettid();
-    let start = Instant::now();
-    while gettid() == before {
-        assert!(start.elapsed() < PATIENCE, "the thread never moved");
-        let blocker = thread::Builder::new().roaming(false);
-        let blocker = blocker.spawn(|| block_for(Duration::from_millis(3))).unwrap();
-        thread::yield_now();
-        // On a spare, only this brings it back to a carrier.
-        if gettid() == before {
-            blocker.join().unwrap();
-        }
-    }
 }

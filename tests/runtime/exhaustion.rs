@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parkway::{Runtime, thread};
 
-use crate::limit::{ms, runtime, until};
+use crate::limit::{Kind, ms, runtime, until};
 use crate::{child, seccomp, usage};
 
 /// Sets a soft limit, and returns the one before.
@@ -41,7 +41,7 @@ fn spawn_until_refused(builder: fn() -> thread::Builder) -> io::Error {
 #[test]
 fn without_descriptors() {
     child::run(|| {
-        let running = runtime(1, false);
+        let running = runtime(1, true);
         let (descriptors, os_threads) = (usage::descriptors(), usage::os_threads());
         let before: usize = set_limit(libc::RLIMIT_NOFILE, descriptors + 1);
         let built = Runtime::builder().carriers(2).build().unwrap_err();
@@ -65,13 +65,15 @@ fn without_address_space() {
     if child::is_emulated() {
         return;
     }
-    for roaming in [false, true] {
+    // With the smallest stacks, a thread's block is a good part of what runs out.
+    let builders = [thread::Builder::new, || thread::Builder::new().stack_size(1)];
+    for (kind, builder) in Kind::ALL.into_iter().flat_map(|kind| builders.map(|one| (kind, one))) {
         child::run(|| {
-            let runtime = runtime(2, roaming);
+            let runtime = kind.runtime(2);
             runtime.run(|| ());
-            set_limit(libc::RLIMIT_AS, usage::bytes("VmSize") + (400 << 20));
-            let error =
-                runtime.run(|| spawn_until_refused(|| thread::Builder::new().stack_size(4 << 20)));
+            let before: usize = set_limit(libc::RLIMIT_AS, usage::bytes("VmSize") + (400 << 20));
+            let error = runtime.run(|| spawn_until_refused(builder));
+            set_limit(libc::RLIMIT_AS, before);
             assert_eq!(error.kind(), ErrorKind::OutOfMemory);
             assert!(error.to_string().contains("ulimit -v"), "{error}");
         })
@@ -80,7 +82,7 @@ fn without_address_space() {
     child::run(|| {
         let (descriptors, os_threads) = (usage::descriptors(), usage::os_threads());
         let before: usize = set_limit(libc::RLIMIT_AS, usage::bytes("VmSize") + (15 << 20));
-        let error = Runtime::builder().carriers(32).roaming(false).build().unwrap_err();
+        let error = Runtime::builder().carriers(32).build().unwrap_err();
         set_limit(libc::RLIMIT_AS, before);
         assert!(error.to_string().contains("memory"), "{error}");
         assert_eq!(usage::descriptors(), descriptors);
@@ -89,16 +91,42 @@ fn without_address_space() {
     .assert_success();
 }
 
+/// `ulimit -d` counts every private mapping that can be written, so it stands for memory here.
+#[test]
+fn without_memory() {
+    // QEMU does not apply this limit either.
+    if child::is_emulated() {
+        return;
+    }
+    for kind in Kind::ALL {
+        child::run(|| {
+            let runtime = kind.runtime(2);
+            runtime.run(|| ());
+            let before: usize = set_limit(libc::RLIMIT_DATA, usage::bytes("VmData") + (400 << 20));
+            let error = runtime.run(|| spawn_until_refused(thread::Builder::new));
+            set_limit(libc::RLIMIT_DATA, before);
+            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+            assert!(
+                ["ulimit", " -d"].iter().all(|part| error.to_string().contains(part)),
+                "{error}"
+            );
+        })
+        .assert_success();
+    }
+}
+
 #[test]
 fn without_mappings() {
-    child::run(|| {
-        seccomp::deny_guard_regions();
-        let runtime = runtime(2, false);
-        if usage::use_up_mappings(2000) {
-            let error = runtime.run(|| spawn_until_refused(thread::Builder::new));
-            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-            assert!(error.to_string().contains("vm.max_map_count"), "{error}");
-        }
-    })
-    .assert_success();
+    for kind in Kind::ALL {
+        child::run(|| {
+            seccomp::deny_guard_regions();
+            let runtime = kind.runtime(2);
+            if usage::use_up_mappings(2000) {
+                let error = runtime.run(|| spawn_until_refused(thread::Builder::new));
+                assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+                assert!(error.to_string().contains("vm.max_map_count"), "{error}");
+            }
+        })
+        .assert_success();
+    }
 }

@@ -8,7 +8,7 @@ use parkway::net::unix::UnixStream;
 use parkway::sync::Barrier;
 use parkway::thread;
 
-use crate::limit::{ms, runtime, until};
+use crate::limit::{Kind, ms, until};
 use crate::{child, usage};
 
 /// Uses a timer, a poller and the blocking pool.
@@ -26,7 +26,7 @@ fn thousands_of_runtimes_leak_no_descriptors_mappings_or_os_threads() {
     // One arena, so that the allocator's own mappings do not depend on how threads overlap.
     child::run_with_env(&[("MALLOC_ARENA_MAX", "1")], || {
         let cycle = |round: usize| {
-            let runtime = runtime(1 + round % 2, round.is_multiple_of(20));
+            let runtime = Kind::ALL[round % 3].runtime(1 + round % 2);
             match round % 4 {
                 0 => runtime.run(use_everything),
                 1 => runtime.shutdown_timeout(Duration::MAX).unwrap(),
@@ -57,13 +57,15 @@ fn memory_goes_back_within_seconds_of_a_burst() {
     fn go_deep() {
         black_box(&mut [1_u8; DEPTH]);
     }
-    for (roaming, stays_busy) in [(false, false), (false, true), (true, true)] {
-        // QEMU keeps memory of its own for each OS thread that has made a roaming thread's block.
-        if roaming && child::is_emulated() {
+    use Kind::*;
+    for (kind, stays_busy) in [(Roaming, false), (Roaming, true), (Sharing, false), (Sharing, true)]
+    {
+        // QEMU keeps memory of its own for each OS thread that has made a block.
+        if kind != Sharing && child::is_emulated() {
             continue;
         }
         child::run(|| {
-            let runtime = runtime(2, roaming);
+            let runtime = kind.runtime(2);
             runtime.run(|| ());
             let before: usize = usage::bytes("VmRSS");
             let held = || usage::bytes("VmRSS").saturating_sub(before);

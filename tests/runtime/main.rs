@@ -11,6 +11,7 @@ mod seeded;
 #[path = "../common/usage.rs"]
 mod usage;
 
+mod bursts;
 mod exhaustion;
 mod leaks;
 mod running;

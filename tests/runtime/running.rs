@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parkway::sync::mpsc;
 use parkway::{Runtime, RuntimeBuilder, ShutdownError, thread};
 
-use crate::limit::{limited, message, ms, runtime, with_runtimes};
+use crate::limit::{Kind, limited, message, ms, runtime, with_runtimes};
 use crate::{child, usage};
 
 const _: () = {
@@ -55,7 +55,7 @@ fn many_os_threads_share_a_runtime() {
 fn a_child_belongs_to_its_parents_runtime() {
     limited(|| {
         let runtimes = [(); 2].map(|()| runtime(1, false));
-        let os_thread = || std::thread::current().id();
+        let os_thread = nix::unistd::gettid;
         let child = || thread::spawn(os_thread).join().unwrap();
         let homes = runtimes.each_ref().map(|runtime| runtime.run(os_thread));
         assert_ne!(homes[0], homes[1]);
@@ -69,8 +69,8 @@ fn a_child_belongs_to_its_parents_runtime() {
 #[test]
 fn threads_of_two_runtimes_wake_each_other() {
     with_runtimes(1, |first| {
-        for roaming in [false, true] {
-            let second = runtime(2, roaming);
+        for kind in Kind::ALL {
+            let second = kind.runtime(2);
             let ((ping, pings), (pong, pongs)) = (mpsc::sync_channel(0), mpsc::sync_channel(0));
             second.spawn(move || pings.iter().for_each(|n: u32| pong.send(n + 1).unwrap()));
             let rally = move |n, _| (ping.send(n).unwrap(), pongs.recv().unwrap()).1;

@@ -1,5 +1,6 @@
 //! The builder and the environment, with good values and bad.
 
+use std::cell::Cell;
 use std::io::ErrorKind::InvalidInput;
 use std::panic;
 
@@ -51,27 +52,27 @@ fn an_empty_variable_counts_as_unset() {
     child::run_with_env(&empty, || {
         let runtime = Runtime::builder().build().unwrap();
         assert_eq!(carriers(&runtime), thread::available_parallelism().unwrap().get());
-        assert_stack_is(256 << 10, runtime.run(remaining_stack));
-        assert!(!runtime.run(|| thread::current().is_roaming()));
+        assert_stack_is(2 << 20, runtime.run(remaining_stack));
+        assert!(runtime.run(|| thread::current().is_roaming()));
     })
     .assert_success();
 }
 
 #[test]
 fn the_variables_set_the_defaults_and_the_builder_overrides_them() {
-    let set = [("PARKWAY_CARRIERS", " 3 "), ("PARKWAY_STACK_SIZE", "2M"), ("PARKWAY_ROAMING", "1")];
+    let set = [("PARKWAY_CARRIERS", " 3 "), ("PARKWAY_STACK_SIZE", "4M"), ("PARKWAY_ROAMING", "0")];
     child::run_with_env(&set, || {
         assert_eq!(carriers(&Runtime::builder().build().unwrap()), 3);
-        assert!(thread::spawn(|| ()).thread().is_roaming());
+        assert!(!thread::spawn(|| ()).thread().is_roaming());
         let (stack, custom) = crate::seeded::run(0, || (remaining_stack(), thread::current()));
-        assert_stack_is(2 << 20, stack);
-        assert!(custom.is_roaming());
+        assert_stack_is(4 << 20, stack);
+        assert!(!custom.is_roaming());
 
-        let builder = Runtime::builder().carriers(1).stack_size(128 << 10).roaming(false);
+        let builder = Runtime::builder().carriers(1).stack_size(128 << 10).roaming(true);
         let runtime = builder.build().unwrap();
         assert_eq!(carriers(&runtime), 1);
         assert_stack_is(128 << 10, runtime.run(remaining_stack));
-        assert!(!runtime.spawn(|| ()).thread().is_roaming());
+        assert!(runtime.spawn(|| ()).thread().is_roaming());
     })
     .assert_success();
 }
@@ -88,6 +89,38 @@ fn the_stack_size_variable_takes_what_people_type() {
 }
 
 #[test]
+fn a_stack_size_may_have_a_fraction_and_its_units_are_binary() {
+    for (text, bytes) in
+        [("1.5M", 1536 << 10), ("0.5M", 512 << 10), ("1.5 MiB", 1536 << 10), ("1024k", 1 << 20)]
+    {
+        child::run_with_env(&[("PARKWAY_STACK_SIZE", text)], || {
+            // Sizes are rounded up to a class, so the same size through a builder is the measure.
+            let asked = thread::Builder::new().stack_size(bytes).spawn(remaining_stack).unwrap();
+            let by_variable: Option<usize> = thread::spawn(remaining_stack).join().unwrap();
+            assert_stack_is(asked.join().unwrap().unwrap(), by_variable);
+            assert!(by_variable.unwrap() > bytes - (8 << 10));
+        })
+        .assert_success();
+    }
+}
+
+#[test]
+fn the_roaming_variable_takes_what_people_type_and_never_turns_sharing_on() {
+    thread_local!(static USED: Cell<bool> = const { Cell::new(false) });
+    let yes = ["1", "true", "TRUE", "on", "On", "yes"].map(|text| (text, true));
+    let no = ["0", "false", "False", "off", "OFF", "no"].map(|text| (text, false));
+    for (text, roams) in yes.into_iter().chain(no) {
+        child::run_with_env(&[("PARKWAY_ROAMING", text), ("PARKWAY_CARRIERS", "1")], || {
+            for _ in 0..2 {
+                let look = || (thread::current().is_roaming(), USED.replace(true));
+                assert_eq!(thread::spawn(look).join().unwrap(), (roams, false), "{text}");
+            }
+        })
+        .assert_success();
+    }
+}
+
+#[test]
 fn a_variable_that_makes_no_sense_is_named_in_the_error() {
     for (name, value) in [
         ("PARKWAY_CARRIERS", "0"),
@@ -98,7 +131,14 @@ fn a_variable_that_makes_no_sense_is_named_in_the_error() {
         ("PARKWAY_STACK_SIZE", "big"),
         ("PARKWAY_STACK_SIZE", "1024G"),
         ("PARKWAY_STACK_SIZE", "99999999999999999999999"),
+        ("PARKWAY_STACK_SIZE", "-1M"),
+        ("PARKWAY_STACK_SIZE", "1.5.5M"),
         ("PARKWAY_ROAMING", "maybe"),
+        ("PARKWAY_ROAMING", "2"),
+        ("PARKWAY_ROAMING", "share"),
+        ("PARKWAY_WATCHDOG", "100"),
+        ("PARKWAY_WATCHDOG", "-1s"),
+        ("PARKWAY_WATCHDOG", "on"),
     ] {
         child::run_with_env(&[(name, value)], || {
             let expected = format!("{name}={value:?}: ");

@@ -1,5 +1,6 @@
 //! Dropping a runtime, with and without a deadline.
 
+use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -9,7 +10,7 @@ use parkway::net::{TcpListener, unix::UnixStream};
 use parkway::sync::mpsc;
 use parkway::thread::{self, State};
 
-use crate::limit::{HOUR, ms, runtime, until, until_waiting, with_runtimes};
+use crate::limit::{HOUR, Kind, OnDrop, ms, on_drop, runtime, until, until_waiting, with_runtimes};
 use crate::{child, usage};
 
 #[test]
@@ -58,8 +59,8 @@ fn an_unstarted_thread_is_not_waited_for_and_cannot_start_afterwards() {
 #[test]
 fn a_start_that_races_with_the_drop_either_runs_or_fails() {
     crate::limit::limited(|| {
-        for _ in 0..100 {
-            let runtime = runtime(2, false);
+        for kind in Kind::ALL.repeat(34) {
+            let runtime = kind.runtime(2);
             let unstarted = runtime.run(|| thread::Builder::new().unstarted(|| 1).unwrap());
             let starter = std::thread::spawn(|| unstarted.start());
             drop(runtime);
@@ -118,7 +119,7 @@ fn an_empty_runtime_meets_a_deadline_of_zero() {
 fn threads_that_do_not_end_are_reported_and_go_on() {
     child::run(|| {
         let before: usize = usage::os_threads();
-        let runtime = runtime(2, false);
+        let runtime = runtime(2, true);
         let stubborn = || (thread::uninterruptible(thread::park), thread::spawn(|| 1).join()).1;
         let handles = [(); 2].map(|()| runtime.spawn(stubborn));
         handles.iter().for_each(|handle| until_waiting(handle.thread()));
@@ -150,6 +151,31 @@ fn a_deadline_holds_while_a_thread_keeps_the_only_carrier() {
     });
 }
 
+/// Nothing lets the thread go on until the shutdown has returned, so one that waits for it hangs.
+#[test]
+fn a_deadline_holds_wherever_a_thread_is_stuck() {
+    type Stall = Box<dyn FnOnce() + Send>;
+    thread_local!(static AT_EXIT: Cell<Option<OnDrop<Stall>>> = const { Cell::new(None) });
+    let places: [fn(Stall); 4] = [
+        |stall| stall(),
+        |stall| parkway::pinned(stall),
+        |stall| parkway::blocking(stall),
+        |stall| AT_EXIT.set(Some(on_drop(stall))),
+    ];
+    crate::limit::limited(move || {
+        for place in places {
+            let (runtime, gate) = (runtime(1, true), Arc::new(std::sync::Barrier::new(2)));
+            let theirs = gate.clone();
+            let stall: Stall = Box::new(move || _ = (theirs.wait(), theirs.wait()));
+            let stuck = runtime.spawn(move || place(stall));
+            gate.wait();
+            assert_eq!(runtime.shutdown_timeout(ms(5)).unwrap_err().threads().len(), 1);
+            gate.wait();
+            stuck.join().unwrap();
+        }
+    });
+}
+
 #[test]
 fn a_runtime_that_its_own_thread_ends_stops_by_itself() {
     let ends: [fn(parkway::Runtime); 4] = [
@@ -161,7 +187,7 @@ fn a_runtime_that_its_own_thread_ends_stops_by_itself() {
     child::run(|| {
         let before: usize = usage::os_threads();
         for end in ends {
-            let runtime = runtime(2, false);
+            let runtime = runtime(2, true);
             let (sender, own) = mpsc::channel();
             let sibling = runtime.spawn(|| thread::sleep(ms(5)));
             let handle =

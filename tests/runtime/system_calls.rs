@@ -2,7 +2,7 @@
 
 use parkway::sync::{Condvar, Mutex, Once, RwLock, Semaphore};
 
-use crate::limit::runtime;
+use crate::limit::Kind;
 use crate::{child, seccomp};
 
 const DONE: i32 = 42;
@@ -26,8 +26,8 @@ fn use_every_lock() {
 #[test]
 fn an_uncontended_lock_makes_none() {
     child::run(use_every_lock).assert_exit(DONE);
-    for roaming in [false, true] {
-        child::run(|| runtime(1, roaming).run(use_every_lock)).assert_exit(DONE);
+    for kind in Kind::ALL {
+        child::run(|| kind.runtime(1).run(use_every_lock)).assert_exit(DONE);
     }
     let calls = || (seccomp::allow_only_exit(), _ = std::os::unix::process::parent_id()).1;
     child::run(calls).assert_signal(libc::SIGSYS);

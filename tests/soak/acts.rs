@@ -54,6 +54,7 @@ impl<'a> Worker<'a> {
         ACTS[number].1(self);
     }
 
+    /// It never shares, since some acts have it park in a destructor or in mid-unwind.
     fn child(&mut self) -> Builder {
         Builder::new().roaming(self.must_roam | self.random.bool())
     }
@@ -291,7 +292,7 @@ impl Drop for Heirloom {
 }
 
 fn raise_a_family(worker: &mut Worker<'_>) {
-    parkway::thread_local!(static HEIRLOOM: RefCell<Option<Heirloom>> = None.into());
+    thread_local!(static HEIRLOOM: RefCell<Option<Heirloom>> = None.into());
     fn raise(size: u32, totals: Arc<Totals>, mut random: Rng) -> u32 {
         totals.locals.given(1);
         HEIRLOOM.set(Some(Heirloom(totals.clone(), random.fork())));

@@ -42,7 +42,7 @@ fn soak(seed: u64, carriers: usize, length: Duration) {
     });
     while rounds == 0 || start.elapsed() < length {
         // After a failure a drop would wait for ever.
-        let runtime = Arc::new(runtime(carriers, false));
+        let runtime = Arc::new(runtime(carriers, true));
         let kept = std::mem::ManuallyDrop::new(runtime.clone());
         for _ in 0..random.u32(1..=MOST_ROUNDS) {
             acts += round::play(runtime.clone(), random.u64(..));

@@ -12,7 +12,7 @@ use parkway::sync::{Mutex, mpmc};
 use parkway::thread::{self, Builder, Thread};
 
 use crate::acts::{ACTS, Worker};
-use crate::limit::{limited, on_drop};
+use crate::limit::{Kind, limited, on_drop};
 use crate::pool::Pool;
 use crate::world::{Totals, World};
 
@@ -73,8 +73,9 @@ fn stage(runtime: &Runtime, register: &Register, random: &mut Rng) -> u64 {
                             continue;
                         }
                         1..3 => ("custom", pool.builder()),
-                        3..9 => ("roaming", Builder::new().roaming(true)),
-                        _ => ("anchored", Builder::new()),
+                        3..6 => ("anchored", Kind::Anchored.builder()),
+                        6..9 => ("sharing", Kind::Sharing.builder()),
+                        _ => ("roaming", Builder::new()),
                     };
                     let fork: Rng = random.fork();
                     builder
@@ -129,7 +130,7 @@ fn serve(listener: &TcpListener, totals: &Totals, random: &mut Rng) {
                 Ok((stream, _)) => stream,
                 Err(error) => return assert!(thread::is_interrupted(), "{error}"),
             };
-            let builder = Builder::new().roaming(random.bool());
+            let builder = random.choice(Kind::ALL).unwrap().builder();
             builder.spawn_scoped(scope, move || echo(stream)).unwrap();
         }
     });

@@ -10,6 +10,8 @@ use std::time::Duration;
 use parkway::Runtime;
 use parkway::thread::{self, State};
 
+use crate::limit::Kind;
+
 /// Long enough for a thread to start waiting, as a rule. No case fails if it has not.
 pub const MOMENT: Duration = Duration::from_millis(5);
 /// A timeout that must not run out.
@@ -28,10 +30,11 @@ macro_rules! cases {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum Setup {
     Os,
     Virtual {
         carriers: usize,
+        kind: Kind,
     },
     /// The case is on an OS thread, and its children are virtual and OS threads by turns.
     Mixed,
@@ -39,7 +42,7 @@ enum Kind {
 
 /// Starts the threads of a case.
 pub struct Threads {
-    kind: Kind,
+    setup: Setup,
     runtime: Option<Arc<Runtime>>,
     spawned: Cell<usize>,
 }
@@ -51,10 +54,10 @@ pub enum Child<T> {
 
 impl Threads {
     pub fn spawn<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Child<T> {
-        match (self.kind, self.spawned.replace(self.spawned.get() + 1) % 2) {
-            (Kind::Os, _) | (Kind::Mixed, 1) => Child::Os(std::thread::spawn(f)),
-            (Kind::Mixed, _) => Child::Virtual(self.runtime.as_ref().unwrap().spawn(f)),
-            (Kind::Virtual { .. }, _) => Child::Virtual(thread::spawn(f)),
+        match (self.setup, self.spawned.replace(self.spawned.get() + 1) % 2) {
+            (Setup::Os, _) | (Setup::Mixed, 1) => Child::Os(std::thread::spawn(f)),
+            (Setup::Mixed, _) => Child::Virtual(self.runtime.as_ref().unwrap().spawn(f)),
+            (Setup::Virtual { .. }, _) => Child::Virtual(thread::spawn(f)),
         }
     }
 
@@ -87,33 +90,35 @@ pub fn join_all<T>(children: Vec<Child<T>>) -> Vec<T> {
 }
 
 pub fn run(case: fn(&Threads)) {
-    let kinds = [Kind::Virtual { carriers: 1 }, Kind::Virtual { carriers: 2 }, Kind::Mixed];
+    use Kind::{Anchored, Roaming, Sharing};
     on_os_threads(case);
-    kinds.into_iter().for_each(|kind| run_as(kind, case));
+    for (carriers, kind) in [(1, Roaming), (2, Roaming), (1, Anchored), (2, Sharing)] {
+        run_as(Setup::Virtual { carriers, kind }, case);
+    }
+    run_as(Setup::Mixed, case);
 }
 
 pub fn on_os_threads(case: fn(&Threads)) {
-    run_as(Kind::Os, case);
+    run_as(Setup::Os, case);
 }
 
-/// Threads take turns here, so a case can rely on who has parked.
+/// Threads take turns here, so a case can rely on who has parked. They are anchored, since a spare
+/// may run a roaming thread beside the carrier.
 pub fn on_one_carrier(case: fn(&Threads)) {
-    let kind = Kind::Virtual { carriers: 1 };
-    let body = move || case(&Threads { kind, runtime: None, spawned: Cell::new(0) });
-    watched(move || crate::single_file::run(|| runtime(1), body));
+    run_as(Setup::Virtual { carriers: 1, kind: Kind::Anchored }, case);
 }
 
-fn run_as(kind: Kind, case: fn(&Threads)) {
-    println!("on {kind:?}");
+fn run_as(setup: Setup, case: fn(&Threads)) {
+    println!("on {setup:?}");
     watched(move || {
-        let runtime: Option<Arc<Runtime>> = match kind {
-            Kind::Os => None,
-            Kind::Virtual { carriers } => Some(runtime(carriers).into()),
-            Kind::Mixed => Some(runtime(2).into()),
+        let runtime: Option<Arc<Runtime>> = match setup {
+            Setup::Os => None,
+            Setup::Virtual { carriers, kind } => Some(kind.runtime(carriers).into()),
+            Setup::Mixed => Some(runtime(2).into()),
         };
-        let threads = Threads { kind, runtime: runtime.clone(), spawned: Cell::new(0) };
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| match (kind, &runtime) {
-            (Kind::Virtual { .. }, Some(runtime)) => runtime.run(move || case(&threads)),
+        let threads = Threads { setup, runtime: runtime.clone(), spawned: Cell::new(0) };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| match (setup, &runtime) {
+            (Setup::Virtual { .. }, Some(runtime)) => runtime.run(move || case(&threads)),
             _ => case(&threads),
         }));
         if let Err(payload) = outcome {

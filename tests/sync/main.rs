@@ -2,8 +2,8 @@
 
 #[macro_use]
 mod harness;
-#[path = "../common/single_file.rs"]
-mod single_file;
+#[path = "../common/limit.rs"]
+mod limit;
 
 mod fairness;
 mod limits;

@@ -9,7 +9,7 @@ use parkway::thread::{self, JoinHandle, State};
 
 use crate::child;
 use crate::limit::{HOUR, OnDrop, everywhere, limited, message, ms, on_carriers, on_drop};
-use crate::limit::{in_single_file, runtime, until, until_waiting};
+use crate::limit::{Kind, in_single_file, runtime, until, until_waiting};
 
 #[test]
 fn a_thread_goes_through_its_states() {
@@ -46,21 +46,11 @@ fn a_thread_goes_through_its_states() {
 }
 
 #[test]
-fn a_thread_knows_its_kind_and_its_carrier() {
-    for roaming in [false, true] {
-        limited(move || {
-            runtime(2, roaming).run(|| {
-                let me = thread::current();
-                assert!(me.is_virtual() && me.carrier().unwrap() < 2);
-                let kind = || thread::current().is_roaming();
-                assert_eq!((kind(), thread::spawn(kind).join().unwrap()), (roaming, roaming));
-
-                let family = move || (kind(), thread::spawn(kind).join().unwrap());
-                let other = thread::Builder::new().roaming(!roaming).spawn(family).unwrap();
-                assert_eq!(other.join().unwrap(), (!roaming, !roaming));
-            });
-        });
-    }
+fn a_thread_knows_that_it_is_virtual_and_its_carrier() {
+    on_carriers(2, || {
+        let me = thread::current();
+        assert!(me.is_virtual() && me.carrier().unwrap() < 2);
+    });
 }
 
 #[test]
@@ -85,11 +75,10 @@ fn an_os_thread_has_a_handle_too() {
 #[test]
 fn an_os_thread_drops_its_values_and_can_wait_while_it_exits() {
     type Farewell = RefCell<Option<OnDrop<Box<dyn FnOnce()>>>>;
-    std::thread_local! {
+    thread_local! {
         static BEFORE: Farewell = RefCell::default();
         static AFTER: Farewell = RefCell::default();
     }
-    parkway::thread_local!(static OURS: Farewell = RefCell::default());
     static SUM: AtomicUsize = AtomicUsize::new(0);
     fn farewell() -> Option<OnDrop<Box<dyn FnOnce()>>> {
         Some(on_drop(Box::new(|| {
@@ -99,10 +88,11 @@ fn an_os_thread_drops_its_values_and_can_wait_while_it_exits() {
     }
     limited(|| {
         BEFORE.set(farewell());
-        OURS.set(farewell());
+        // Whatever parkway keeps for this thread is made between the two.
+        thread::sleep(ms(1));
         AFTER.set(farewell());
     });
-    assert_eq!(SUM.load(SeqCst), 3);
+    assert_eq!(SUM.load(SeqCst), 2);
 }
 
 #[test]
@@ -221,9 +211,9 @@ fn an_overflow_aborts_with_the_name_and_the_size() {
         let frame = std::hint::black_box([depth; 64]);
         if depth == u64::MAX { 0 } else { descend(depth + 1) + std::hint::black_box(&frame)[0] }
     }
-    for roaming in [false, true] {
-        let builder = thread::Builder::new().name("deep".into()).stack_size(128 << 10);
-        child::run(|| _ = builder.roaming(roaming).spawn(|| descend(0)).unwrap().join())
+    for kind in Kind::ALL {
+        let builder = kind.builder().name("deep".into()).stack_size(128 << 10);
+        child::run(|| _ = builder.spawn(|| descend(0)).unwrap().join())
             .assert_aborted("thread 'deep'")
             .assert_stderr("128 KiB")
             .assert_stderr("stack_size");
@@ -232,9 +222,10 @@ fn an_overflow_aborts_with_the_name_and_the_size() {
 
 #[test]
 fn a_panic_that_has_nowhere_to_go_aborts() {
-    parkway::thread_local!(static KEY: OnDrop<fn()> = on_drop(|| panic!("in a destructor")));
-    child::run(|| _ = thread::spawn(|| KEY.with(|_| ())).join())
-        .assert_aborted("a thread-local value panicked when it was dropped");
+    thread_local!(static KEY: OnDrop<fn()> = on_drop(|| panic!("in a destructor")));
+    let (use_it, stds_message) = (|| KEY.with(|_| ()), "thread local panicked on drop");
+    child::run(|| _ = std::thread::spawn(use_it).join()).assert_aborted(stds_message);
+    child::run(|| _ = thread::spawn(use_it).join()).assert_aborted(stds_message);
     child::run(|| drop(runtime(1, false).spawn(|| on_drop(|| panic!("in a destructor")))))
         .assert_aborted("a thread's result panicked when it was dropped");
 }

@@ -9,13 +9,15 @@ mod limit;
 
 mod futures;
 mod interrupts;
+mod kinds;
+mod lending;
 mod lifecycle;
 mod pinning;
 mod unwinding;
 
 #[path = "."]
 mod on_std {
-    use crate::limit::limited as check;
+    use crate::limit::{limited as check, limited as check_locals};
     use std::{thread, thread_local};
 
     mod shared;
@@ -23,7 +25,7 @@ mod on_std {
 
 #[path = "."]
 mod on_parkway {
-    use crate::limit::everywhere as check;
+    use crate::limit::{everywhere as check, with_own_thread_locals as check_locals};
     use parkway::{thread, thread_local};
 
     mod shared;

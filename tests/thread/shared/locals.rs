@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{check, thread, thread_local};
+use super::{check_locals as check, thread, thread_local};
 use crate::limit::{OnDrop, ms, on_drop};
 
 type Farewell = RefCell<Option<OnDrop<Box<dyn FnOnce()>>>>;
