@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use super::chain::Frame;
+use super::chain;
 
 /// Runs `f`, and refuses every suspension that would leave it unfinished.
 ///
@@ -11,5 +11,5 @@ use super::chain::Frame;
 #[inline]
 #[track_caller]
 pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
-    Frame::pin(Location::caller()).around(f)
+    chain::pin(Location::caller(), f)
 }

@@ -279,6 +279,7 @@ where
             let body: F = body_below::<F>(control).read();
             (order == Order::RUN).then(|| body(Yielder::new(&*control), word::unpack(input)))
         }));
+        (*control).frame.check_running();
         switch::finish(link, word::pack(&ManuallyDrop::new(ending)))
     }
 }

@@ -1,40 +1,34 @@
-//! What a call sets for the calls inside it: shields, time limits and scoped values.
+//! Marks: what a call sets for the calls inside it. A mark is a shield against interrupts, a time
+//! limit, or some scoped values.
 //!
-//! A mark is a frame of the chain, so it belongs to a stack and not to a thread. It freezes with a
-//! continuation, is leaked with it, and is in force again wherever that is resumed. A thread that
-//! has none pays nothing for them.
+//! Each frame of the [`chain`] has a list of marks, so a mark belongs to a stack and not to a
+//! thread. It freezes with a continuation, is leaked with it, and is in force again wherever that is
+//! resumed. A thread that has none pays nothing for them.
+//!
+//! A call on the frame's own stack keeps its node there. A call on a foreign stack keeps it on the
+//! heap, and its mark is not in force while the frame's own stack is running.
 
 use std::any::Any;
 use std::cell::Cell;
-use std::ptr;
 use std::sync::Arc;
+use std::{iter, ptr, slice};
 
-use crate::continuation::chain::{self, Frame};
-use crate::sys::Deadline;
+use crate::continuation::resumer_of;
+use crate::stack::chain::{self, Frame, FrameId};
+use crate::sys::{Deadline, StaticLock, fatal};
 
-pub(crate) enum Mark<'a> {
+pub(crate) enum Mark {
     /// Holds back interrupts, and the limits outside it.
     Shield,
-    Limit(&'a Limit),
-    Values(&'a [Binding]),
-}
-
-/// A time after which the calls inside behave as if the thread were interrupted. It sets no flag
-/// and no timer, so there is nothing to undo when it ends.
-pub(crate) struct Limit {
-    deadline: Deadline,
-    felt: Cell<bool>,
-}
-
-impl Limit {
-    pub(crate) fn new(deadline: Deadline) -> Self {
-        Self { deadline, felt: Cell::new(false) }
-    }
-
-    /// Whether a call has been told that the time is up.
-    pub(crate) fn was_felt(&self) -> bool {
-        self.felt.get()
-    }
+    /// After `deadline`, calls behave as if the thread were interrupted. It sets no flag and no
+    /// timer, so there is nothing to undo when it ends.
+    Limit {
+        deadline: Deadline,
+        /// A call has been told that the time is up.
+        reported: Cell<bool>,
+    },
+    Value(Binding),
+    Values(Vec<Binding>),
 }
 
 /// A scoped value, under the address of its key.
@@ -48,43 +42,209 @@ pub(crate) struct Binding {
 
 impl Binding {
     pub(crate) fn new<T: Any + Send + Sync>(key: usize, value: T) -> Self {
-        let value: Arc<T> = Arc::new(value);
+        let value = Arc::new(value);
         Self { key, address: Arc::as_ptr(&value).expose_provenance(), value }
     }
 }
 
-impl Mark<'_> {
+impl Mark {
+    /// Calls `f` with this mark in force.
     #[inline]
-    pub(crate) fn around<T>(&self, f: impl FnOnce() -> T) -> T {
-        Frame::mark(ptr::from_ref(self).cast()).around(f)
+    pub(crate) fn around<T>(self, f: impl FnOnce() -> T) -> T {
+        self.around_and_back(f).0
+    }
+
+    #[inline]
+    fn around_and_back<T>(self, f: impl FnOnce() -> T) -> (T, Self) {
+        if chain::is_on_foreign_stack() {
+            return self.around_on_foreign_stack(f);
+        }
+        let node = Node::new(Place::Stack { mark: self, readers: Cell::new(0) });
+        // SAFETY: the guard unlinks the node before it moves or goes, or else aborts.
+        let linked = OnStack { frame: unsafe { node.link() }, node: &node };
+        let result = f();
+        drop(linked);
+        let Place::Stack { mark, .. } = node.place else { unreachable!() };
+        (result, mark)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn around_on_foreign_stack<T>(self, f: impl FnOnce() -> T) -> (T, Self) {
+        let node = Arc::new(Node::new(Place::Heap(StaticLock::new(Some(self)))));
+        // SAFETY: the list gets a reference of its own, which `free_ended` gives up.
+        let linked = OnHeap { frame: unsafe { (*Arc::into_raw(node.clone())).link() }, node };
+        linked.free_ended();
+        let result = f();
+        (result, linked.take().expect("only this call takes its mark"))
+    }
+
+    #[inline]
+    fn bindings(&self) -> &[Binding] {
+        match self {
+            Self::Value(binding) => slice::from_ref(binding),
+            Self::Values(bindings) => bindings,
+            Self::Shield | Self::Limit { .. } => &[],
+        }
     }
 }
 
-/// # Safety
-/// `frame` is on the caller's chain.
-#[inline]
-unsafe fn mark_of(frame: &Frame) -> Option<&Mark<'_>> {
-    // SAFETY: only `around` makes such frames, and it borrows the mark for as long as they last.
-    frame.as_mark().map(|mark| unsafe { &*mark.cast() })
+/// An entry in a frame's list of marks, which has the newest first.
+struct Node {
+    next: Cell<*const ()>,
+    place: Place,
 }
 
-/// Calls `f`, which must run no user's code, with each mark from the innermost outwards.
-#[inline]
-fn each(mut f: impl FnMut(&Mark<'_>)) {
-    // SAFETY: the chain does not change during the call.
-    unsafe { chain::walk(chain::top()).filter_map(|frame| mark_of(frame)).for_each(&mut f) }
+// SAFETY: a thread that shares a node with the list's own touches only the lock of `Place::Heap`.
+unsafe impl Send for Node {}
+// SAFETY: as above.
+unsafe impl Sync for Node {}
+
+enum Place {
+    Stack {
+        mark: Mark,
+        /// How many calls of [`with_value`] borrow from the mark.
+        readers: Cell<usize>,
+    },
+    /// The call takes the mark out when it ends, which may be on another thread.
+    Heap(StaticLock<Option<Mark>>),
 }
 
-/// Calls `f` with the limits that no shield holds back. Returns whether there is a shield.
+impl Node {
+    #[inline]
+    fn new(place: Place) -> Self {
+        Self { next: Cell::new(ptr::null()), place }
+    }
+
+    /// Puts the node at the head of the innermost frame's list.
+    ///
+    /// # Safety
+    /// It stays valid and in place until it has been unlinked.
+    #[inline]
+    unsafe fn link(&self) -> FrameId {
+        chain::attach(|frame| self.next.set(frame.marks.replace(ptr::from_ref(self).cast())))
+    }
+}
+
 #[inline]
-fn each_limit(mut f: impl FnMut(&Limit)) -> bool {
-    let mut shielded: bool = false;
-    each(|mark| match mark {
-        Mark::Shield => shielded = true,
-        Mark::Limit(limit) if !shielded => f(limit),
-        _ => {}
+fn nodes(frame: &Frame) -> impl Iterator<Item = &Node> {
+    // SAFETY: a listed node is valid, as `link` requires. No caller keeps one while it is unlinked.
+    let at = |link: &Cell<*const ()>| unsafe { link.get().cast::<Node>().as_ref() };
+    iter::successors(at(&frame.marks), move |node| at(&node.next))
+}
+
+/// Takes the first node for which `chosen` holds out of the frame's list.
+#[inline]
+fn unlink(frame: &Frame, chosen: impl Fn(&Node) -> bool) -> Option<*const Node> {
+    let mut link = &frame.marks;
+    for node in nodes(frame) {
+        if chosen(node) {
+            return Some(link.replace(node.next.get()).cast());
+        }
+        link = &node.next;
+    }
+    None
+}
+
+/// Unlinks a node that is on its frame's own stack.
+struct OnStack<'a> {
+    frame: FrameId,
+    node: &'a Node,
+}
+
+impl Drop for OnStack<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        chain::detach(self.frame, |frame| unlink(frame, |node| ptr::eq(node, self.node)))
+            .unwrap_or_else(|| chain::moved_by_foreign_coroutine());
+        // Only a foreign stack that lies within the frame's own is mistaken for it.
+        if matches!(&self.node.place, Place::Stack { readers, .. } if readers.get() > 0) {
+            fatal(format_args!("a binding ended while another crate's coroutine was reading it"));
+        }
+    }
+}
+
+/// Ends the mark of a call on a foreign stack.
+struct OnHeap {
+    frame: FrameId,
+    node: Arc<Node>,
+}
+
+impl OnHeap {
+    fn take(&self) -> Option<Mark> {
+        let Place::Heap(mark) = &self.node.place else { return None };
+        mark.lock().take()
+    }
+
+    /// Frees the frame's nodes whose calls have ended, if the frame is on the caller's chain.
+    fn free_ended(&self) {
+        let ended = |node: &Node| matches!(&node.place, Place::Heap(mark) if mark.lock().is_none());
+        while let Some(node) = chain::detach(self.frame, |frame| unlink(frame, ended)).flatten() {
+            // SAFETY: this is the list's reference to a node on the heap.
+            drop(unsafe { Arc::from_raw(node) });
+        }
+    }
+}
+
+impl Drop for OnHeap {
+    fn drop(&mut self) {
+        let _mark = self.take();
+        self.free_ended();
+    }
+}
+
+/// Calls `f` with each mark in force, from the innermost outwards, until it returns a value. For a
+/// mark on the caller's own stack, `f` also gets the count of its readers.
+///
+/// `f` may run under a spin lock, so it must not allocate, wait or run a user's code.
+#[inline]
+fn find<R>(mut f: impl FnMut(&Mark, Option<&Cell<usize>>) -> Option<R>) -> Option<R> {
+    let (mut running_at, mut innermost) = (chain::stack_address(), true);
+    // SAFETY: the caller's chain does not change during the call.
+    for frame in unsafe { chain::walk(chain::top()) } {
+        // While the frame's own stack runs, the foreign ones that it has resumed are suspended.
+        let on_own_stack = frame.holds(running_at);
+        let on_heap = |node: &Node| match &node.place {
+            Place::Heap(mark) => f(mark.lock().as_ref()?, None),
+            Place::Stack { .. } => None,
+        };
+        if !on_own_stack && let Some(found) = nodes(frame).find_map(on_heap) {
+            return Some(found);
+        }
+        for node in nodes(frame) {
+            if let Place::Stack { mark, readers } = &node.place
+                && let Some(found) = f(mark, (innermost && on_own_stack).then_some(readers))
+            {
+                return Some(found);
+            }
+        }
+        if frame.is_continuation() {
+            // SAFETY: it is a continuation on the caller's chain.
+            (running_at, innermost) = (unsafe { resumer_of(frame) }.addr(), false);
+        }
+    }
+    None
+}
+
+/// Calls `f` with each limit that no shield holds back. Returns whether there is a shield.
+#[inline]
+fn each_limit(mut f: impl FnMut(Deadline, &Cell<bool>)) -> bool {
+    let shield = find(|mark, _| {
+        if let Mark::Limit { deadline, reported } = mark {
+            f(*deadline, reported);
+        }
+        matches!(mark, Mark::Shield).then_some(())
     });
-    shielded
+    shield.is_some()
+}
+
+/// Calls `f` under a time limit. Also returns whether a call inside was told that the time is up.
+pub(crate) fn with_limit<T>(deadline: Deadline, f: impl FnOnce() -> T) -> (T, bool) {
+    if deadline == Deadline::NEVER {
+        return (f(), false);
+    }
+    let (result, limit) = Mark::Limit { deadline, reported: Cell::new(false) }.around_and_back(f);
+    (result, matches!(limit, Mark::Limit { reported, .. } if reported.get()))
 }
 
 /// What may cut the caller's interruptible waits short.
@@ -100,22 +260,23 @@ impl Exposure {
 
     #[inline]
     pub(crate) fn here() -> Self {
-        let mut limit: Deadline = Deadline::NEVER;
-        let shielded: bool = each_limit(|inner| limit = limit.min(inner.deadline));
+        let mut limit = Deadline::NEVER;
+        let shielded = each_limit(|deadline, _| limit = limit.min(deadline));
         Self { flag: !shielded, limit }
     }
 }
 
-/// Whether one of the caller's limits has passed. Each that has is then felt.
+/// Whether one of the caller's limits has passed. Each that has then counts as reported.
 pub(crate) fn out_of_time() -> bool {
-    let (mut now, mut passed): (Option<Deadline>, bool) = (None, false);
-    each_limit(|limit| {
-        if limit.deadline <= *now.get_or_insert_with(Deadline::now) {
-            limit.felt.set(true);
-            passed = true;
-        }
-    });
-    passed
+    let earliest = Exposure::here().limit;
+    if earliest == Deadline::NEVER {
+        return false;
+    }
+    let now = Deadline::now();
+    if earliest <= now {
+        each_limit(|deadline, reported| reported.set(reported.get() || deadline <= now));
+    }
+    earliest <= now
 }
 
 /// Calls `f` with the innermost value that is bound to `key`, if there is one.
@@ -124,36 +285,35 @@ pub(crate) fn out_of_time() -> bool {
 /// Every value that is bound to `key` is a `T`.
 #[inline]
 pub(crate) unsafe fn with_value<T, R>(key: usize, f: impl FnOnce(&T) -> R) -> Option<R> {
-    let mut same_stack: bool = true;
-    // SAFETY: the chain does not change during the search. A mark on the caller's own stack
-    // outlasts `f`. One further out does not if `f` suspends, so then the value is shared first.
-    let found: Option<&Binding> = unsafe {
-        chain::walk(chain::top()).find_map(|frame| {
-            same_stack &= !frame.is_continuation();
-            let Mark::Values(bindings) = mark_of(frame)? else { return None };
-            bindings.iter().find(|binding| binding.key == key)
-        })
-    };
-    let binding: &Binding = found?;
-    // SAFETY: the caller vouches for the type, and the mark or the share keeps the value.
-    let value: &T = unsafe { &*ptr::with_exposed_provenance(binding.address) };
-    if same_stack {
-        return Some(f(value));
+    struct Reading(*const Cell<usize>);
+
+    impl Drop for Reading {
+        #[inline]
+        fn drop(&mut self) {
+            // SAFETY: a node does not go while it has readers.
+            unsafe { (*self.0).update(|readers| readers - 1) };
+        }
     }
-    let _share = binding.value.clone();
-    Some(f(value))
+
+    // A binding on the caller's own stack outlasts `f`. Any other may end while `f` is suspended.
+    let (address, _reading, _share) = find(|mark, readers| {
+        let binding = mark.bindings().iter().find(|binding| binding.key == key)?;
+        let share = readers.is_none().then(|| binding.value.clone());
+        let reading = readers.inspect(|count| count.update(|n| n + 1)).map(|count| Reading(count));
+        Some((binding.address, reading, share))
+    })?;
+    // SAFETY: the caller vouches for the type, and the node or the share keeps the value.
+    Some(f(unsafe { &*ptr::with_exposed_provenance(address) }))
 }
 
 /// The bindings that the caller can see.
 pub(crate) fn bindings() -> Vec<Binding> {
-    let mut seen: Vec<Binding> = Vec::new();
-    each(|mark| {
-        let Mark::Values(bindings) = mark else { return };
-        for binding in *bindings {
-            if seen.iter().all(|inner| inner.key != binding.key) {
-                seen.push(binding.clone());
-            }
-        }
-    });
+    let mut seen = Vec::<Binding>::new();
+    // One search for each, since a search must not allocate.
+    while let Some(binding) = find(|mark, _| {
+        mark.bindings().iter().find(|new| seen.iter().all(|old| old.key != new.key)).cloned()
+    }) {
+        seen.push(binding);
+    }
     seen
 }

@@ -123,6 +123,13 @@ impl Slot {
         self.guard().end..self.top.0.addr().get()
     }
 
+    /// Whether `address` is in [`bounds`](Self::bounds). Only the lowest page takes the long way.
+    #[inline]
+    pub(super) fn holds(self, address: usize) -> bool {
+        let depth = self.top.0.addr().get().wrapping_sub(address);
+        (1..=self.class.size()).contains(&depth) || self.bounds().contains(&address)
+    }
+
     /// The page that is touched first.
     pub(super) fn top_page(self) -> Range<usize> {
         let end: usize = self.extent().end;

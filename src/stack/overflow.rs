@@ -155,7 +155,7 @@ fn report(frame: &Frame, out: &mut dyn Write) -> fmt::Result {
             out.write_str("a continuation on ")?;
             (slot, "Stack::new and Continuation::with_stack")
         }
-        Kind::Pin(_) | Kind::Mark(_) => return Ok(()),
+        Kind::OsThread => return Ok(()),
     };
     // SAFETY: `frame` is on the chain, which stands still while the handler runs.
     match unsafe { chain::walk(frame) }.last().map(|outermost| outermost.kind) {

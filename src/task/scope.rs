@@ -7,7 +7,6 @@ use std::{fmt, io, mem};
 
 use super::group::{Cause, Group};
 use super::outcomes::{Ended, Outcomes, Policy};
-use super::timeout::limited;
 use super::{Builder, Error};
 use crate::sched::dependents::Dependency;
 use crate::sched::marks::{self, Binding, Exposure, Mark};
@@ -71,7 +70,7 @@ where
     let outcomes = Lock::new(Outcomes::default());
     let scope = Scope { group, policy, outcomes, _lifetimes: PhantomData };
 
-    let ((body, abandoned), felt) = limited(own_deadline, || {
+    let ((body, abandoned), cut_short) = marks::with_limit(own_deadline, || {
         let body: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
         if body.is_err() {
             scope.group.cancel(Cause::Panicked);
@@ -88,8 +87,8 @@ where
         panic::resume_unwind(payload);
     }
     assert!(!abandoned, "a subtask was abandoned: its scheduler dropped its Runnable");
-    let cause: Option<Cause> = match scope.group.cause().or(felt.then_some(Cause::Expired)) {
-        // Subtasks may have felt a timeout around the scope before its owner could.
+    let cause: Option<Cause> = match scope.group.cause().or(cut_short.then_some(Cause::Expired)) {
+        // Subtasks may have noticed a timeout around the scope before its owner could.
         Some(Cause::Expired) if marks::out_of_time() && outside.limit < own_deadline => {
             Some(Cause::Interrupted)
         }
@@ -161,10 +160,10 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
                 return;
             }
             let inherited: Vec<Binding> = inherited;
-            let (result, felt) = limited(self.group.deadline, || {
-                if inherited.is_empty() { f() } else { Mark::Values(&inherited).around(f) }
+            let (result, cut_short) = marks::with_limit(self.group.deadline, || {
+                if inherited.is_empty() { f() } else { Mark::Values(inherited).around(f) }
             });
-            if felt {
+            if cut_short {
                 self.group.cancel(Cause::Expired);
             }
             self.record(number, result.map_err(Error::Failed));

@@ -8,8 +8,8 @@ use crate::sched::marks::{self, Binding, Mark};
 
 /// A key under which a call can leave a value for everything that it calls.
 ///
-/// A binding lasts across parks, and [subtasks](super::Scope::fork) share it without a copy. Other
-/// threads and [`blocking`](crate::blocking) calls do not see it. A
+/// A binding lasts across parks, and [subtasks](super::Scope::fork) share it without a copy. So
+/// does the closure of a [`blocking`](crate::blocking) call. Other threads do not see it. A
 /// [`Continuation`](crate::Continuation) keeps the bindings made inside it, and beyond those sees
 /// the ones of whoever has resumed it.
 ///
@@ -52,7 +52,7 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
 
     /// Calls `f` with `value` bound. An outer binding is hidden until `f` returns or unwinds.
     pub fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
-        Mark::Values(&[Binding::new(self.key(), value)]).around(f)
+        Mark::Value(Binding::new(self.key(), value)).around(f)
     }
 
     /// Calls `f` with the value.

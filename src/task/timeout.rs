@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use crate::sched::marks::{Limit, Mark};
+use crate::sched::marks::with_limit;
 use crate::sys::Deadline;
 
 /// Calls `f` on this thread. After `duration`, the calls inside it behave as if the thread had
@@ -33,7 +33,7 @@ use crate::sys::Deadline;
 /// # std::io::Result::Ok(())
 /// ```
 pub fn timeout<T>(duration: Duration, f: impl FnOnce() -> T) -> Result<T, TimedOut> {
-    unless_felt(limited(Deadline::after(duration), f))
+    unless_cut_short(with_limit(Deadline::after(duration), f))
 }
 
 /// As [`timeout()`], until `deadline`.
@@ -41,20 +41,11 @@ pub fn timeout<T>(duration: Duration, f: impl FnOnce() -> T) -> Result<T, TimedO
 /// # Errors
 /// If a call inside `f` was told that the time is up.
 pub fn timeout_at<T>(deadline: Instant, f: impl FnOnce() -> T) -> Result<T, TimedOut> {
-    unless_felt(limited(Deadline::at(deadline), f))
+    unless_cut_short(with_limit(Deadline::at(deadline), f))
 }
 
-fn unless_felt<T>((value, felt): (T, bool)) -> Result<T, TimedOut> {
-    if felt { Err(TimedOut) } else { Ok(value) }
-}
-
-/// Also returns whether the limit was felt.
-pub(super) fn limited<T>(deadline: Deadline, f: impl FnOnce() -> T) -> (T, bool) {
-    if deadline == Deadline::NEVER {
-        return (f(), false);
-    }
-    let limit = Limit::new(deadline);
-    (Mark::Limit(&limit).around(f), limit.was_felt())
+fn unless_cut_short<T>((value, cut_short): (T, bool)) -> Result<T, TimedOut> {
+    if cut_short { Err(TimedOut) } else { Ok(value) }
 }
 
 /// The error of a [`timeout()`] that cut something short. As an [`io::Error`] it has the kind

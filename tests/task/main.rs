@@ -1,11 +1,16 @@
 //! `parkway::task`: scopes, their cancellation, timeouts and scoped values.
 
+#[cfg(not(parkway_emulated))]
+#[path = "../common/child.rs"]
+mod child;
 #[path = "../common/limit.rs"]
 mod limit;
 #[path = "../common/seeded.rs"]
 mod seeded;
 
 mod cancellation;
+#[cfg(not(parkway_emulated))]
+mod foreign;
 mod inline;
 mod policies;
 mod races;
