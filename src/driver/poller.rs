@@ -97,7 +97,7 @@ impl Poller {
         if ends_sleep && self.sleep.load(SeqCst) & ASLEEP != 0 {
             epoll.wake();
         }
-        if let Some(handler) = self.handler.get() {
+        if let Some(handler) = self.handler.get().filter(|_| ready > 0) {
             handler(&events[..ready]);
         }
         #[cfg(feature = "intercept")]

@@ -1,4 +1,5 @@
-//! The table of libc's entry points that this crate defines.
+//! The table of libc's entry points that this crate defines. Each row becomes a function of that
+//! name, which parks a caller that can unmount and sends any other on to libc's own.
 //!
 //! Threads cannot roam with another libc or a static one, so there the names are left alone.
 
@@ -15,8 +16,9 @@ use super::gate::{self, Next};
 use super::{connection, futex, join, pipe, poll, raw, signal, sleep, splice, transfer};
 use crate::io::Direction::{Read, Write};
 
-/// A row of `parking` gives a roaming thread's `Option<Reply>`, and after `else` what stands for an
-/// error if that is not -1. A row of `wrapping` is called by everybody, with libc's function.
+/// A `parking` row is an expression of type `Option<Reply>`, which is evaluated only for a caller
+/// that can unmount. `[else …]` gives the result that means failure, where that is not -1. A
+/// `wrapping` row names a function that serves every caller, and is passed libc's own.
 macro_rules! entry_points {
     (
         parking {$(

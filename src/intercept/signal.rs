@@ -1,7 +1,9 @@
-//! Knowing when the caller is a signal handler, which may have interrupted anything.
+//! Knowing when the caller is a signal handler. A handler may have interrupted anything, the
+//! scheduler included, so its calls must go to libc and never park.
 //!
 //! Asking the kernel would cost every call another, so each handler is installed behind a
-//! trampoline that marks its thread. The program is shown its own handlers, never these.
+//! trampoline that holds a [`Critical`] while it runs. When the program asks which handler is
+//! installed, it is shown its own, never a trampoline.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;

@@ -1,7 +1,7 @@
 //! `splice`, which `std::io::copy` uses if either end is a pipe.
 //!
-//! It cannot be kept from waiting for a socket, so its ends are waited for first, unless the kernel
-//! would answer without one of them.
+//! No flag keeps it from blocking on a socket. So the thread parks until both ends are ready, or
+//! until the kernel would answer without the second, and then makes the blocking call.
 
 use std::ffi::c_uint;
 use std::os::fd::RawFd;

@@ -18,6 +18,9 @@ pub(crate) struct Descriptor<T> {
     /// Declared first, so that it leaves the pollers before the descriptor closes.
     state: State,
     inner: T,
+    /// Whether it is known to be a TCP socket. In any other a short read proves nothing: on a Unix
+    /// stream, one also ends where descriptors or credentials were sent.
+    pub(crate) is_tcp: bool,
 }
 
 /// The part of a [`Descriptor`] that is the same for every type.
@@ -47,7 +50,12 @@ impl<T: AsFd> Descriptor<T> {
     pub(crate) fn new(inner: T) -> Self {
         let (fd, drained) = (inner.as_fd().as_raw_fd(), AtomicU64::new(u64::MAX));
         let (modes, is_unix_socket) = (OnceLock::new(), OnceLock::new());
-        Self { state: State { fd, source: Source::of(fd), drained, modes, is_unix_socket }, inner }
+        let state = State { fd, source: Source::of(fd), drained, modes, is_unix_socket };
+        Self { state, inner, is_tcp: false }
+    }
+
+    pub(crate) fn tcp(inner: T) -> Self {
+        Self { is_tcp: true, ..Self::new(inner) }
     }
 
     /// Wraps a duplicate of this descriptor, which shares its modes.
@@ -57,7 +65,7 @@ impl<T: AsFd> Descriptor<T> {
     {
         let mut clone = Self::new(self.inner.as_fd().try_clone_to_owned()?.into());
         clone.state.modes = Arc::clone(self.modes()).into();
-        Ok(clone)
+        Ok(Self { is_tcp: self.is_tcp, ..clone })
     }
 }
 
@@ -73,6 +81,10 @@ impl<T> Descriptor<T> {
 
     pub(crate) fn modes(&self) -> &Arc<Modes> {
         self.state.modes.get_or_init(Arc::default)
+    }
+
+    pub(crate) fn has_timeout(&self) -> bool {
+        self.state.modes.get().is_some_and(|modes| modes.has_timeout())
     }
 
     /// Gives up this descriptor's share of the modes, and returns them if it was the last.
@@ -110,9 +122,8 @@ impl<T> Descriptor<T> {
         self.state.run(Direction::Write, Retry::AfterPause, None, |_, _| attempt(&self.inner))
     }
 
-    /// Reads from a stream that is known to be empty once a read gives fewer than `room` bytes.
-    /// The next would almost always fail, so it waits first, and a request costs two system calls
-    /// instead of three. A `room` of zero turns that off.
+    /// Reads up to `room` bytes from a stream. A TCP socket is empty after a read that gives fewer,
+    /// so the next read waits before it tries, and a request costs two system calls, not three.
     #[inline]
     pub(crate) fn read_stream(
         &self,
@@ -125,7 +136,7 @@ impl<T> Descriptor<T> {
                 return Err(WouldBlock.into());
             }
             let count = attempt(&self.inner)?;
-            if (1..room).contains(&count) {
+            if self.is_tcp && (1..room).contains(&count) {
                 drained.store(edge, Relaxed);
             }
             Ok(count)

@@ -26,6 +26,10 @@ impl Modes {
         self.nonblocking.store(nonblocking, Relaxed);
     }
 
+    pub(super) fn has_timeout(&self) -> bool {
+        self.timeouts.iter().any(|nanos| nanos.load(Relaxed) != 0)
+    }
+
     pub(crate) fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) {
         let nanos = timeout.map_or(0, |span| span.as_nanos().try_into().unwrap_or(u64::MAX));
         self.timeouts[direction as usize].store(nanos, Relaxed);

@@ -4,19 +4,17 @@ use std::io;
 use std::iter::FusedIterator;
 use std::net::{self, SocketAddr};
 
-use socket2::{Domain, Protocol, SockRef, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
+use super::TcpStream;
 use super::macros::{descriptor_impls, forward};
 use super::resolve::{ToSocketAddrs, try_each};
-use super::{TcpStream, socket};
 use crate::io::{Descriptor, Direction};
 use crate::sys::Critical;
 
 /// A TCP server socket whose `accept` parks. The twin of [`std::net::TcpListener`].
 pub struct TcpListener {
     socket: Descriptor<net::TcpListener>,
-    /// Whether it is known to be TCP and to have no timeouts, which connections would inherit.
-    is_plain: bool,
 }
 
 impl TcpListener {
@@ -30,7 +28,7 @@ impl TcpListener {
             socket.set_reuse_address(true)?;
             socket.bind(&address.into())?;
             socket.listen(i32::MAX)?;
-            Ok(Self { socket: Descriptor::new(socket.into()), is_plain: true })
+            Ok(Self { socket: Descriptor::tcp(socket.into()) })
         })
     }
 
@@ -38,17 +36,14 @@ impl TcpListener {
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let accept = |listener: &net::TcpListener| Critical::during(|| listener.accept());
         let (stream, peer) = self.socket.call(Direction::Read, accept)?;
-        Ok((if self.is_plain { TcpStream::fresh(stream) } else { stream.into() }, peer))
+        // A connection inherits its listener's timeouts, which a conversion reads from the kernel.
+        let is_plain = self.socket.is_tcp && !self.socket.has_timeout();
+        Ok((if is_plain { TcpStream::fresh(stream) } else { stream.into() }, peer))
     }
 
     /// An endless iterator that calls [`accept`](Self::accept).
     pub fn incoming(&self) -> Incoming<'_> {
         Incoming { listener: self }
-    }
-
-    /// Another handle to the same listener, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<TcpListener> {
-        Ok(Self { socket: self.socket.try_clone()?, ..*self })
     }
 
     /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
@@ -81,27 +76,7 @@ impl TcpListener {
     }
 }
 
-impl From<net::TcpListener> for TcpListener {
-    /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks, whichever
-    /// mode the listener was in.
-    fn from(listener: net::TcpListener) -> Self {
-        let options = SockRef::from(&listener);
-        let is_plain = matches!(
-            (options.protocol(), options.read_timeout(), options.write_timeout()),
-            (Ok(Some(Protocol::TCP)), Ok(None), Ok(None))
-        );
-        Self { socket: socket::adopt_listener(listener), is_plain }
-    }
-}
-
-impl From<TcpListener> for net::TcpListener {
-    /// The result blocks, unless it was set not to or a clone of the listener is still alive.
-    fn from(listener: TcpListener) -> Self {
-        socket::release_listener(listener.socket)
-    }
-}
-
-descriptor_impls!(TcpListener, net::TcpListener);
+descriptor_impls!(@listener TcpListener, net::TcpListener);
 
 /// The connections of a [`TcpListener`], from [`incoming`](TcpListener::incoming). It never ends.
 #[derive(Debug)]

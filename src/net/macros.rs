@@ -1,5 +1,5 @@
-//! The methods and impls that read the same on every socket. Each type keeps a `Descriptor` std
-//! socket in its field `socket`.
+//! The methods and impls that read the same on every socket. Each type has one field, `socket`,
+//! which is its std twin in a `Descriptor`.
 
 /// Methods that never block, and so are the std socket's own.
 macro_rules! forward {
@@ -48,9 +48,47 @@ macro_rules! mode_methods {
     };
 }
 
-/// `Debug`, and the descriptor traits, given conversions from and to the std type.
+/// `try_clone`, `Debug`, the descriptor traits, and conversions from and to the std type.
 macro_rules! descriptor_impls {
     ($type:ty, $std:ty) => {
+        descriptor_impls!($type, $std,
+            /// Keeps the timeouts and the non-blocking mode.
+            $crate::net::socket::adopt,
+            /// Keeps the timeouts and the non-blocking mode.
+            $crate::io::Descriptor::into_inner
+        );
+    };
+    (@listener $type:ty, $std:ty) => {
+        descriptor_impls!($type, $std,
+            /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks,
+            /// whichever mode the listener was in.
+            $crate::net::socket::adopt_listener,
+            /// The result blocks, unless it was set not to or a clone of the listener is alive.
+            $crate::net::socket::release_listener
+        );
+    };
+    ($type:ty, $std:ty, $(#[$from:meta])+ $adopt:path, $(#[$into:meta])+ $release:path) => {
+        impl $type {
+            /// Another handle to the same socket, with a descriptor of its own.
+            pub fn try_clone(&self) -> std::io::Result<$type> {
+                Ok(Self { socket: self.socket.try_clone()? })
+            }
+        }
+
+        impl From<$std> for $type {
+            $(#[$from])+
+            fn from(socket: $std) -> Self {
+                Self { socket: $adopt(socket) }
+            }
+        }
+
+        impl From<$type> for $std {
+            $(#[$into])+
+            fn from(socket: $type) -> Self {
+                $release(socket.socket)
+            }
+        }
+
         impl std::fmt::Debug for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 std::fmt::Debug::fmt(self.socket.get(), f)
@@ -96,12 +134,12 @@ macro_rules! descriptor_impls {
     };
 }
 
-/// `Read` and `Write` for a stream and for a reference to it, given its method `receive`.
+/// `Read` and `Write` for a stream and for a reference to it.
 macro_rules! stream_impls {
     (@each $type:ty) => {
         impl std::io::Read for $type {
             fn read(&mut self, buf: &mut [u8]) -> std::io::Result<usize> {
-                self.receive(buf.len(), |socket| $crate::net::calls::recv(socket, buf, 0))
+                self.socket.read_stream(buf.len(), |socket| $crate::net::calls::recv(socket, buf, 0))
             }
 
             fn read_vectored(
@@ -111,7 +149,7 @@ macro_rules! stream_impls {
                 let count = bufs.len().min($crate::net::calls::MAX_BUFFERS);
                 let bufs = &mut bufs[..count];
                 let room = bufs.iter().map(|buf| buf.len()).sum();
-                self.receive(room, |socket| $crate::net::calls::recv_vectored(socket, bufs))
+                self.socket.read_stream(room, |socket| $crate::net::calls::recv_vectored(socket, bufs))
             }
         }
 

@@ -6,14 +6,14 @@
 
 use std::os::fd::AsFd;
 
-use socket2::SockRef;
+use socket2::{Protocol, SockRef};
 
 use crate::io::{Descriptor, Direction};
 use crate::sys::fork;
 
 /// Takes over a stream or datagram socket whose modes may have been set.
 pub(super) fn adopt<T: AsFd>(socket: T) -> Descriptor<T> {
-    let socket = adopt_timeouts(socket);
+    let socket = adopt_options(socket);
     if SockRef::from(socket.get()).nonblocking().unwrap_or(false) {
         socket.modes().set_nonblocking(true);
     }
@@ -25,11 +25,12 @@ pub(super) fn adopt<T: AsFd>(socket: T) -> Descriptor<T> {
 pub(super) fn adopt_listener<T: AsFd>(listener: T) -> Descriptor<T> {
     // What refuses this is no socket, and its first `accept` will say so.
     let _ = SockRef::from(&listener).set_nonblocking(true);
-    adopt_timeouts(listener)
+    adopt_options(listener)
 }
 
-fn adopt_timeouts<T: AsFd>(socket: T) -> Descriptor<T> {
-    let socket = Descriptor::new(socket);
+fn adopt_options<T: AsFd>(socket: T) -> Descriptor<T> {
+    let is_tcp = matches!(SockRef::from(&socket).protocol(), Ok(Some(Protocol::TCP)));
+    let socket = if is_tcp { Descriptor::tcp(socket) } else { Descriptor::new(socket) };
     let options = SockRef::from(socket.get());
     let timeouts = [options.read_timeout(), options.write_timeout()];
     for (direction, timeout) in Direction::BOTH.into_iter().zip(timeouts) {

@@ -5,11 +5,11 @@ use std::net::{self, Shutdown, SocketAddr};
 use std::os::linux::net::TcpStreamExt;
 use std::time::Duration;
 
-use socket2::{Domain, Protocol, SockAddr, SockRef, Socket, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
+use super::calls;
 use super::macros::{descriptor_impls, forward, mode_methods, stream_impls};
 use super::resolve::{ToSocketAddrs, try_each};
-use super::{calls, socket};
 use crate::io::{Descriptor, Direction, check_timeout};
 use crate::sys::Deadline;
 
@@ -19,8 +19,6 @@ use crate::sys::Deadline;
 /// [`try_clone`](Self::try_clone).
 pub struct TcpStream {
     socket: Descriptor<net::TcpStream>,
-    /// A converted descriptor may speak another protocol, in which a short read proves nothing.
-    is_tcp: bool,
 }
 
 impl TcpStream {
@@ -62,12 +60,7 @@ impl TcpStream {
 
     /// Wraps a socket that is known to be TCP, with no mode set.
     pub(super) fn fresh(stream: net::TcpStream) -> Self {
-        Self { socket: Descriptor::new(stream), is_tcp: true }
-    }
-
-    /// Another handle to the same connection, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<TcpStream> {
-        Ok(Self { socket: self.socket.try_clone()?, ..*self })
+        Self { socket: Descriptor::tcp(stream) }
     }
 
     /// Waits for data like a read, but leaves it to be read again.
@@ -96,30 +89,6 @@ impl TcpStream {
         fn set_quickack(quickack: bool) -> ();
         /// Whether `TCP_QUICKACK` is set.
         fn quickack() -> bool;
-    }
-
-    #[inline]
-    fn receive(
-        &self,
-        room: usize,
-        attempt: impl FnMut(&net::TcpStream) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        self.socket.read_stream(if self.is_tcp { room } else { 0 }, attempt)
-    }
-}
-
-impl From<net::TcpStream> for TcpStream {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(stream: net::TcpStream) -> Self {
-        let is_tcp = matches!(SockRef::from(&stream).protocol(), Ok(Some(Protocol::TCP)));
-        Self { socket: socket::adopt(stream), is_tcp }
-    }
-}
-
-impl From<TcpStream> for net::TcpStream {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(stream: TcpStream) -> Self {
-        stream.socket.into_inner()
     }
 }
 

@@ -3,9 +3,9 @@
 use std::io;
 use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use super::calls;
 use super::macros::{descriptor_impls, forward, mode_methods};
 use super::resolve::{ToSocketAddrs, no_address, try_each};
-use super::{calls, socket};
 use crate::io::{Descriptor, Direction};
 
 /// A UDP socket whose sends and receives park. The twin of [`std::net::UdpSocket`].
@@ -24,11 +24,6 @@ impl UdpSocket {
     /// Chooses the peer for [`send`](Self::send), and receives from no other.
     pub fn connect<A: ToSocketAddrs>(&self, addr: A) -> io::Result<()> {
         try_each(addr, |address| self.socket.get().connect(address))
-    }
-
-    /// Another handle to the same socket, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<UdpSocket> {
-        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     /// Sends a datagram to the connected peer.
@@ -108,20 +103,6 @@ impl UdpSocket {
         fn leave_multicast_v4(multiaddr: &Ipv4Addr, interface: &Ipv4Addr) -> ();
         /// Undoes [`join_multicast_v6`](Self::join_multicast_v6).
         fn leave_multicast_v6(multiaddr: &Ipv6Addr, interface: u32) -> ();
-    }
-}
-
-impl From<net::UdpSocket> for UdpSocket {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(socket: net::UdpSocket) -> Self {
-        Self { socket: socket::adopt(socket) }
-    }
-}
-
-impl From<UdpSocket> for net::UdpSocket {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(socket: UdpSocket) -> Self {
-        socket.socket.into_inner()
     }
 }
 

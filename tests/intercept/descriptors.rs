@@ -9,7 +9,7 @@ use libc::EAGAIN;
 use socket2::SockRef;
 
 use crate::child;
-use crate::stage::{Stage, TIMEOUT, errno, roam, tcp_pair};
+use crate::stage::{Stage, TIMEOUT, errno, pattern, roam, tcp_pair};
 
 cases! { modes_set_through_a_duplicate reused_number errno_survives_success }
 
@@ -88,6 +88,24 @@ fn a_socket_passes_between_std_and_parkway() {
             assert_eq!(count.unwrap(), 1);
         }
     });
+}
+
+/// The two share one epoll entry whenever they wait on the same carrier.
+#[test]
+fn a_reader_and_a_writer_of_one_socket_both_finish() {
+    for carriers in [1, 2] {
+        roam(carriers, || {
+            let ((near, far), sent) = (UnixStream::pair().unwrap(), pattern(4 << 20));
+            let mut received = vec![0; sent.len()];
+            parkway::thread::scope(|scope| {
+                scope.spawn(|| std::io::copy(&mut &far, &mut &far).unwrap());
+                scope.spawn(|| (&near).write_all(&sent).unwrap());
+                (&near).read_exact(&mut received).unwrap();
+                near.shutdown(std::net::Shutdown::Write).unwrap();
+            });
+            assert!(received == sent);
+        });
+    }
 }
 
 #[test]

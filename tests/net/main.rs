@@ -5,6 +5,7 @@
 
 #![allow(clippy::duplicate_mod, reason = "the suite is written once and compiled twice")]
 
+mod allocator;
 #[path = "../common/bounded.rs"]
 mod bounded;
 #[path = "../common/child.rs"]

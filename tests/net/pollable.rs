@@ -3,18 +3,20 @@
 use std::fs::File;
 use std::io::ErrorKind::{InvalidInput, WouldBlock};
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::eventfd::EventFd;
 use parkway::io::{Interest, Pollable, wait_ready};
 use parkway::net::unix::UnixStream;
 use parkway::thread;
 
-use crate::support::{FLOOD, MOMENT, assert_times_out, everywhere, kind, noise};
+use crate::bounded::on_carriers;
+use crate::support::{FLOOD, MOMENT, assert_times_out, everywhere, kind, noise, until_parked};
 
 fn is_nonblocking(fd: impl AsFd) -> bool {
     fcntl(fd, FcntlArg::F_GETFL).unwrap() & libc::O_NONBLOCK != 0
@@ -98,6 +100,42 @@ fn the_blocking_mode_is_put_back() {
     assert!(!is_nonblocking(&reader));
     drop(Pollable::new(&reader).unwrap());
     assert!(!is_nonblocking(&reader));
+}
+
+#[test]
+fn a_waiter_outlasts_a_second_wrapper_of_its_descriptor() {
+    on_carriers(1, || {
+        let (reader, mut writer) = io::pipe().unwrap();
+        let outer = Pollable::new(reader).unwrap();
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| (&outer).read(&mut [0]).unwrap());
+            until_parked(waiter.thread());
+            let mut inner = Pollable::new(outer.as_fd()).unwrap();
+            inner.set_read_timeout(Some(MOMENT)).unwrap();
+            assert_eq!(kind(inner.read(&mut [0])), WouldBlock);
+            drop(inner);
+            writer.write_all(b"a").unwrap();
+            assert_eq!(waiter.join().unwrap(), 1);
+        });
+    });
+}
+
+#[test]
+fn a_leaked_wrapper_does_not_affect_the_next_file_with_its_number() {
+    on_carriers(1, || {
+        let (old, _old_writer) = io::pipe().unwrap();
+        let mut leaked = ManuallyDrop::new(Pollable::new(&old).unwrap());
+        leaked.set_read_timeout(Some(MOMENT)).unwrap();
+        assert_eq!(kind(leaked.read(&mut [0])), WouldBlock);
+
+        let (new, mut writer) = io::pipe().unwrap();
+        let mut number = OwnedFd::from(old);
+        nix::unistd::dup3(&new, &mut number, OFlag::O_CLOEXEC).unwrap();
+        let reader = thread::spawn(|| Pollable::new(number).unwrap().read(&mut [0]).unwrap());
+        until_parked(reader.thread());
+        writer.write_all(b"a").unwrap();
+        assert_eq!(reader.join().unwrap(), 1);
+    });
 }
 
 #[test]

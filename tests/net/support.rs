@@ -19,12 +19,16 @@ pub const LOOPBACK: &str = "127.0.0.1:0";
 /// Usually long enough for another thread to start waiting. No test fails if it is not.
 pub const MOMENT: Duration = Duration::from_millis(10);
 
-/// On one carrier, where a call that blocked it would hang the test; on two; roaming; and on
-/// an OS thread.
+/// On one carrier, where a call that blocked it would hang the test; on two, roaming, kept on
+/// one of them, and sharing its thread-locals; and on an OS thread.
 pub fn everywhere(body: fn()) {
     on_carriers(1, body);
     on_carriers(2, body);
-    on_os_thread(move || Runtime::builder().carriers(2).roaming(true).build().unwrap().run(body));
+    // SAFETY: no test keeps a thread-local borrowed or set across a call that may switch.
+    let sharing = unsafe { Runtime::builder().share_thread_locals() };
+    for builder in [Runtime::builder().roaming(false), sharing] {
+        on_os_thread(move || builder.carriers(2).build().unwrap().run(body));
+    }
     on_os_thread(body);
 }
 

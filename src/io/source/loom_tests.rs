@@ -1,4 +1,3 @@
-
 use loom::thread;
 
 use super::*;

@@ -16,6 +16,7 @@ mod loom_tests;
 mod tests;
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::mem::offset_of;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -59,8 +60,8 @@ impl Direction {
 }
 
 /// What is known of whichever descriptor has one number. Neighbours may be in use on different
-/// carriers, so they share no cache line.
-#[repr(align(64))]
+/// carriers, so they share no cache line. The fields that a wait and an event use come first.
+#[repr(C, align(64))]
 pub(super) struct Source {
     /// Written only under the lock of `waiters`, as is `reported`.
     edges: [AtomicU64; 2],
@@ -244,6 +245,7 @@ impl Source {
 
     /// Counts an event and wakes all who wait in its directions: one edge can stand for any
     /// amount of data, and no other will follow for what the first waiter leaves.
+    #[inline]
     fn notify(&self, state: &mut Locked<'_, State, (), 2>, flags: u32) {
         self.reported.store(self.reported.load(Relaxed) | flags, Relaxed);
         for direction in Direction::BOTH {
@@ -257,20 +259,28 @@ impl Source {
     }
 }
 
-/// What a poller calls with its events.
+/// What a poller calls with its events. With many sockets little is in the cache, and each lock
+/// would make one miss wait for the one before. So a batch's sources are prefetched together, and
+/// then their waiters.
 fn deliver(events: &[Event]) {
-    let sources = || events.iter().filter_map(|e| Some((SOURCES.get(e.u64 as RawFd)?, e)));
-    // With many sockets little is in the cache, and the locks below would make each miss wait for
-    // the one before.
-    sources().for_each(|(source, _)| prefetch(ptr::from_ref(source).addr(), size_of::<Source>()));
-    for (source, _) in sources() {
-        prefetch(source.last_waiter[0].load(Relaxed), 48);
-        prefetch(source.last_waiter[1].load(Relaxed).wrapping_sub(64), 192);
-    }
-    for (source, event) in sources() {
-        let mut state = source.waiters.lock();
-        if state.generation == (event.u64 >> 32) as u32 {
-            source.notify(&mut state, event.events);
+    const BATCH: usize = 32;
+    for events in events.chunks(BATCH) {
+        let mut sources = [None; BATCH];
+        for (source, event) in sources.iter_mut().zip(events) {
+            *source = SOURCES.get(event.u64 as RawFd);
+            let address = source.map_or(0, |source| ptr::from_ref(source).addr());
+            prefetch(address, offset_of!(Source, registrations));
+        }
+        for source in sources[..events.len()].iter().flatten() {
+            prefetch(source.last_waiter[0].load(Relaxed), 48);
+            prefetch(source.last_waiter[1].load(Relaxed).wrapping_sub(64), 192);
+        }
+        for (source, event) in sources.iter().zip(events) {
+            let Some(source) = source else { continue };
+            let mut state = source.waiters.lock();
+            if state.generation == (event.u64 >> 32) as u32 {
+                source.notify(&mut state, event.events);
+            }
         }
     }
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use super::address;
 use crate::io::{Descriptor, Direction};
+use crate::net::calls;
 use crate::net::macros::{descriptor_impls, forward, mode_methods};
-use crate::net::{calls, socket};
 
 /// A Unix datagram socket whose sends and receives park. The twin of
 /// [`std::os::unix::net::UnixDatagram`].
@@ -44,11 +44,6 @@ impl UnixDatagram {
     /// Chooses the peer for [`send`](Self::send), and receives from no other.
     pub fn connect<P: AsRef<Path>>(&self, path: P) -> io::Result<()> {
         self.socket.get().connect(path)
-    }
-
-    /// Another handle to the same socket, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<UnixDatagram> {
-        Ok(Self { socket: self.socket.try_clone()? })
     }
 
     /// Sends a datagram to the connected peer, and waits if its queue is full.
@@ -91,20 +86,6 @@ impl UnixDatagram {
         fn local_addr() -> SocketAddr;
         /// Closes one direction or both, and wakes the threads that wait in them.
         fn shutdown(how: Shutdown) -> ();
-    }
-}
-
-impl From<net::UnixDatagram> for UnixDatagram {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(socket: net::UnixDatagram) -> Self {
-        Self { socket: socket::adopt(socket) }
-    }
-}
-
-impl From<UnixDatagram> for net::UnixDatagram {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(socket: UnixDatagram) -> Self {
-        socket.socket.into_inner()
     }
 }
 

@@ -7,7 +7,6 @@ use std::path::Path;
 use super::UnixStream;
 use crate::io::{Descriptor, Direction};
 use crate::net::macros::{descriptor_impls, forward};
-use crate::net::socket;
 use crate::sys::Critical;
 
 /// A Unix server socket whose `accept` parks. The twin of [`std::os::unix::net::UnixListener`].
@@ -38,11 +37,6 @@ impl UnixListener {
         Incoming { listener: self }
     }
 
-    /// Another handle to the same listener, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<UnixListener> {
-        Ok(Self { socket: self.socket.try_clone()? })
-    }
-
     /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
     pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
         self.socket.modes().set_nonblocking(nonblocking);
@@ -57,22 +51,7 @@ impl UnixListener {
     }
 }
 
-impl From<net::UnixListener> for UnixListener {
-    /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks, whichever
-    /// mode the listener was in.
-    fn from(listener: net::UnixListener) -> Self {
-        Self { socket: socket::adopt_listener(listener) }
-    }
-}
-
-impl From<UnixListener> for net::UnixListener {
-    /// The result blocks, unless it was set not to or a clone of the listener is still alive.
-    fn from(listener: UnixListener) -> Self {
-        socket::release_listener(listener.socket)
-    }
-}
-
-descriptor_impls!(UnixListener, net::UnixListener);
+descriptor_impls!(@listener UnixListener, net::UnixListener);
 
 impl<'a> IntoIterator for &'a UnixListener {
     type Item = io::Result<UnixStream>;

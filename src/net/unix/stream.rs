@@ -9,9 +9,8 @@ use std::path::Path;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::address;
-use crate::io::{Descriptor, Direction};
+use crate::io::Descriptor;
 use crate::net::macros::{descriptor_impls, forward, mode_methods, stream_impls};
-use crate::net::socket;
 
 /// A Unix connection whose reads and writes park. The twin of
 /// [`std::os::unix::net::UnixStream`].
@@ -45,11 +44,6 @@ impl UnixStream {
         Self { socket: Descriptor::new(stream) }
     }
 
-    /// Another handle to the same connection, with a descriptor of its own.
-    pub fn try_clone(&self) -> io::Result<UnixStream> {
-        Ok(Self { socket: self.socket.try_clone()? })
-    }
-
     mode_methods!();
 
     forward! {
@@ -59,29 +53,6 @@ impl UnixStream {
         fn local_addr() -> SocketAddr;
         /// Closes one direction or both, and wakes the threads that wait in them.
         fn shutdown(how: Shutdown) -> ();
-    }
-
-    /// A short read proves nothing here: one also ends where descriptors or credentials were sent.
-    fn receive(
-        &self,
-        _room: usize,
-        attempt: impl FnMut(&net::UnixStream) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        self.socket.call(Direction::Read, attempt)
-    }
-}
-
-impl From<net::UnixStream> for UnixStream {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(stream: net::UnixStream) -> Self {
-        Self { socket: socket::adopt(stream) }
-    }
-}
-
-impl From<UnixStream> for net::UnixStream {
-    /// Keeps the timeouts and the non-blocking mode.
-    fn from(stream: UnixStream) -> Self {
-        stream.socket.into_inner()
     }
 }
 
