@@ -22,7 +22,7 @@ END {
     printf "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d'", width, height
     print " font-family='sans-serif' font-size='13'>"
     print "<rect width='100%' height='100%' fill='white'/>"
-    print "<text x='10' y='22' font-weight='bold'>parkway over the best peer; shorter is better, and bars stop at " LONGEST "</text>"
+    print "<text x='10' y='22' font-weight='bold'>The default thread over the best peer; shorter is better, and bars stop at " LONGEST "</text>"
     printf "<path d='M%d %dV%d' stroke='#999'/>\n", LEFT + UNIT, TOP - 10, height - 6
     printf "<text x='%d' y='%d' text-anchor='middle'>best peer</text>\n", LEFT + UNIT, TOP - 16
     for (row = 1; row <= rows; row++) {

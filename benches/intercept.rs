@@ -5,6 +5,8 @@
 //! The differences are small, so both sides take turns and the medians are compared. `server`
 //! needs `wrk`.
 
+mod common;
+
 use std::ffi::{CStr, c_int, c_long, c_void};
 use std::hint::black_box;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -14,14 +16,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, mem, ptr, thread};
 
+use common::{Kind, heading, median, row};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::ClockId;
-use parkway::Runtime;
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
-}
 
 /// Times `call` with the program's function `name`, which is `ours`, and with libc's.
 ///
@@ -39,7 +36,7 @@ unsafe fn compare<F: Copy>(what: &str, name: &CStr, ours: F, call: impl Fn(F)) {
     let (before, after): (Vec<f64>, Vec<f64>) =
         (0..2001).map(|_| (time(libcs), time(ours))).unzip();
     let added: f64 = median(after.iter().zip(&before).map(|(ours, libcs)| ours - libcs).collect());
-    println!("{what:<34} {:7.1} ns in libc, {added:+.1} ns", median(before));
+    row(what, &[median(before), added]);
 }
 
 fn calls() {
@@ -48,6 +45,7 @@ fn calls() {
     type Recv = unsafe extern "C" fn(c_int, *mut c_void, usize, c_int) -> isize;
     type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 
+    heading("A call from an OS thread (ns)", &["in libc", "added"]);
     let word: u32 = 0;
     // SAFETY: each type is libc's, and each call is refused or only reads `word`.
     unsafe {
@@ -105,15 +103,16 @@ fn answer(stream: impl Read + Write) -> io::Result<()> {
 
 #[derive(Clone, Copy)]
 enum Server {
-    ParkwayNet,
-    ParkwayNetRoaming,
+    ParkwayNet(Kind),
     StdNet,
 }
 
 /// Microseconds of this process's CPU for each request, once every connection has had an answer.
 fn cpu_a_request(server: Server) -> io::Result<f64> {
-    let roaming: bool = !matches!(server, Server::ParkwayNet);
-    let runtime = Runtime::builder().carriers(1).roaming(roaming).build()?;
+    let runtime = match server {
+        Server::ParkwayNet(kind) => kind.runtime(1),
+        Server::StdNet => Kind::Default.runtime(1),
+    };
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let control = socket2::Socket::from(listener.try_clone()?);
     control.listen(i32::MAX)?;
@@ -161,17 +160,21 @@ fn servers() -> io::Result<()> {
         return Err(io::Error::other(format!("the hard limit of {hard} descriptors is too low")));
     }
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    println!("µs of CPU a request: parkway::net anchored, parkway::net roaming, std::net");
-    let mut rounds: Vec<[f64; 3]> = Vec::new();
+    let servers = [
+        ("`parkway::net`", Server::ParkwayNet(Kind::Default)),
+        ("`parkway::net`, on sharing threads", Server::ParkwayNet(Kind::Sharing)),
+        ("`std::net`", Server::StdNet),
+    ];
+    let mut samples: [Vec<f64>; 3] = Default::default();
     for _ in 0..5 {
-        let [anchored, roaming, unmodified] =
-            [Server::ParkwayNet, Server::ParkwayNetRoaming, Server::StdNet].map(cpu_a_request);
-        rounds.push([anchored?, roaming?, unmodified?]);
-        println!("{:5.2?}", rounds[rounds.len() - 1]);
+        for (samples, (_, server)) in samples.iter_mut().zip(servers) {
+            samples.push(cpu_a_request(server)?);
+        }
     }
-    for (base, name) in ["anchored", "roaming"].into_iter().enumerate() {
-        let ratio: f64 = median(rounds.iter().map(|round| round[2] / round[base]).collect());
-        println!("std::net against {name}: {:+.0}%", (ratio - 1.0) * 100.0);
+    heading("CPU a request (µs)", &["median", "least", "most"]);
+    for (mut samples, (name, _)) in samples.into_iter().zip(servers) {
+        samples.sort_by(f64::total_cmp);
+        row(name, &[median(samples.clone()), samples[0], samples[samples.len() - 1]]);
     }
     Ok(())
 }

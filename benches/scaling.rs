@@ -1,10 +1,12 @@
 //! How the cost of an operation changes with the number of threads, timers and carriers.
 
+mod common;
+
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use parkway::Runtime;
+use common::{Kind, heading, medians, row};
 use parkway::sync::Barrier;
 use parkway::thread;
 
@@ -12,22 +14,9 @@ const ROUNDS: usize = 7;
 const OPERATIONS: usize = 2_000_000;
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The median of what `work` returns, for each of `sizes`. The sizes take turns.
-fn medians<const N: usize>(sizes: [usize; N], work: fn(usize) -> Duration) -> [Duration; N] {
-    let mut rounds: [[Duration; N]; ROUNDS] = [(); ROUNDS].map(|()| sizes.map(work));
-    std::array::from_fn(|size| {
-        rounds.sort_by_key(|round| round[size]);
-        rounds[ROUNDS / 2][size]
-    })
-}
-
-fn on_carriers(carriers: usize, work: impl FnOnce() -> Duration + Send) -> Duration {
-    Runtime::builder().carriers(carriers).build().expect("the runtime starts").run(work)
-}
-
-fn yields(threads: usize) -> Duration {
+fn yields(kind: Kind, threads: usize) -> Duration {
     let all = Barrier::new(threads + 1);
-    on_carriers(1, || {
+    kind.runtime(1).run(|| {
         thread::scope(|scope| {
             for _ in 0..threads {
                 scope.spawn(|| {
@@ -45,9 +34,9 @@ fn yields(threads: usize) -> Duration {
 }
 
 /// Two threads wake each other from timed parks, while `timers` others sleep.
-fn timed_parks(timers: usize) -> Duration {
+fn timed_parks(kind: Kind, timers: usize) -> Duration {
     let done = AtomicBool::new(false);
-    on_carriers(1, || {
+    kind.runtime(1).run(|| {
         let me: thread::Thread = thread::current();
         thread::scope(|scope| {
             let sleep =
@@ -75,9 +64,9 @@ fn timed_parks(timers: usize) -> Duration {
     })
 }
 
-fn computing(carriers: usize) -> Duration {
+fn computing(kind: Kind, carriers: usize) -> Duration {
     let compute = || (0..1_000_000_u64).fold(1_u64, |sum, n| black_box(sum.wrapping_mul(3) ^ n));
-    on_carriers(carriers, || {
+    kind.runtime(carriers).run(|| {
         let start = Instant::now();
         thread::scope(|scope| (0..200).for_each(|_| drop(scope.spawn(compute))));
         start.elapsed()
@@ -85,10 +74,20 @@ fn computing(carriers: usize) -> Duration {
 }
 
 fn main() {
-    let each = |time: Duration| time / OPERATIONS as u32;
-    let (threads, timers) = ([100, 1_000, 10_000], [1_000, 10_000, 100_000]);
-    println!("a yield among {threads:?} threads: {:?}", medians(threads, yields).map(each));
-    println!("a timed park beside {timers:?} timers: {:?}", medians(timers, timed_parks).map(each));
-    let [one, two] = medians([1, 2], computing);
-    println!("two carriers compute {:.2} times as fast as one", one.div_duration_f64(two));
+    let compare = |title: &str, sample: &dyn Fn(Kind) -> f64| {
+        row(title, &medians(ROUNDS, &[Kind::Default, Kind::Sharing], |&kind| sample(kind)));
+    };
+    let each = |time: Duration| time.as_nanos() as f64 / OPERATIONS as f64;
+    heading("", &["default", "sharing"]);
+    for threads in [100, 1_000, 10_000] {
+        compare(&format!("A yield among {threads} threads (ns)"), &|kind| {
+            each(yields(kind, threads))
+        });
+    }
+    for timers in [1_000, 10_000, 100_000] {
+        let title = format!("A timed park and its unpark, beside {timers} other timers (ns)");
+        compare(&title, &|kind| each(timed_parks(kind, timers)));
+    }
+    let gain = |kind: Kind| computing(kind, 1).div_duration_f64(computing(kind, 2));
+    compare("200 threads that compute: the speed on two carriers over that on one", &gain);
 }

@@ -1,11 +1,14 @@
-//! The cost of a yield, a park and unpark, and a spawn on one carrier, beside OS threads.
+//! The cost of a yield, a park and a spawn for each kind of thread on one carrier, beside std's.
+
+mod common;
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use criterion::Criterion;
+use common::{Kind, heading, medians, row};
 use parkway::Runtime;
+use parkway::task::ScopedValue;
 
 /// The same code for `parkway::thread` and `std::thread`. Each function times `count` operations.
 macro_rules! operations {
@@ -55,29 +58,37 @@ macro_rules! operations {
 operations!(virtual_threads, parkway);
 operations!(os_threads, std);
 
+fn scoped_reads(count: u64) -> Duration {
+    static NUMBER: ScopedValue<u64> = ScopedValue::new();
+    let start = Instant::now();
+    NUMBER.bind(1, || (0..count).for_each(|_| _ = black_box(NUMBER.get())));
+    start.elapsed()
+}
+
 type Operation = fn(u64) -> Duration;
 
+const ROUNDS: usize = 21;
+const ON_A_CARRIER: u64 = 200_000;
+const ON_OS_THREADS: u64 = 4_000;
+
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(1))
-        .configure_from_args();
-    let runtimes = [("anchored", false), ("roaming", true)].map(|(kind, roaming)| {
-        (kind, Runtime::builder().carriers(1).roaming(roaming).build().expect("it starts"))
-    });
-    let groups: [(&str, Operation, Operation); 3] = [
-        ("yield", virtual_threads::yields, os_threads::yields),
-        ("park and unpark", virtual_threads::parks, os_threads::parks),
-        ("spawn and join", virtual_threads::spawns, os_threads::spawns),
+    let [default, anchored, sharing] =
+        [Kind::Default, Kind::Anchored, Kind::Sharing].map(|kind| Some(kind.runtime(1)));
+    let runtimes: [Option<Runtime>; 4] = [default, sharing, anchored, None];
+    let operations: [(&str, Operation, Operation); 4] = [
+        ("Yield", virtual_threads::yields, os_threads::yields),
+        ("Unpark and park", virtual_threads::parks, os_threads::parks),
+        ("Spawn and join, from warm pools", virtual_threads::spawns, os_threads::spawns),
+        ("Read a scoped value", scoped_reads, scoped_reads),
     ];
-    for (name, ours, theirs) in groups {
-        let mut group = criterion.benchmark_group(name);
-        for (kind, runtime) in &runtimes {
-            group.bench_function(*kind, |bencher| {
-                bencher.iter_custom(|count| runtime.run(|| ours(count)))
-            });
-        }
-        group.bench_function("std", |bencher| bencher.iter_custom(theirs));
+    heading("Nanoseconds", &["default", "sharing", "anchored", "OS thread"]);
+    for (name, ours, stds) in operations {
+        let each = |runtime: &Option<Runtime>| match runtime {
+            Some(runtime) => {
+                runtime.run(|| ours(ON_A_CARRIER)).as_nanos() as f64 / ON_A_CARRIER as f64
+            }
+            None => stds(ON_OS_THREADS).as_nanos() as f64 / ON_OS_THREADS as f64,
+        };
+        row(name, &medians(ROUNDS, &runtimes, each));
     }
-    criterion.final_summary();
 }

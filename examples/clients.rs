@@ -132,7 +132,7 @@ fn run() -> io::Result<()> {
             _ => return Err(io::Error::other("usage: clients http|redis ADDRESS")),
         };
     common::raise_descriptor_limit()?;
-    let runtime = Runtime::builder().carriers(2).roaming(true).build()?;
+    let runtime = Runtime::builder().carriers(2).build()?;
     runtime.run(|| show(&address)).map_err(io::Error::other)
 }
 

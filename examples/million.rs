@@ -1,12 +1,14 @@
 //! Parks a million threads at once, measures what each takes, then wakes and joins them all.
 //!
-//! `cargo run --release --example million [THREADS]`
+//!     cargo run --release --example million [THREADS] [STACK-KIB]
+//!
+//! It needs about 10 GB. The stacks are of 256 KiB, which takes fewer page tables than the default.
 
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, fs, hint, io};
 
 use parkway::thread::{self, JoinHandle, State};
 
@@ -19,11 +21,14 @@ fn footprint() -> io::Result<u64> {
         << 10)
 }
 
+fn argument(place: usize, name: &str, default: u32) -> Result<u32, String> {
+    let Some(text) = env::args().nth(place) else { return Ok(default) };
+    text.parse().map_err(|error| format!("{name} is {text:?}: {error}"))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
-    let wanted: u64 = match env::args().nth(1) {
-        Some(count) => count.parse().map_err(|error| format!("THREADS is {count:?}: {error}"))?,
-        None => 1_000_000,
-    };
+    let wanted: u64 = argument(1, "THREADS", 1_000_000)?.into();
+    let stack_size: usize = (argument(2, "STACK-KIB", 256)? as usize) << 10;
     let released = Arc::new(AtomicBool::new(false));
     let (before, start) = (footprint()?, Instant::now());
 
@@ -31,11 +36,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut refusal: Option<io::Error> = None;
     for number in 0..wanted {
         let released = Arc::clone(&released);
-        let spawned = thread::Builder::new().spawn(move || {
+        let spawned = thread::Builder::new().stack_size(stack_size).spawn(move || {
+            // Real threads allocate, so whatever the allocator keeps for a thread is counted too.
+            let number: Box<u64> = hint::black_box(Box::new(number));
             while !released.load(Ordering::Acquire) {
                 thread::park();
             }
-            number
+            *number
         });
         match spawned {
             Ok(handle) => threads.push(handle),

@@ -37,7 +37,7 @@ fn run() -> io::Result<()> {
     socket2::SockRef::from(&listener).listen(i32::MAX)?;
     println!("listening on {}", listener.local_addr()?);
     for stream in listener.incoming() {
-        let spawn = |stream| Builder::new().roaming(true).spawn(move || answer(stream));
+        let spawn = |stream| Builder::new().spawn(move || answer(stream));
         if let Err(error) = stream.and_then(spawn) {
             eprintln!("cannot take a connection: {error}");
             thread::sleep(Duration::from_millis(100));

@@ -13,7 +13,7 @@ use workload::Workload;
 /// Measures parkway beside tokio and may, and beside Go and the JDK if they are on the PATH.
 #[derive(Parser)]
 struct Arguments {
-    /// Only these peers, besides parkway.
+    /// Only these peers, besides parkway's default thread.
     #[arg(long, num_args = 1..)]
     peers: Vec<Peer>,
     /// Only these workloads.
@@ -42,7 +42,7 @@ fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     match arguments.one {
         Some(Command::One { peer, workload, carriers, size }) => {
-            let mut run = peer.start(carriers)?;
+            let mut run = peer.start(workload, carriers)?;
             if workload.warms_up() {
                 run(workload, size);
             }

@@ -27,7 +27,7 @@ fn cell(samples: &[f64]) -> String {
 }
 
 /// Each cell is a median with its range. The ratio is parkway's median over the best other one,
-/// leaving out the bare epoll loop.
+/// leaving out its own sharing threads and the bare epoll loop.
 pub(super) fn print(peers: &[Peer], rows: &[Row]) {
     let names: Vec<String> = peers.iter().map(name).collect();
     println!("| workload | carriers | ratio | {} |", names.join(" | "));
@@ -35,7 +35,9 @@ pub(super) fn print(peers: &[Peer], rows: &[Row]) {
     for row in rows {
         let samples =
             |peer: &Peer| row.cells.iter().find(|cell| cell.0 == *peer).map(|cell| &cell.1[..]);
-        let rivals = peers.iter().filter(|peer| !matches!(peer, Peer::Parkway | Peer::Epoll));
+        let rivals = peers
+            .iter()
+            .filter(|peer| !matches!(peer, Peer::Parkway | Peer::Sharing | Peer::Epoll));
         let best: Option<f64> = rivals.filter_map(samples).map(median).min_by(f64::total_cmp);
         let ratio: Option<f64> =
             samples(&Peer::Parkway).zip(best).map(|(ours, best)| median(ours) / best);

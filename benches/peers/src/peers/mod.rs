@@ -19,6 +19,8 @@ pub type Run = Box<dyn FnMut(Workload, u64) -> f64>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Peer {
     Parkway,
+    /// parkway, with threads that share their carrier's thread-locals.
+    Sharing,
     Go,
     Jdk,
     Tokio,
@@ -37,13 +39,15 @@ impl Peer {
             Self::Epoll => workload.is_http(),
             // Each of its stacks takes two mappings, so a default kernel stops it near 32,000.
             Self::May => !matches!(workload, Switch | Skynet | Sleepers | SleepersTime),
-            Self::Go | Self::Jdk | Self::Tokio => workload != Switch,
+            Self::Sharing | Self::Go | Self::Jdk | Self::Tokio => workload != Switch,
         }
     }
 
-    pub fn start(self, carriers: usize) -> anyhow::Result<Run> {
+    pub fn start(self, workload: Workload, carriers: usize) -> anyhow::Result<Run> {
         Ok(match self {
-            Self::Parkway => parkway::start(carriers)?,
+            Self::Parkway | Self::Sharing => {
+                parkway::start(workload, carriers, self == Self::Sharing)?
+            }
             Self::Tokio => tokio::start(carriers)?,
             Self::May => may::start(carriers),
             Self::Corosensei => Box::new(|_, size| floors::switch(size)),

@@ -1,4 +1,4 @@
-//! parkway, with its default settings.
+//! parkway, with its default settings or with sharing threads.
 
 #[path = "blocking.rs"]
 mod workloads;
@@ -14,8 +14,19 @@ use parkway::{Continuation, Runtime, Step, Yielder};
 use super::Run;
 use crate::workload::{Stopwatch, Workload, check_sum};
 
-pub fn start(carriers: usize) -> io::Result<Run> {
-    let runtime: Runtime = Runtime::builder().carriers(carriers).build()?;
+/// A million default stacks take 4 GB more in page tables, which not every machine has to spare.
+const SLEEPERS_STACK: usize = 256 << 10;
+
+pub fn start(workload: Workload, carriers: usize, is_sharing: bool) -> io::Result<Run> {
+    let mut builder = Runtime::builder().carriers(carriers);
+    if matches!(workload, Workload::Sleepers | Workload::SleepersTime) {
+        builder = builder.stack_size(SLEEPERS_STACK);
+    }
+    if is_sharing {
+        // SAFETY: no workload switches while it uses a thread-local or holds stdout's lock.
+        builder = unsafe { builder.share_thread_locals() };
+    }
+    let runtime: Runtime = builder.build()?;
     Ok(Box::new(move |workload, size| match workload {
         Workload::Switch => switch(size),
         _ => runtime.run(|| workloads::run(workload, size)),
