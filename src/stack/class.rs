@@ -1,4 +1,4 @@
-//! Size classes, and where things are in a slot.
+//! Size classes, and the layout of a *slot*: the address space of one stack and its guard.
 //!
 //! ```text
 //!   low    | guard, 64 KiB | the class's size, in whole pages | one page       |   high
@@ -23,11 +23,21 @@ const MAX_SIZE: usize = 1 << 30;
 const CLASSES_PER_DOUBLING: usize = 4;
 
 /// The staggering uses at most half of a 4 KiB page, so a shallow thread still touches only one.
-const STAGGER_STEPS: usize = 32;
+const STAGGER_STEPS: usize = 31;
+/// How many steps apart two chunks start, so that short ones too use every step.
+const CHUNK_STAGGER: usize = 15;
 const CACHE_LINE: usize = 64;
 
 /// Bounds the address space that one stack of a large class brings with it.
-const MAX_CHUNK_BYTES: usize = 128 << 20;
+const MAX_CHUNK_BYTES: usize = 32 << 20;
+/// A `u64` has a bit for each.
+pub(super) const MAX_SLOTS_PER_CHUNK: usize = u64::BITS as usize;
+
+/// Unlike `next_multiple_of`, it does not divide.
+#[inline]
+fn round_up_to_page(bytes: usize) -> usize {
+    (bytes + page_size() - 1) & !(page_size() - 1)
+}
 
 /// A stack size that has a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +46,8 @@ pub(crate) struct Class(u8);
 impl Class {
     pub(super) const COUNT: usize =
         (MAX_SIZE / MIN_SIZE).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
+    /// Equal to no real class.
+    pub(super) const NONE: Self = Self(u8::MAX);
     pub(super) const SMALLEST: Self = Self(0);
     /// A continuation's default, 256 KiB.
     pub(crate) const DEFAULT: Self = Self(2 * CLASSES_PER_DOUBLING as u8);
@@ -72,44 +84,55 @@ impl Class {
         floor + floor / CLASSES_PER_DOUBLING * (self.index() % CLASSES_PER_DOUBLING)
     }
 
+    #[inline]
     pub(super) fn slot_size(self) -> usize {
-        GUARD_SIZE + self.size().next_multiple_of(page_size()) + page_size()
+        GUARD_SIZE + round_up_to_page(self.size()) + page_size()
     }
 
-    /// From 1 to 64, so that a `u64` has a bit for each.
     pub(super) fn slots_per_chunk(self) -> usize {
-        (MAX_CHUNK_BYTES / self.slot_size()).clamp(1, u64::BITS as usize)
+        (MAX_CHUNK_BYTES / self.slot_size()).clamp(1, MAX_SLOTS_PER_CHUNK)
     }
 }
 
 /// Where a stack is. It owns nothing.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slot {
-    pub(super) top: Top,
+    pub(super) top: NonNull<u8>,
+    /// Its chunk's place in the pool's table, and its own in the chunk.
+    pub(super) chunk: u32,
+    pub(super) index: u8,
     pub(super) class: Class,
 }
 
-/// A slot whose class is known from elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Top(pub(super) NonNull<u8>);
-
 // SAFETY: it is only an address; whoever uses the memory there answers for that.
-unsafe impl Send for Top {}
+unsafe impl Send for Slot {}
 // SAFETY: as above.
-unsafe impl Sync for Top {}
+unsafe impl Sync for Slot {}
 
 impl Slot {
-    /// The slot at `index` in the chunk that starts at `chunk`.
-    pub(super) fn in_chunk(class: Class, chunk: usize, index: usize) -> Self {
-        let end: usize = chunk + (index + 1) * class.slot_size();
-        let top: usize = end - index % STAGGER_STEPS * CACHE_LINE;
-        let top = NonNull::new(std::ptr::with_exposed_provenance_mut(top));
-        Self { top: Top(top.expect("no mapping ends at address 0")), class }
+    /// The slot at `index` in the chunk that starts at `start`.
+    #[inline]
+    pub(super) fn new(class: Class, chunk: usize, start: usize, index: u8) -> Self {
+        let end = start + (usize::from(index) + 1) * class.slot_size();
+        let step = 1 + (chunk * CHUNK_STAGGER + usize::from(index)) % STAGGER_STEPS;
+        let top = NonNull::new(std::ptr::with_exposed_provenance_mut(end - step * CACHE_LINE));
+        Self {
+            top: top.expect("no mapping ends near address 0"),
+            chunk: chunk as u32,
+            index,
+            class,
+        }
+    }
+
+    /// Room above the top, where a free list keeps the next slot.
+    #[inline]
+    pub(super) fn link(self) -> *mut Option<Self> {
+        self.top.as_ptr().cast()
     }
 
     /// The whole slot, guard included.
     pub(super) fn extent(self) -> Range<usize> {
-        let end: usize = self.top.0.addr().get().next_multiple_of(page_size());
+        let end: usize = round_up_to_page(self.top.addr().get());
         end - self.class.slot_size()..end
     }
 
@@ -120,13 +143,13 @@ impl Slot {
 
     /// From the limit to the top.
     pub(super) fn bounds(self) -> Range<usize> {
-        self.guard().end..self.top.0.addr().get()
+        self.guard().end..self.top.addr().get()
     }
 
     /// Whether `address` is in [`bounds`](Self::bounds). Only the lowest page takes the long way.
     #[inline]
     pub(super) fn holds(self, address: usize) -> bool {
-        let depth = self.top.0.addr().get().wrapping_sub(address);
+        let depth = self.top.addr().get().wrapping_sub(address);
         (1..=self.class.size()).contains(&depth) || self.bounds().contains(&address)
     }
 
@@ -159,7 +182,7 @@ mod tests {
         for class in Class::all() {
             let mut start: usize = 1 << 32;
             for index in 0..class.slots_per_chunk() {
-                let slot = Slot::in_chunk(class, 1 << 32, index);
+                let slot = Slot::new(class, class.index(), 1 << 32, index as u8);
                 assert_eq!(slot.extent().start, start);
                 assert!(slot.bounds().len() >= class.size() + 2048);
                 assert!(slot.bounds().end - slot.top_page().start > 2048);

@@ -5,16 +5,17 @@
 
 mod cache;
 pub(crate) mod chain;
+mod chunks;
 mod class;
-mod ledger;
-mod mappings;
+mod limits;
 mod os;
 pub(crate) mod overflow;
 mod pool;
+#[cfg(test)]
+mod tests;
 pub(crate) mod valgrind;
 
-use std::ops::Range;
-use std::{fmt, io, mem};
+use std::{fmt, io, iter, mem};
 
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
@@ -22,8 +23,7 @@ pub(crate) use class::Class;
 pub(crate) use pool::{Trimmer, trim, trim_all};
 pub(crate) use pool::{Usage, usage};
 
-use crate::sys::StaticLock as Lock;
-use class::{Slot, Top};
+use class::Slot;
 
 /// Memory for a [`Continuation`](crate::Continuation) to run on, with a guard of 64 KiB below it.
 ///
@@ -53,7 +53,7 @@ impl Stack {
     /// If `size` is over 1 GiB, or the process has run out of address space or mappings. The message
     /// names the limit.
     pub fn new(size: usize) -> io::Result<Self> {
-        let (stack, used) = Reservation::new(Class::for_size(size)?)?.redeem();
+        let (stack, used) = Reservation::new(Class::for_size(size)?)?.take();
         if used {
             // Where this fails, the high-water mark includes the earlier use.
             // SAFETY: nothing runs on the stack yet.
@@ -73,9 +73,9 @@ impl Stack {
     /// frame that was left alone or filled with zeros, and takes time in proportion to the rest of
     /// the stack. The stack that `Continuation::new` picks may count its earlier uses too.
     pub fn high_water_mark(&self) -> usize {
-        let bounds: Range<usize> = self.slot.bounds();
+        let bounds = self.slot.bounds();
         valgrind::allow_reads(bounds.clone());
-        let deepest: Option<usize> = bounds.clone().step_by(size_of::<u64>()).find(|&address| {
+        let deepest = bounds.clone().step_by(size_of::<u64>()).find(|&address| {
             // SAFETY: the word is mapped and aligned, and nothing runs on a stack that is borrowed.
             unsafe { self.top().with_addr(address).cast::<u64>().read_volatile() != 0 }
         });
@@ -90,7 +90,7 @@ impl Stack {
     /// Aligned to 64 bytes. There are at least 2 KiB more below it than the class's size.
     #[inline]
     pub(crate) fn top(&self) -> *mut u8 {
-        self.slot.top.0.as_ptr()
+        self.slot.top.as_ptr()
     }
 }
 
@@ -98,7 +98,7 @@ impl Drop for Stack {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: whoever runs on a stack keeps it from being dropped meanwhile.
-        unsafe { pool::give(self.slot.class, &[self.slot.top]) };
+        unsafe { pool::give(self.slot.class, iter::once(self.slot)) };
     }
 }
 
@@ -108,7 +108,7 @@ impl fmt::Debug for Stack {
     }
 }
 
-/// The promise that a guarded stack can be had without failing. It takes address space but no memory.
+/// The right to a guarded stack, which can then be had without failing. It takes address space but no memory.
 #[derive(Debug)]
 pub(crate) struct Reservation {
     class: Class,
@@ -117,7 +117,7 @@ pub(crate) struct Reservation {
 impl Reservation {
     #[inline]
     pub(crate) fn new(class: Class) -> io::Result<Self> {
-        pool::promise(class, 1).map(|_| Self { class })
+        pool::reserve(class, 1).map(|_| Self { class })
     }
 
     #[inline]
@@ -126,26 +126,24 @@ impl Reservation {
     }
 
     pub(crate) fn into_stack(self) -> Stack {
-        self.redeem().0
+        self.take().0
     }
 
     /// The stack, and whether it may have been used before.
-    fn redeem(self) -> (Stack, bool) {
-        let class: Class = self.into_promise();
-        let mut taken: Option<Top> = None;
-        let used: bool = pool::take(class, 1, |top| taken = Some(top));
-        (Stack { slot: Slot { top: taken.expect("a promise is kept"), class } }, used)
+    fn take(self) -> (Stack, bool) {
+        let (mut slots, used) = pool::take(self.forget(), 1);
+        (Stack { slot: slots.next().expect("a reservation is good for one slot") }, used)
     }
 
-    /// Leaves it to the caller to keep count of the promise.
+    /// Leaves it to the caller to keep count of the reservation.
     #[inline]
-    fn into_promise(self) -> Class {
+    fn forget(self) -> Class {
         mem::ManuallyDrop::new(self).class
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        pool::withdraw(self.class, 1);
+        pool::release(self.class, 1);
     }
 }

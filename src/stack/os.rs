@@ -3,9 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, mem, ptr};
 
+use super::class::MAX_SLOTS_PER_CHUNK;
 use super::valgrind;
 
 /// From `asm-generic/mman-common.h`, since Linux 6.13.
@@ -78,18 +79,23 @@ unsafe fn advise(range: &Range<usize>, advice: c_int) -> io::Result<()> {
     check(unsafe { libc::madvise(pointer(range), range.len(), advice) })
 }
 
-/// Gives the same advice on many ranges in one system call. Returns whether all of them took it.
+/// Gives the same advice on up to a chunk's ranges in one system call. Returns whether all took it.
 ///
 /// # Safety
 /// As for [`unmap`], for each range.
+#[inline(never)]
 unsafe fn advise_all(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) -> bool {
     static REFUSED: AtomicBool = AtomicBool::new(false);
     if REFUSED.load(Relaxed) {
         return false;
     }
-    let vectors: Vec<libc::iovec> = ranges
-        .map(|range| libc::iovec { iov_base: pointer(&range), iov_len: range.len() })
-        .collect();
+    let mut buffer = [libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 }; MAX_SLOTS_PER_CHUNK];
+    let mut count = 0;
+    for range in ranges {
+        buffer[count] = libc::iovec { iov_base: pointer(&range), iov_len: range.len() };
+        count += 1;
+    }
+    let vectors = &buffer[..count];
     if vectors.is_empty() {
         return true;
     }
@@ -140,44 +146,44 @@ pub(super) unsafe fn protect(guard: &Range<usize>) -> io::Result<()> {
     check(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) })
 }
 
-/// Makes guards that cost no mapping. One that the kernel refuses, as it does once the process has
-/// locked its memory, is made by [`protect`].
+/// Makes guards that cost no mapping. Returns `false` if the kernel refuses any, as it does in
+/// locked memory.
 ///
 /// # Safety
 /// As for [`unmap`], for each range; and [`has_guard_regions`] has said yes.
 pub(super) unsafe fn install_guard_regions(
     mut guards: impl Iterator<Item = Range<usize>> + Clone,
-) -> io::Result<()> {
+) -> bool {
     // SAFETY: passed on. Installing a guard twice does no harm.
     unsafe {
-        if advise_all(guards.clone(), MADV_GUARD_INSTALL) {
-            return Ok(());
-        }
-        guards.try_for_each(|guard| advise(&guard, MADV_GUARD_INSTALL).or_else(|_| protect(&guard)))
+        advise_all(guards.clone(), MADV_GUARD_INSTALL)
+            || guards.all(|guard| advise(&guard, MADV_GUARD_INSTALL).is_ok())
     }
 }
 
-/// Whether `MADV_GUARD_INSTALL` works. Its result is no proof: QEMU reports success and does nothing.
+/// Whether `MADV_GUARD_INSTALL` works in a mapping that is made now. The answer is not kept, since
+/// `mlockall` changes it.
 pub(super) fn has_guard_regions() -> io::Result<bool> {
-    const UNKNOWN: u8 = 2;
-    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if ANSWER.load(Relaxed) == UNKNOWN {
-        // Valgrind does not know of guard regions, and would run into them looking for leaks.
-        ANSWER.store(u8::from(!valgrind::is_running() && guard_region_faults()?), Relaxed);
+    static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
+    // Valgrind does not know of guard regions, and would run into them looking for leaks.
+    if valgrind::is_running() {
+        return Ok(false);
     }
-    Ok(ANSWER.load(Relaxed) == u8::from(true))
-}
-
-/// Has the kernel read a path from a guarded page, which needs no descriptor. Without a guard the
-/// path is empty, and the error is another.
-fn guard_region_faults() -> io::Result<bool> {
-    let page: Range<usize> = map(page_size())?;
-    // SAFETY: the page is this function's own, and only the kernel reads it.
+    let page = map(page_size())?;
+    // QEMU reports success and does nothing, so the kernel is made to read a path from the page,
+    // which needs no descriptor. Without a guard the path is empty, and the error is another.
+    let faults = || {
+        // SAFETY: the kernel checks the address, and only reads from it.
+        let result = unsafe {
+            libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, pointer(&page), libc::F_OK)
+        };
+        result < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT)
+    };
+    // SAFETY: the page is this function's own.
     unsafe {
-        let faults: bool = advise(&page, MADV_GUARD_INSTALL).is_ok()
-            && libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, pointer(&page), libc::F_OK) < 0
-            && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
-        unmap(&page)?;
-        Ok(faults)
+        let works =
+            advise(&page, MADV_GUARD_INSTALL).is_ok() && (HAS_FAULTED.load(Relaxed) || faults());
+        HAS_FAULTED.fetch_or(works, Relaxed);
+        unmap(&page).map(|()| works)
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
 use super::chain::{self, Frame, Kind};
-use super::{Class, Reservation, Stack};
-use crate::sys::kernel;
+use super::{Class, Reservation, Slot, Stack};
+use crate::sys::fatal;
 
 /// What handled `SIGSEGV` before. Both kinds of guard raise that signal and no other.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
@@ -116,13 +116,13 @@ fn install_handler() {
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, which has an address if the kernel raised the signal.
     let address: Option<usize> = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
-    let overflowed = |frame: &&Frame| {
-        frame.slot().zip(address).is_some_and(|(slot, address)| slot.guard().contains(&address))
-    };
     // SAFETY: the chain is this OS thread's, and is whole at every instruction.
-    if let Some(frame) = unsafe { chain::walk(chain::top()) }.find(overflowed) {
-        let _ = report(frame, &mut RawStderr);
-        std::process::abort();
+    for frame in unsafe { chain::walk(chain::top()) } {
+        if let (Some(slot), Some(address)) = (frame.slot(), address)
+            && slot.guard().contains(&address)
+        {
+            fatal(format_args!("{}", fmt::from_fn(|out| report(frame, slot, out))));
+        }
     }
 
     let Some(previous) = PREVIOUS.get() else { return };
@@ -147,24 +147,21 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
     }
 }
 
-fn report(frame: &Frame, out: &mut dyn Write) -> fmt::Result {
-    out.write_str("\nparkway: fatal: ")?;
-    let (slot, remedy) = match frame.kind {
-        Kind::Thread(slot, _) => (slot, "Builder::stack_size or PARKWAY_STACK_SIZE"),
-        Kind::Continuation(slot) => {
-            out.write_str("a continuation on ")?;
-            (slot, "Stack::new and Continuation::with_stack")
-        }
-        Kind::OsThread => return Ok(()),
-    };
-    // SAFETY: `frame` is on the chain, which stands still while the handler runs.
+/// Says that the stack of `frame`, which is on the chain of the OS thread that faulted, is too small.
+fn report(frame: &Frame, slot: Slot, out: &mut dyn Write) -> fmt::Result {
+    let mut remedy = "Builder::stack_size or PARKWAY_STACK_SIZE";
+    if frame.is_continuation() {
+        out.write_str("a continuation on ")?;
+        remedy = "Stack::new and Continuation::with_stack";
+    }
+    // SAFETY: the chain stands still while the handler runs.
     match unsafe { chain::walk(frame) }.last().map(|outermost| outermost.kind) {
         // SAFETY: an owner is valid while its frame is on the chain.
         Some(Kind::Thread(_, owner)) => unsafe { (owner.describe)(owner.data, out) }?,
         _ => describe_os_thread(out)?,
     }
-    let size: usize = slot.class.size() >> 10;
-    writeln!(out, " has overflowed its stack of {size} KiB; raise it with {remedy}")
+    let size = slot.class.size() >> 10;
+    write!(out, " has overflowed its stack of {size} KiB; raise it with {remedy}")
 }
 
 /// Asks the kernel for the name, since `std::thread::current` is not for signal handlers.
@@ -174,19 +171,4 @@ fn describe_os_thread(out: &mut dyn Write) -> fmt::Result {
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
     let name: &str = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     write!(out, "OS thread '{}'", name.trim_end_matches('\0').escape_debug())
-}
-
-/// Writes without locking or allocating.
-struct RawStderr;
-
-impl Write for RawStderr {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let arguments = [libc::STDERR_FILENO as usize, text.as_ptr() as usize, text.len(), 0, 0, 0];
-        // SAFETY: the kernel only reads `text`.
-        if unsafe { kernel::syscall(libc::SYS_write, arguments) } < 0 {
-            Err(fmt::Error)
-        } else {
-            Ok(())
-        }
-    }
 }

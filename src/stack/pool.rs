@@ -1,37 +1,40 @@
-//! The process's pools, one for each class. System calls are made outside their locks.
+//! The process's pools of stacks, one for each class.
+//!
+//! No system call or allocation is made under a pool's lock. Only [`reserve`] and the two trims call
+//! the global allocator at all, because a switch calls the rest and a thread may park inside it.
 
 use std::io;
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::class::{Class, Slot, Top};
-use super::ledger::{self, Chunk, Idle, Ledger, Vacant};
-use super::{Lock, mappings, os, valgrind};
-use crate::sys::fatal;
+use super::chunks::{Batch, Chunk, Chunks, Masks, Room, Surplus, mask_of};
+use super::class::{Class, Slot};
+use super::{limits, os, valgrind};
+use crate::sys::{StaticLock, fatal};
 
 /// How much warm stack a pool keeps when nobody trims it.
 const UNTRIMMED_BYTES: usize = 64 << 20;
 /// A pool grows by a quarter at a time, but by no more chunks than this.
 const MAX_GROWTH: usize = 64;
-/// How many slots trimming takes out at a time, which bounds how long it holds a lock.
-const TRIM_BATCH: usize = 256;
 
-static POOLS: [Lock<Ledger>; Class::COUNT] = [const { Lock::new(Ledger::new()) }; Class::COUNT];
 static TRIMMERS: AtomicUsize = AtomicUsize::new(0);
 
-fn pool(class: Class) -> &'static Lock<Ledger> {
+#[inline]
+fn pool(class: Class) -> &'static StaticLock<Chunks> {
+    static POOLS: [StaticLock<Chunks>; Class::COUNT] =
+        [const { StaticLock::new(Chunks::new()) }; Class::COUNT];
     &POOLS[class.index()]
 }
 
-/// How many slots are mapped.
+/// How many slots the pool has, free or taken.
 pub(super) fn slots(class: Class) -> usize {
-    pool(class).lock().total()
+    pool(class).lock().usable()
 }
 
-/// Promises from one to `wanted` slots, and says how many.
-pub(super) fn promise(class: Class, wanted: usize) -> io::Result<usize> {
+/// Reserves from one to `wanted` slots, and says how many.
+#[inline]
+pub(super) fn reserve(class: Class, wanted: usize) -> io::Result<usize> {
     loop {
-        let count: usize = pool(class).lock().promise(wanted);
+        let count = try_reserve(class, wanted);
         if count > 0 {
             return Ok(count);
         }
@@ -39,143 +42,175 @@ pub(super) fn promise(class: Class, wanted: usize) -> io::Result<usize> {
     }
 }
 
-pub(super) fn withdraw(class: Class, promises: usize) {
-    pool(class).lock().withdraw(promises);
+/// Reserves up to `wanted` of the slots that are mapped already, and says how many.
+#[inline]
+pub(super) fn try_reserve(class: Class, wanted: usize) -> usize {
+    pool(class).lock().reserve(wanted)
 }
 
+pub(super) fn release(class: Class, reservations: usize) {
+    pool(class).lock().release(reservations);
+}
+
+/// Maps more slots. Near a limit it makes do with fewer, and last of all takes back what the other
+/// pools can spare.
 #[cold]
 fn grow(class: Class) -> io::Result<()> {
-    if !os::has_guard_regions().map_err(|error| no_memory(class, error))? {
-        mappings::claim(2 * class.slots_per_chunk())?;
-        return add_chunks(class, 1, true);
+    let chunks = (slots(class) / class.slots_per_chunk() / 4).clamp(1, MAX_GROWTH);
+    let mut count = chunks * class.slots_per_chunk();
+    while count > 1 {
+        if add_slots(class, count).is_ok() {
+            return Ok(());
+        }
+        count /= 2;
     }
-    let chunks: usize = slots(class) / class.slots_per_chunk();
-    add_chunks(class, (chunks / 4).clamp(1, MAX_GROWTH), false)
-        .or_else(|_| add_chunks(class, 1, false))
+    add_slots(class, 1).or_else(|_| {
+        Class::all().filter(|&other| other != class).for_each(|other| shrink(other, EVERYTHING));
+        add_slots(class, 1)
+    })
 }
 
-/// `mprotect` can run out of mappings, so such guards are made before a slot is promised. Guard
-/// regions wait until it is used, which most slots promised to short-lived threads never are.
-fn add_chunks(class: Class, count: usize, protect: bool) -> io::Result<()> {
-    let chunk_size: usize = class.slots_per_chunk() * class.slot_size();
-    let room = pool(class).lock().make_room(count * class.slots_per_chunk());
-    room.map_err(|error| no_memory(class, error.into()))?;
-    let range: Range<usize> =
-        os::map(count * chunk_size).map_err(|error| no_memory(class, error))?;
-
-    let all: u64 = ledger::all_slots(class);
-    let starts = range.clone().step_by(chunk_size);
-    let mut slots = starts.clone().flat_map(|start| ledger::slots(class, start, all));
-    // SAFETY: the mapping is new, and nobody else knows of it.
-    unsafe {
-        if protect && slots.any(|slot| os::protect(&slot.guard()).is_err()) {
-            let _ = os::unmap(&range);
-            return Err(mappings::exhausted());
-        }
+/// `mprotect` can run out of mappings, so such guards are made before a slot can be reserved. A
+/// guard region waits until its slot is taken, which most that short threads reserve never are.
+fn add_slots(class: Class, mut count: usize) -> io::Result<()> {
+    let no_memory = |error: io::Error| limits::no_memory(class, &error);
+    let protect = !os::has_guard_regions().map_err(no_memory)?;
+    if protect {
+        count = count.min(class.slots_per_chunk());
+        limits::claim_mappings(2 * count)?;
     }
-    let (cold, bare): (u64, u64) = if protect { (all, 0) } else { (0, all) };
-    for start in starts {
-        let _registrations = valgrind::register(ledger::slots(class, start, all).map(Slot::bounds));
-        pool(class).lock().add(Chunk { start, cold, bare, _registrations });
+    limits::check_address_space(count * class.slot_size()).map_err(no_memory)?;
+    let mut rest = os::map(count * class.slot_size()).map_err(no_memory)?;
+    while !rest.is_empty() {
+        let length = class.slots_per_chunk().min(rest.len() / class.slot_size());
+        // SAFETY: the mapping is new, and no chunk has this part of it yet.
+        unsafe {
+            add_chunk(class, rest.start, length, protect).inspect_err(|_| _ = os::unmap(&rest))?;
+        }
+        rest.start += length * class.slot_size();
     }
     Ok(())
 }
 
-fn no_memory(class: Class, error: io::Error) -> io::Error {
-    let message = format!(
-        "cannot map a stack of {} KiB: {error}; the limits that apply are the address space \
-         (ulimit -v and -d), vm.overcommit_memory and vm.max_map_count",
-        class.size() >> 10
-    );
-    io::Error::new(error.kind(), message)
+/// # Safety
+/// `length` slots are mapped at `start`, and nobody else knows of them.
+unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) -> io::Result<()> {
+    let usable = mask_of(length);
+    let (cold, unguarded) = if protect { (usable, 0) } else { (0, usable) };
+    let free = Masks { warm: 0, cold, unguarded };
+    let slots = Batch { chunk: 0, start, masks: free }.slots(class, usable);
+    // SAFETY: the caller's promise.
+    if protect && slots.clone().any(|slot| unsafe { os::protect(&slot.guard()) }.is_err()) {
+        return Err(limits::no_mappings());
+    }
+    let _registrations = valgrind::register(slots.map(Slot::bounds));
+    let mut chunk = Chunk { start, length, usable, free, _registrations };
+    let mut room = Room::default();
+    loop {
+        let Err(groups) = pool(class).lock().add(&mut chunk, &mut room) else { return Ok(()) };
+        room = Room::new(groups).map_err(|error| limits::no_memory(class, &error.into()))?;
+    }
 }
 
-/// Keeps from one to `promises` promises, passing `each` the top of a guarded stack for each.
-/// Returns whether those stacks may have been used before.
-pub(super) fn take(class: Class, promises: usize, mut each: impl FnMut(Top)) -> bool {
-    let Vacant { start, taken, bare } = {
-        let mut ledger = pool(class).lock();
-        if ledger.warm() > 0 {
-            ledger.take_warm(promises).for_each(each);
-            return true;
-        }
-        ledger.take_vacant(promises)
-    };
-    // SAFETY: the slots were free and are now this call's. There are bare ones only with guard regions.
+/// Turns from one to `reservations` reservations into guarded slots. Also returns whether those
+/// may have been used before.
+#[inline]
+pub(super) fn take(class: Class, reservations: usize) -> (impl Iterator<Item = Slot>, bool) {
+    let batch = pool(class).lock().take(reservations);
+    if batch.masks.warm == 0 {
+        prepare(class, batch);
+    }
+    (batch.slots(class, batch.masks.all()), batch.masks.warm != 0)
+}
+
+/// Guards slots that have just been taken, and gives each its first page.
+#[cold]
+fn prepare(class: Class, batch: Batch) {
+    let mut guards = batch.slots(class, batch.masks.unguarded).map(Slot::guard);
+    // SAFETY: nothing runs on the slots yet. A slot is unguarded only if guard regions have worked.
     unsafe {
-        if bare != 0
-            && let Err(error) =
-                os::install_guard_regions(ledger::slots(class, start, bare).map(Slot::guard))
-        {
-            fatal(format_args!("no memory or vm.max_map_count left to guard a stack: {error}"));
+        if !os::install_guard_regions(guards.clone()) {
+            // The process has locked its memory since the chunk was mapped. The slots that are
+            // reserved already get their mappings from the share that `limits` keeps back.
+            pool(class).lock().retire_unguarded();
+            if guards.any(|guard| os::protect(&guard).is_err()) {
+                fatal(format_args!("no memory or vm.max_map_count left to guard a stack"));
+            }
         }
-        if taken.count_ones() > 1 {
-            os::populate(ledger::slots(class, start, taken).map(Slot::top_page));
+        if !batch.masks.all().is_power_of_two() {
+            os::populate(batch.slots(class, batch.masks.all()).map(Slot::top_page));
         }
     }
-    ledger::slots(class, start, taken).for_each(|slot| each(slot.top));
-    false
 }
 
 /// # Safety
-/// The stacks came from [`take`] for this class, and are no longer in use.
-pub(super) unsafe fn give(class: Class, tops: &[Top]) {
-    let warm: usize = {
-        let mut ledger = pool(class).lock();
-        ledger.give_warm(tops);
-        ledger.warm()
-    };
+/// The slots came from [`take`] for this class, and are no longer in use.
+#[inline]
+pub(super) unsafe fn give(class: Class, slots: impl Iterator<Item = Slot>) {
+    let mut chunks = pool(class).lock();
+    for slot in slots {
+        chunks.give(slot.chunk as usize, Masks { warm: 1 << slot.index, ..Masks::default() });
+    }
+    let warm = chunks.warm();
+    drop(chunks);
     if warm * class.size() > UNTRIMMED_BYTES && TRIMMERS.load(Relaxed) == 0 {
-        let keep: usize = UNTRIMMED_BYTES / class.size() / 2;
-        shrink(class, Idle { warm: warm - keep, spare: usize::MAX });
+        shrink(class, Surplus { warm: warm - UNTRIMMED_BYTES / class.size() / 2, ..EVERYTHING });
     }
 }
 
-/// Gives back the memory of up to `surplus.warm` slots and the address space of up to `surplus.spare`.
-#[cold]
-fn shrink(class: Class, mut surplus: Idle) {
-    while surplus.warm > 0 {
-        let mut tops: Vec<Top> = pool(class).lock().take_stale(surplus.warm.min(TRIM_BATCH));
-        if tops.is_empty() {
-            break;
-        }
-        surplus.warm -= tops.len();
-        tops.sort_unstable();
-        let extent = |top: Top| Slot { top, class }.extent();
-        for run in tops.chunk_by(|&low, &high| extent(low).end == extent(high).start) {
-            let range: Range<usize> = extent(run[0]).start..extent(run[run.len() - 1]).end;
-            // Locked memory stays until its chunk is unmapped.
-            // SAFETY: the slots are adjacent, were free, and are out of everyone else's reach.
-            let _ = unsafe { os::discard(&range) };
-        }
-        pool(class).lock().give_cold(class, &tops);
-    }
+const EVERYTHING: Surplus = Surplus { warm: usize::MAX, unreserved: usize::MAX };
 
-    let mut from = 0;
-    for _ in 0..surplus.spare / class.slots_per_chunk() {
-        let Some(chunk) = pool(class).lock().remove_unused(class, from) else { break };
-        from = chunk.start + class.slots_per_chunk() * class.slot_size();
-        // SAFETY: none of the chunk's slots is out, and it is off the books.
-        match unsafe { os::unmap(&(chunk.start..from)) } {
-            Ok(()) => mappings::freed(),
-            Err(_) => pool(class).lock().add(chunk),
+/// Gives up to `surplus` back to the system. It takes the lock, and calls the kernel, for one chunk
+/// at a time, so that it holds up no spawn for long.
+#[cold]
+fn shrink(class: Class, mut surplus: Surplus) {
+    let mut end = usize::MAX;
+    while surplus.warm > 0 || surplus.unreserved > 0 {
+        let mut chunks = pool(class).lock();
+        let Some(index) = chunks.last_to_trim(end) else { return };
+        let (batch, whole) = chunks.take_surplus(index, &mut surplus);
+        drop(chunks);
+        end = index;
+        if let Some(length) = whole {
+            let range = batch.start..batch.start + length * class.slot_size();
+            // SAFETY: all of the chunk's slots were free, and are now this call's.
+            let unmapped = unsafe { os::unmap(&range) }.is_ok();
+            let _chunk = pool(class).lock().finish_unmap(batch, unmapped);
+            limits::mappings_freed();
+        } else if batch.masks.warm != 0 {
+            let mut extents = batch.slots(class, batch.masks.warm).map(Slot::extent).peekable();
+            while let Some(mut run) = extents.next() {
+                while let Some(next) = extents.next_if(|next| next.start == run.end) {
+                    run.end = next.end;
+                }
+                // Locked memory stays until its chunk is unmapped.
+                // SAFETY: these slots were free, and are now this call's.
+                let _ = unsafe { os::discard(&run) };
+            }
+            pool(class).lock().give(index, Masks { cold: batch.masks.warm, ..Masks::default() });
         }
     }
+}
+
+/// Shrinks every pool by what `surplus` says of it. Returns whether a later call may find more.
+fn trim_by(surplus: impl Fn(&mut Chunks) -> Surplus) -> bool {
+    Class::all().fold(false, |more, class| {
+        let surplus = surplus(&mut pool(class).lock());
+        shrink(class, surplus);
+        let _room = pool(class).lock().take_room();
+        pool(class).lock().has_surplus() || more
+    })
 }
 
 /// Gives back to the system what has lain unused since the last call. Returns whether a later call
 /// may find more.
 pub(crate) fn trim() -> bool {
-    Class::all().fold(false, |more, class| {
-        let idle: Idle = pool(class).lock().take_idle();
-        shrink(class, idle);
-        pool(class).lock().has_surplus(class) || more
-    })
+    trim_by(Chunks::take_idle)
 }
 
-/// Gives back to the system all that is neither in use nor promised.
+/// Gives back to the system all that is neither in use nor reserved.
 pub(crate) fn trim_all() {
-    Class::all().for_each(|class| shrink(class, Idle { warm: usize::MAX, spare: usize::MAX }));
+    trim_by(|_| EVERYTHING);
 }
 
 /// A promise to call [`trim`]. While there is one, freeing a stack makes no system call.
@@ -208,10 +243,10 @@ pub(crate) struct Usage {
 
 pub(crate) fn usage() -> Usage {
     Class::all().fold(Usage::default(), |sum, class| {
-        let ledger = pool(class).lock();
+        let chunks = pool(class).lock();
         Usage {
-            in_use: sum.in_use + ledger.out() * class.size(),
-            pooled: sum.pooled + ledger.warm() * class.size(),
+            in_use: sum.in_use + chunks.taken() * class.size(),
+            pooled: sum.pooled + chunks.warm() * class.size(),
         }
     })
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{mem, ptr, thread};
 
 use parkway::Stack;
+use parkway::thread::Builder;
 
 use crate::{KERNELS, KIB, child, limit, recurse_for_ever, run_on};
 
@@ -68,6 +70,50 @@ fn an_os_thread_without_a_signal_stack_gets_the_report_too() {
         libc::pthread_join(thread, ptr::null_mut());
     })
     .assert_aborted(ADVICE);
+}
+
+/// Gives the caller a guarded signal stack that leaves a handler `room` bytes.
+fn shrink_signal_stack(room: usize) {
+    static HANDLER_AT: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn measure(_: c_int) {
+        let local = 0_u8;
+        HANDLER_AT.store(black_box(&raw const local).addr(), SeqCst);
+    }
+    // SAFETY: the mapping is new and is never unmapped, and `measure` is a signal handler.
+    unsafe {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let guard = libc::mmap(ptr::null_mut(), 128 * KIB, libc::PROT_NONE, flags, -1, 0);
+        let ss_sp = guard.byte_add(64 * KIB);
+        assert_eq!(libc::mprotect(ss_sp, 64 * KIB, libc::PROT_READ | libc::PROT_WRITE), 0);
+        let install = |ss_size: usize| {
+            let stack = libc::stack_t { ss_sp, ss_flags: 0, ss_size };
+            assert_eq!(libc::sigaltstack(&stack, ptr::null_mut()), 0);
+        };
+        install(64 * KIB);
+        let mut action: libc::sigaction = mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (measure as *const () as usize, libc::SA_ONSTACK);
+        libc::sigaction(libc::SIGUSR1, &action, ptr::null_mut());
+        libc::raise(libc::SIGUSR1);
+        let kernels_part = ss_sp.addr() + 64 * KIB - HANDLER_AT.load(SeqCst);
+        install((kernels_part + room).max(libc::MINSIGSTKSZ));
+    }
+}
+
+/// std's smallest signal stack has 8 KiB, of which the kernel takes 3.5 on a processor with AVX-512.
+#[test]
+fn the_report_fits_the_smallest_signal_stack_of_std() {
+    let dive = || {
+        shrink_signal_stack(4 * KIB);
+        on_new_stack(recurse_for_ever);
+    };
+    child::run(dive).assert_aborted(ADVICE);
+    for name in [None, Some("di\u{7f}v\u{300}er")] {
+        child::run(|| {
+            let builder = name.map(String::from).into_iter().fold(Builder::new(), Builder::name);
+            builder.roaming(false).spawn(dive).unwrap().join().unwrap();
+        })
+        .assert_aborted(ADVICE);
+    }
 }
 
 #[test]

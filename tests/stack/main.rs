@@ -2,6 +2,8 @@
 
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/limit.rs"]
+mod limit;
 #[path = "../common/seccomp.rs"]
 mod seccomp;
 #[path = "../common/usage.rs"]
@@ -72,6 +74,25 @@ fn assert_running_stack_is_guarded() {
     assert!(seccomp::is_readable(limit));
     assert!(!seccomp::is_readable(limit - 1));
     assert!(!seccomp::is_readable(limit - 64 * KIB));
+}
+
+/// Locks pages as they are touched, in the mappings that `flags` names. Returns `false` where the
+/// process may not lock gigabytes.
+fn lock_memory(flags: libc::c_int) -> bool {
+    // SAFETY: the calls change no contents, and the mapping is this function's own.
+    unsafe {
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let trial = libc::mmap(std::ptr::null_mut(), 8 << 30, libc::PROT_NONE, kind, -1, 0);
+        let allowed = libc::mlock2(trial, 8 << 30, libc::MLOCK_ONFAULT) == 0;
+        libc::munmap(trial, 8 << 30);
+        allowed && !child::is_emulated() && libc::mlockall(flags | libc::MCL_ONFAULT) == 0
+    }
+}
+
+fn limit_address_space(bytes: usize) {
+    let limit = libc::rlimit { rlim_cur: bytes as u64, rlim_max: bytes as u64 };
+    // SAFETY: the call only reads the limit.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
 }
 
 /// A line of `/proc/self/status`, in bytes.

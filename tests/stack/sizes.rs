@@ -49,9 +49,9 @@ fn the_largest_size_works_and_larger_ones_name_the_limit() {
 }
 
 #[test]
-fn the_default_stack_has_256_kib() {
+fn a_continuations_default_stack_has_256_kib() {
     let mut c = Continuation::new(|_: &Yielder<(), ()>, ()| remaining_stack().unwrap());
-    assert!(matches!(c.resume(()), Step::Done(left) if left >= 256 * KIB));
+    assert!(matches!(c.resume(()), Step::Done(left) if (256 * KIB..320 * KIB + 1).contains(&left)));
 }
 
 #[test]

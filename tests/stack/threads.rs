@@ -1,5 +1,6 @@
 //! The stacks of virtual threads.
 
+use std::hint::black_box;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -8,10 +9,11 @@ use std::time::{Duration, Instant};
 use parkway::thread::{self, Builder, JoinHandle, State};
 use parkway::{Runtime, Stack, remaining_stack};
 
+use crate::limit::Kind;
 use crate::usage::use_up_mappings;
 use crate::{
     KERNELS, KIB, MIB, assert_running_stack_is_guarded, child, descend_to, is_resident, limit,
-    mappings, recurse_for_ever, run_on, seccomp, status,
+    limit_address_space, lock_memory, mappings, recurse_for_ever, run_on, seccomp, status,
 };
 
 fn runtime() -> Runtime {
@@ -31,17 +33,24 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 struct Crowd<T> {
     threads: Vec<JoinHandle<T>>,
     released: Arc<AtomicBool>,
+    /// The runtime's own, if none.
+    stack_size: Option<usize>,
 }
 
 impl<T: Send + 'static> Crowd<T> {
     fn new() -> Self {
-        Self { threads: Vec::new(), released: Arc::default() }
+        Self { threads: Vec::new(), released: Arc::default(), stack_size: None }
+    }
+
+    fn sized(bytes: usize) -> Self {
+        Self { stack_size: Some(bytes), ..Self::new() }
     }
 
     /// Adds a thread that calls `work`, and then parks.
     fn add(&mut self, work: fn() -> T) -> std::io::Result<()> {
         let released = Arc::clone(&self.released);
-        self.threads.push(Builder::new().spawn(move || {
+        let builder = self.stack_size.into_iter().fold(Builder::new(), Builder::stack_size);
+        self.threads.push(builder.spawn(move || {
             let result: T = work();
             while !released.load(SeqCst) {
                 thread::park();
@@ -52,12 +61,15 @@ impl<T: Send + 'static> Crowd<T> {
     }
 
     fn of(count: usize, work: fn() -> T) -> Self {
-        let mut crowd = Self::new();
-        (0..count).for_each(|_| crowd.add(work).unwrap());
-        for member in &crowd.threads {
+        Self::new().with(count, work)
+    }
+
+    fn with(mut self, count: usize, work: fn() -> T) -> Self {
+        (0..count).for_each(|_| self.add(work).unwrap());
+        for member in &self.threads {
             eventually("a thread parks", || member.thread().state() == State::Parked);
         }
-        crowd
+        self
     }
 
     fn join(self) -> Vec<T> {
@@ -70,11 +82,11 @@ impl<T: Send + 'static> Crowd<T> {
 #[test]
 fn an_overflow_names_the_thread_its_size_and_the_remedy() {
     for kernel in KERNELS {
-        for roaming in [false, true] {
+        for kind in Kind::ALL {
             child::run(|| {
                 kernel();
                 let builder = Builder::new().name("diver".into()).stack_size(128 * KIB);
-                builder.roaming(roaming).spawn(recurse_for_ever).unwrap().join().unwrap();
+                kind.of(builder).spawn(recurse_for_ever).unwrap().join().unwrap();
             })
             .assert_aborted("'diver'")
             .assert_stderr("has overflowed its stack of 128 KiB")
@@ -93,7 +105,7 @@ fn an_overflow_is_reported_after_a_park_and_with_a_first_frame_larger_than_the_s
     })
     .assert_aborted("has overflowed its stack of 256 KiB");
     child::run(|| {
-        let huge = || _ = std::hint::black_box(&mut std::mem::MaybeUninit::<[u8; MIB]>::uninit());
+        let huge = || _ = black_box(&mut std::mem::MaybeUninit::<[u8; MIB]>::uninit());
         runtime().spawn(huge).join().unwrap();
     })
     .assert_aborted("has overflowed its stack of 256 KiB");
@@ -137,19 +149,26 @@ fn stacks_that_carriers_take_in_batches_are_all_guarded() {
 fn without_mappings_spawn_fails_and_every_thread_already_spawned_runs() {
     child::run(|| {
         seccomp::deny_guard_regions();
-        runtime().run(|| {
-            if !use_up_mappings(2000) {
-                return;
-            }
-            let mut crowd = Crowd::new();
-            let mut attempts = (0..5000).map(|_| crowd.add(assert_running_stack_is_guarded));
-            let error = attempts.find_map(Result::err).expect("the limit is reached");
-            assert!(error.to_string().contains("vm.max_map_count"), "{error}");
-            assert!(crowd.join().len() > 500);
-            thread::spawn(assert_running_stack_is_guarded).join().unwrap();
-        });
+        spawn_until_out_of_mappings(|| true);
     })
     .assert_success();
+    for flags in [libc::MCL_FUTURE, libc::MCL_CURRENT | libc::MCL_FUTURE] {
+        child::run(|| spawn_until_out_of_mappings(|| lock_memory(flags))).assert_success();
+    }
+}
+
+fn spawn_until_out_of_mappings(prepare: impl FnOnce() -> bool + Send) {
+    runtime().run(|| {
+        if !use_up_mappings(2000) || !prepare() {
+            return;
+        }
+        let mut crowd = Crowd::new();
+        let mut attempts = (0..5000).map(|_| crowd.add(assert_running_stack_is_guarded));
+        let error = attempts.find_map(Result::err).expect("the limit is reached");
+        assert!(error.to_string().contains("vm.max_map_count"), "{error}");
+        assert!(crowd.join().len() > 500);
+        thread::spawn(assert_running_stack_is_guarded).join().unwrap();
+    });
 }
 
 #[test]
@@ -186,6 +205,33 @@ fn a_runtime_that_is_dropped_leaves_no_stack_mapped() {
     }
 }
 
+#[test]
+fn the_default_stack_has_2_mib() {
+    let left = thread::spawn(remaining_stack).join().unwrap().unwrap();
+    assert!((2 * MIB - 8 * KIB..2 * MIB + 64 * KIB).contains(&left), "{left}");
+}
+
+#[test]
+fn hundreds_of_default_stacks_fit_in_1000_mib_and_the_next_spawn_names_the_limit() {
+    // QEMU accepts a limit on the address space and does not apply it.
+    if child::is_emulated() {
+        return;
+    }
+    child::run(|| {
+        limit_address_space(1000 * MIB);
+        Kind::Roaming.runtime(2).run(|| {
+            let mut crowd = Crowd::new();
+            let mut attempts = (0..1000).map(|_| crowd.add(|| vec![1_u8; 20 * KIB]));
+            let error = attempts.find_map(Result::err).expect("the limit is reached");
+            let threads = crowd.join().len();
+            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+            assert!(error.to_string().contains("ulimit -v"), "{error}");
+            assert!(threads >= 200, "only {threads} threads");
+        });
+    })
+    .assert_success();
+}
+
 /// An unoptimised build's frames may spill into a second page.
 #[test]
 fn a_parked_thread_takes_one_page_of_stack_and_little_else() {
@@ -194,16 +240,25 @@ fn a_parked_thread_takes_one_page_of_stack_and_little_else() {
     if child::is_emulated() {
         return;
     }
-    child::run(|| {
-        runtime().run(|| {
-            let footprint = || status("VmRSS") + status("VmPTE");
-            let before: usize = footprint();
-            let crowd = Crowd::of(THREADS, || ());
-            let each: usize = (footprint() - before) / THREADS;
-            let pages: usize = if cfg!(debug_assertions) { 2 } else { 1 };
-            assert!(each <= pages * crate::page_size() + 1204, "{each} bytes a thread");
-            crowd.join();
-        });
-    })
-    .assert_success();
+    // Besides that page: page tables, the control block, and any thread control block.
+    let cases = [
+        (Kind::Sharing, 256 * KIB, 1204),
+        (Kind::Roaming, 256 * KIB, 5704),
+        (Kind::Roaming, 2 * MIB, 9904),
+    ];
+    for (kind, size, besides) in cases {
+        child::run(|| {
+            kind.runtime(2).run(|| {
+                let footprint = || status("VmRSS") + status("VmPTE");
+                let before = footprint();
+                let crowd = Crowd::sized(size).with(THREADS, || drop(black_box(Box::new(1))));
+                let each = (footprint() - before) / THREADS;
+                let pages = if cfg!(debug_assertions) { 2 } else { 1 };
+                crowd.join();
+                println!("{kind:?}, {size}: {each} bytes a thread");
+                assert!(each <= pages * crate::page_size() + besides);
+            });
+        })
+        .assert_success();
+    }
 }
