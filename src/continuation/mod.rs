@@ -1,14 +1,15 @@
 //! Continuations: freezing, thawing, unwinding and pinning. Nothing here knows about threads.
 
+mod loan;
 mod owned;
-mod pin;
 mod raw;
 mod scope;
 mod yielder;
 
 pub(crate) use crate::stack::chain;
+pub(crate) use crate::stack::chain::pinned;
+pub(crate) use loan::Loan;
 pub use owned::Continuation;
-pub use pin::pinned;
 pub(crate) use raw::resumer_of;
 pub use scope::ScopedContinuation;
 pub use yielder::{Refusal, SuspendError, Yielder};

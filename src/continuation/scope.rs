@@ -53,27 +53,27 @@ impl<In, Out, Ret> Continuation<In, Out, Ret> {
     where
         F: FnOnce(&Yielder<In, Out>, In) -> Ret,
     {
-        // SAFETY: the stack and all borrows outlast this call, which `Lent` lets end only after the
-        // body has. The driver gets a mere reference, so it can neither leak nor replace the guard.
-        let mut lent = Lent(unsafe { Raw::new(stack, body) });
-        let closing = Closing(&mut lent.0);
-        driver(ScopedContinuation { raw: closing.0 })
+        // SAFETY: the stack and all borrows outlast this call, which the guards let end only after
+        // the body has. The driver gets a mere reference, so it can neither leak nor replace them.
+        let mut check = AbortUnlessDone(unsafe { Raw::new(stack, body) });
+        let close = CloseOnDrop(&mut check.0);
+        driver(ScopedContinuation { raw: close.0 })
     }
 }
 
-struct Closing<'a, In, Out, Ret>(&'a mut Raw<In, Out, Ret>);
+struct CloseOnDrop<'a, In, Out, Ret>(&'a mut Raw<In, Out, Ret>);
 
-impl<In, Out, Ret> Drop for Closing<'_, In, Out, Ret> {
+impl<In, Out, Ret> Drop for CloseOnDrop<'_, In, Out, Ret> {
     #[inline]
     fn drop(&mut self) {
         self.0.close();
     }
 }
 
-/// Apart from [`Closing`], so that it also runs if that panics.
-struct Lent<In, Out, Ret>(Raw<In, Out, Ret>);
+/// Apart from [`CloseOnDrop`], so that it also runs if that panics.
+struct AbortUnlessDone<In, Out, Ret>(Raw<In, Out, Ret>);
 
-impl<In, Out, Ret> Drop for Lent<In, Out, Ret> {
+impl<In, Out, Ret> Drop for AbortUnlessDone<In, Out, Ret> {
     #[inline]
     fn drop(&mut self) {
         if !self.0.is_done() {

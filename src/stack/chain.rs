@@ -286,10 +286,14 @@ pub(crate) fn detach<R>(id: FrameId, remove: impl FnOnce(&Frame) -> R) -> Option
     Some(removed)
 }
 
-/// Calls `f` with the innermost stack pinned, and so all outside it. It allocates nothing.
+/// Runs `f`, and refuses every suspension that would leave it unfinished. It allocates nothing.
+///
+/// A continuation that was running when `pinned` was called cannot be suspended until it returns.
+/// One that is resumed inside `f` can suspend itself as usual. Calls may nest.
 #[inline]
-pub(crate) fn pin<T>(location: &'static Location<'static>, f: impl FnOnce() -> T) -> T {
-    let (mut outer, mut _thread) = (None, None);
+#[track_caller]
+pub(crate) fn pinned<T>(f: impl FnOnce() -> T) -> T {
+    let (location, mut outer, mut _thread) = (Location::caller(), None, None);
     let frame = attach(|frame| {
         outer = frame.add_pin(location);
         if frame.is_continuation() && !frame.holds(stack_address()) {

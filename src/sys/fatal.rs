@@ -99,3 +99,16 @@ impl Drop for LastLine {
         self.abort()
     }
 }
+
+#[cfg(test)]
+#[path = "../../tests/common/child.rs"]
+mod child;
+
+#[test]
+fn a_long_message_is_written_and_a_panic_in_it_still_aborts() {
+    let (long, panics) = ("ab".repeat(300), fmt::from_fn(|_| panic!("in Display")));
+    let fail = std::panic::AssertUnwindSafe(|| fatal(format_args!("{long}{panics}")));
+    child::run(|| drop(std::panic::catch_unwind(fail)))
+        .assert_aborted("in Display")
+        .assert_stderr(&format!("parkway: fatal: {}", &long[..400]));
+}

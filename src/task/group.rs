@@ -4,7 +4,9 @@
 //! canceller sets the cause and reads the list under one lock. So every subtask either never runs
 //! its closure, or is interrupted.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::mem;
 use std::sync::OnceLock;
 
 use crate::sched::dependents::Dependent;
@@ -29,10 +31,11 @@ pub(super) enum Cause {
 
 #[derive(Default)]
 struct Members {
-    /// By id, so that a run under a deterministic scheduler repeats.
-    threads: BTreeMap<u64, Thread>,
-    /// Those, and the forks that are about to be among them.
-    seats_taken: usize,
+    /// Those that a cancellation has yet to interrupt, by id. The table never grows or shrinks
+    /// under the lock, since the allocator is the user's code.
+    threads: HashMap<u64, Thread, BuildHasherDefault<DefaultHasher>>,
+    /// The subtasks that have not ended, and the forks that are about to start one.
+    admitted: usize,
     abandoned: bool,
 }
 
@@ -41,16 +44,17 @@ pub(super) struct Group {
     members: WaitQueue<Members, (), 2>,
     /// Set under the lock.
     cause: OnceLock<Cause>,
-    seats: usize,
+    /// How many may be admitted at once.
+    most: usize,
     /// The earlier of the scope's own deadline and any limit around it.
     pub(super) deadline: Deadline,
     origin: Origin,
 }
 
 impl Group {
-    pub(super) fn new(seats: usize, deadline: Deadline, origin: Origin) -> Self {
+    pub(super) fn new(most: usize, deadline: Deadline, origin: Origin) -> Self {
         let members = WaitQueue::new(Members::default());
-        Self { members, cause: OnceLock::new(), seats, deadline, origin }
+        Self { members, cause: OnceLock::new(), most, deadline, origin }
     }
 
     /// Cancels the scope first, if it is overdue.
@@ -70,18 +74,22 @@ impl Group {
     }
 
     pub(super) fn cancel(&self, cause: Cause) {
-        let mut running: Vec<Thread> = Vec::new();
-        self.close(cause, &mut running);
-        running.iter().for_each(Thread::interrupt);
+        self.close(cause).iter().for_each(Thread::interrupt);
     }
 
-    /// The caller must interrupt the threads that this adds to `running`.
-    fn close(&self, cause: Cause, running: &mut Vec<Thread>) {
+    /// Returns the threads that the caller must interrupt. They are in the order of their ids, so
+    /// that a run under a deterministic scheduler repeats.
+    fn close(&self, cause: Cause) -> Vec<Thread> {
         let mut members = self.members.lock();
-        if self.cause.set(cause).is_ok() {
-            members.notify_all(FORKERS);
-            running.extend(members.threads.values().cloned());
+        if self.cause.set(cause).is_err() {
+            return Vec::new();
         }
+        members.notify_all(FORKERS);
+        let threads = mem::take(&mut members.threads);
+        drop(members);
+        let mut threads = Vec::from_iter(threads.into_values());
+        threads.sort_unstable_by_key(|thread| thread.control().id);
+        threads
     }
 
     /// Waits in `line`. If the caller is interrupted or out of time, that cancels the scope.
@@ -92,39 +100,38 @@ impl Group {
         }
     }
 
-    /// Waits for room for one more subtask. Returns `false` if the scope is cancelled first.
-    pub(super) fn take_seat(&self) -> bool {
+    /// Waits for room for one more subtask. Returns `None` if the scope is cancelled first.
+    pub(super) fn admit(&self) -> Option<Admission<'_>> {
         while !self.is_cancelled() {
             let mut members = self.members.lock();
-            if members.seats_taken < self.seats {
-                members.seats_taken += 1;
-                return true;
+            if members.admitted < self.most {
+                members.admitted += 1;
+                return Some(Admission(self));
             }
             if self.cause().is_none() {
                 self.wait(members, FORKERS, Blocker::Other("room under a scope's limit"));
             }
         }
-        false
+        None
     }
 
-    /// Frees the seat of the thread with this id, or of a fork that came to nothing.
-    pub(super) fn leave_seat(&self, thread: Option<u64>) {
+    /// Counts out the thread with this id, or a fork that came to nothing.
+    fn leave(&self, thread: Option<u64>) {
         let mut members = self.members.lock();
-        if let Some(id) = thread {
-            members.threads.remove(&id);
-        }
-        members.seats_taken -= 1;
+        let thread = thread.and_then(|id| members.threads.remove(&id));
+        members.admitted -= 1;
         members.notify_one(FORKERS);
-        if members.seats_taken == 0 {
+        if members.admitted == 0 {
             members.notify_all(OWNER);
         }
+        drop((members, thread));
     }
 
     /// Returns whether a scheduler abandoned any of them.
     pub(super) fn wait_for_all(&self) -> bool {
         loop {
             let members = self.members.lock();
-            if members.seats_taken == 0 {
+            if members.admitted == 0 {
                 return members.abandoned;
             }
             self.wait(members, OWNER, Blocker::Scope { origin: self.origin.address() });
@@ -132,13 +139,44 @@ impl Group {
     }
 }
 
+/// Room for one subtask. Dropping it gives the room back, so that a fork which fails or panics does
+/// not leave the scope waiting for ever.
+pub(super) struct Admission<'a>(&'a Group);
+
+impl Admission<'_> {
+    /// The subtask's thread now exists, and gives the room back when it ends.
+    pub(super) fn pass_to_thread(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        self.0.leave(None);
+    }
+}
+
 impl Supervisor for Group {
     fn adopt(&self, thread: &Thread) {
-        self.members.lock().threads.insert(thread.control().id, thread.clone());
+        let mut larger = HashMap::default();
+        loop {
+            let mut members = self.members.lock();
+            let count = members.threads.len();
+            if larger.capacity() > count {
+                larger.extend(members.threads.drain());
+                mem::swap(&mut members.threads, &mut larger);
+            }
+            if members.threads.capacity() > count {
+                members.threads.insert(thread.control().id, thread.clone());
+                return;
+            }
+            drop(members);
+            larger.reserve(2 * count + 1);
+        }
     }
 
     fn ended(&self, thread: &Control) {
-        self.leave_seat(Some(thread.id));
+        self.leave(Some(thread.id));
     }
 
     /// A subtask catches its own panics, so this one never ran.
@@ -154,6 +192,6 @@ impl Supervisor for Group {
 
 impl Dependent for Group {
     fn owner_interrupted(&self, next: &mut Vec<Thread>) {
-        self.close(Cause::Interrupted, next);
+        next.append(&mut self.close(Cause::Interrupted));
     }
 }

@@ -1,17 +1,19 @@
-//! Opening a scope, forking in it, and the life of a subtask.
+//! Opening a scope, forking in it, and running a subtask.
 
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
-use super::group::{Cause, Group};
+use super::group::{Admission, Cause, Group};
 use super::outcomes::{Ended, Outcomes, Policy};
 use super::{Builder, Error};
+use crate::continuation::Loan;
 use crate::sched::dependents::Dependency;
 use crate::sched::marks::{self, Binding, Exposure, Mark};
 use crate::sched::{self, Origin, Supervisor};
-use crate::sys::{Deadline, Lock};
+use crate::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sys::Deadline;
 use crate::{runtime, thread};
 
 /// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
@@ -42,7 +44,8 @@ use crate::{runtime, thread};
 pub struct Scope<'scope, 'env: 'scope, T: 'env, E: 'env> {
     group: Arc<Group>,
     policy: Policy,
-    outcomes: Lock<Outcomes<T, E>>,
+    /// Not a spin lock, since adding to them allocates.
+    outcomes: Mutex<Outcomes<T, E>>,
     /// Both lifetimes are invariant, or a subtask could be given a shorter one than the scope's.
     _lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -61,25 +64,28 @@ where
 {
     let (own_deadline, outside): (Deadline, Exposure) =
         (builder.deadline_from_now(), Exposure::here());
-    let (seats, origin) = (builder.limit.unwrap_or(usize::MAX), Origin::here(builder.name));
-    let group = Arc::new(Group::new(seats, own_deadline.min(outside.limit), origin));
+    let (most, origin) = (builder.limit.unwrap_or(usize::MAX), Origin::here(builder.name));
+    let group = Arc::new(Group::new(most, own_deadline.min(outside.limit), origin));
     let dependency = outside.flag.then(|| Dependency::new(group.origin().owner, group.clone()));
     if outside.flag && thread::current().is_interrupted() {
         group.cancel(Cause::Interrupted);
     }
-    let outcomes = Lock::new(Outcomes::default());
+    let outcomes = Mutex::new(Outcomes::default());
     let scope = Scope { group, policy, outcomes, _lifetimes: PhantomData };
 
     let ((body, abandoned), cut_short) = marks::with_limit(own_deadline, || {
-        let body: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
+        let loan = Loan::open("a task scope was unwound while its subtasks still borrowed from it");
+        let body = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
         if body.is_err() {
             scope.group.cancel(Cause::Panicked);
         }
-        (body, scope.group.wait_for_all())
+        let abandoned = scope.group.wait_for_all();
+        loan.close();
+        (body, abandoned)
     });
     drop(dependency);
 
-    let mut outcomes: Outcomes<T, E> = mem::take(&mut *scope.outcomes.lock());
+    let mut outcomes: Outcomes<T, E> = mem::take(&mut *scope.outcomes());
     let first_panic = body.err().or(outcomes.panics.drain(..).next());
     if let Some(payload) = first_panic {
         // A destructor that panicked during the unwind would abort.
@@ -122,40 +128,47 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
     where
         F: FnOnce() -> Result<T, E> + Send + 'scope,
     {
-        let mut outcomes = self.outcomes.lock();
+        let mut outcomes = self.outcomes();
         let number: usize = outcomes.values.len();
         outcomes.values.push(None);
         drop(outcomes);
-        if !self.group.take_seat() {
+        let Some(admission) = self.group.admit() else {
             // A loop that forks until it is told to stop must let the others end.
             return sched::give_way(REFUSAL_COST);
-        }
+        };
         let inherited: Vec<Binding> = marks::bindings();
-        if let Err(error) = self.start(builder, move || self.live(number, inherited, f)) {
+        if let Err(error) =
+            self.start(admission, builder, move || self.run_subtask(number, inherited, f))
+        {
             self.record(number, Err(Error::Spawn(error)));
         }
     }
 
-    /// Uses the seat that the caller has taken.
     #[track_caller]
     fn start(
         &self,
+        admission: Admission<'_>,
         builder: thread::Builder,
-        life: impl FnOnce() + Send + 'scope,
+        subtask: impl FnOnce() + Send + 'scope,
     ) -> io::Result<()> {
         let mut options: runtime::Options = builder.options;
         options.supervisor = Some(self.group.clone());
-        let (spec, destination) = runtime::prepare(options, Location::caller())
-            .inspect_err(|_| self.group.leave_seat(None))?;
+        let (spec, destination) = runtime::prepare(options, Location::caller())?;
         // SAFETY: `run` does not return until the group has been told that the thread has ended.
-        let (runnable, joiner) = unsafe { sched::create(spec, life) };
+        let (runnable, joiner) = unsafe { sched::create(spec, subtask) };
+        admission.pass_to_thread();
         self.group.adopt(joiner.thread());
         destination.start(runnable)
     }
 
     /// All that a subtask's thread does.
-    fn live(&self, number: usize, inherited: Vec<Binding>, f: impl FnOnce() -> Result<T, E>) {
-        let lived: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(move || {
+    fn run_subtask(
+        &self,
+        number: usize,
+        inherited: Vec<Binding>,
+        f: impl FnOnce() -> Result<T, E>,
+    ) {
+        let outcome: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(move || {
             if self.group.is_cancelled() {
                 return;
             }
@@ -168,8 +181,8 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
             }
             self.record(number, result.map_err(Error::Failed));
         }));
-        if let Err(payload) = lived {
-            self.outcomes.lock().panics.push(payload);
+        if let Err(payload) = outcome {
+            self.outcomes().panics.push(payload);
             self.group.cancel(Cause::Panicked);
         }
     }
@@ -181,10 +194,10 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
             Policy::Each => false,
         };
         match outcome {
-            Ok(value) => self.outcomes.lock().values[number] = Some(value),
+            Ok(value) => self.outcomes().values[number] = Some(value),
             // It is most likely the cancellation's own doing.
             Err(_) if self.group.cause().is_some() => return,
-            Err(error) => self.outcomes.lock().errors.push((number, error)),
+            Err(error) => self.outcomes().errors.push((number, error)),
         }
         if decides {
             self.group.cancel(Cause::Decided(number));
@@ -196,6 +209,10 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
 const REFUSAL_COST: u32 = 16;
 
 impl<T, E> Scope<'_, '_, T, E> {
+    fn outcomes(&self) -> MutexGuard<'_, Outcomes<T, E>> {
+        self.outcomes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Cancels the scope with [`Error::Cancelled`], unless something else already has.
     pub fn cancel(&self) {
         self.group.cancel(Cause::Asked);
