@@ -161,6 +161,10 @@ impl Glibc {
         self.descriptor..self.descriptor + self.descriptor_size as isize
     }
 
+    pub(super) fn rseq_range(&self) -> Range<isize> {
+        self.rseq.map_or(0..0, |start| start..start + 32)
+    }
+
     /// All of a block. Thread-locals lie below the descriptor on x86_64, and above it on aarch64.
     pub(super) fn extent(&self) -> Range<isize> {
         let (size, descriptor) = (self.static_size as isize, self.descriptor_range());

@@ -63,6 +63,11 @@ impl Modules {
         self.libc.clone()
     }
 
+    /// Where each module's thread-locals were at the survey.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<isize>> {
+        self.images.iter().map(Image::range).chain([self.libc()])
+    }
+
     /// Returns false if there was no memory for that, and the block is then of no further use.
     ///
     /// # Safety

@@ -38,6 +38,13 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    /// The part of a block that is not spare room for modules loaded later.
+    pub(super) fn used(&self) -> Range<isize> {
+        let parts = self.modules.ranges().chain([self.glibc.rseq_range()]);
+        let join = |a: Range<isize>, b: Range<isize>| a.start.min(b.start)..a.end.max(b.end);
+        parts.fold(self.glibc.descriptor_range(), join)
+    }
+
     /// What blocks are copied from. With `None`, donors make them.
     pub(super) fn template(&self) -> Option<&Template> {
         self.template.get()?.as_ref()
@@ -163,12 +170,16 @@ impl<'a> Witness<'a> {
             ends.iter().all(|&end| slot.contains(&pointer.wrapping_add_signed(end))),
             "place a thread's descriptor and thread-locals in its stack",
         )?;
+        let rseq = glibc.rseq_range();
+        require(
+            glibc.extent().start <= rseq.start && rseq.end <= glibc.extent().end,
+            "keep a thread's rseq area in its block",
+        )?;
         let unused = [0, 4].map(|half| before(glibc.unused_word() + half));
         require(unused == [0; 2], "leave a word of a thread's header unused")?;
         require(before(glibc.tid) == self.tid.load(Relaxed), "keep a thread's id where it says")?;
         // SAFETY: the offsets are within the descriptor, whose thread has gone.
         let (cleared, robust) = unsafe {
-            let rseq = glibc.rseq.map_or(0..0, |start| start..start + 32);
             let cleared = glibc.descriptor_range().step_by(4).filter(|&offset| {
                 !rseq.contains(&offset) && before(offset) != 0 && *at::<u32>(pointer, offset) == 0
             });

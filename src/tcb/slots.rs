@@ -8,6 +8,7 @@ use std::{io, mem};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::at;
+use crate::sys::kernel;
 
 /// About how many bytes are mapped at a time.
 const MAPPING: usize = 2 << 20;
@@ -146,6 +147,42 @@ fn append(to: &mut Vec<Run>, from: &mut Vec<Run>) {
     }
 }
 
+/// Where a block lies in its slot.
+///
+/// A block has over 1.6 KB of spare room at one end, for libraries that may never be loaded. If the
+/// rest takes less memory in whole pages than all of it does packed, the spare room goes in a page
+/// that stays untouched.
+pub(super) struct Placement {
+    pub(super) size: usize,
+    /// The part of a block that is not spare room, as offsets from the thread pointer.
+    pub(super) used: Range<isize>,
+    least_offset: usize,
+    align: usize,
+    /// How many places a block can take within its pages, so that blocks fall in different cache sets.
+    colours: usize,
+}
+
+impl Placement {
+    pub(super) fn new(whole: Range<isize>, used: Range<isize>, align: usize) -> Self {
+        let page = page_size();
+        let below = |range: &Range<isize>| range.start.unsigned_abs().next_multiple_of(align);
+        let packed = (below(&whole) + whole.end as usize).next_multiple_of(align);
+        let touched = below(&used) + used.end as usize;
+        if packed <= touched.next_multiple_of(page) {
+            return Self { size: packed, used, least_offset: below(&whole), align, colours: 1 };
+        }
+        let slack = touched.next_multiple_of(page) - touched;
+        let least_offset = (below(&whole) - below(&used)).next_multiple_of(page) + below(&used);
+        let size = (least_offset + slack + whole.end as usize).next_multiple_of(page);
+        Self { size, used, least_offset, align, colours: slack / align + 1 }
+    }
+
+    /// How far into the slot with this id the thread pointer is.
+    pub(super) fn offset(&self, id: u32) -> usize {
+        self.least_offset + id as usize % self.colours * self.align
+    }
+}
+
 pub(super) fn page_size() -> usize {
     // SAFETY: the call has no precondition.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
@@ -164,11 +201,18 @@ pub(super) unsafe fn discard(bytes: Range<usize>) {
     }
 }
 
-/// Faults in the pages that `bytes` touches with one system call, on Linux 5.14 and later.
-pub(super) fn populate(bytes: Range<usize>) {
-    let start = bytes.start & !(page_size() - 1);
-    // SAFETY: the advice changes no contents.
-    unsafe { libc::madvise(at(start, 0), bytes.end - start, libc::MADV_POPULATE_WRITE) };
+/// Faults in the pages of up to 16 ranges with one system call, on Linux 6.15 and later.
+pub(super) fn populate(ranges: impl Iterator<Item = (*mut u8, usize)>) {
+    /// From `linux/fcntl.h`.
+    const PIDFD_SELF: isize = -10000;
+    let (page, mut vectors) = (page_size(), [[0_usize; 2]; 16]);
+    for (vector, (start, length)) in vectors.iter_mut().zip(ranges) {
+        *vector = [start.addr() & !(page - 1), start.addr() % page + length];
+    }
+    let advice = libc::MADV_POPULATE_WRITE as usize;
+    let arguments = [PIDFD_SELF as usize, vectors.as_ptr() as usize, vectors.len(), advice, 0, 0];
+    // SAFETY: each pair is an `iovec`, and the advice changes no contents.
+    unsafe { kernel::syscall(libc::SYS_process_madvise, arguments) };
 }
 
 /// Adds to `error` the limits that may have caused it.

@@ -12,7 +12,7 @@ use std::{io, ptr};
 
 use super::glibc::{DTV, Glibc, KEY_TABLE};
 use super::probe::Layout;
-use super::slots::{self, Slots};
+use super::slots::{self, Placement, Slots};
 use super::{at, donor, user, visit};
 use crate::sys::Backoff;
 
@@ -26,8 +26,7 @@ struct Word {
 
 pub(super) struct Template {
     slots: Slots,
-    /// How far into its slot a copy's thread pointer is.
-    pointer_offset: usize,
+    placement: Placement,
     /// The descriptor's words that are not zero.
     descriptor: Vec<Word>,
     /// libc's thread-locals, as the start of a thread leaves them.
@@ -46,11 +45,10 @@ impl Template {
             return Ok(None);
         }
         let mut pair = [0; 2];
-        let is_locked = waits_for_list_lock(glibc, || {
+        let is_locked = waits_for(glibc, glibc.list_lock, || {
             pair = [donor::make(layout)?, donor::make(layout)?];
             Ok(())
         })?;
-        let extent = glibc.extent();
         let read = |range: Range<isize>| {
             // SAFETY: both ranges given below are parts of a block, and these two are never used.
             unsafe { common_words(glibc, pair, range) }
@@ -58,10 +56,9 @@ impl Template {
         let words = read(glibc.descriptor_range()).zip(read(layout.modules.libc()));
         Ok(words.filter(|_| is_locked).map(|(mut descriptor, libc)| {
             descriptor.retain(|word| word.relative || word.value != 0);
-            let pointer_offset = extent.start.unsigned_abs().next_multiple_of(glibc.static_align);
-            let size = (pointer_offset + extent.end as usize).next_multiple_of(glibc.static_align);
-            let slots = Slots::new(size, glibc.first_id);
-            Self { slots, pointer_offset, descriptor, libc, getrandom_states: Mutex::default() }
+            let placement = Placement::new(glibc.extent(), layout.used(), glibc.static_align);
+            let slots = Slots::new(placement.size, glibc.first_id);
+            Self { slots, placement, descriptor, libc, getrandom_states: Mutex::default() }
         }))
     }
 
@@ -74,15 +71,17 @@ impl Template {
     ) -> io::Result<()> {
         let glibc = &layout.glibc;
         let (bytes, first_id) = self.slots.take(count)?;
-        slots::populate(bytes.clone());
-        let slots = bytes.clone().step_by(self.slots.size);
-        let pointers = slots.clone().map(|slot| slot + self.pointer_offset);
+        let slots = bytes.step_by(self.slots.size);
+        let pointers =
+            slots.clone().zip(first_id..).map(|(slot, id)| slot + self.placement.offset(id));
+        let used = &self.placement.used;
+        slots::populate(pointers.clone().map(|pointer| (at(pointer, used.start), used.len())));
         // SAFETY: the slots are ours, and each has room for a block. These are the steps that
         // `pthread_create` takes, but a block is listed before the loader fills it, so that a
         // `dlopen` at any moment is seen by one or the other.
         unsafe {
-            ptr::write_bytes(at::<u8>(bytes.start, 0), 0, bytes.len());
             for (pointer, id) in pointers.clone().zip(first_id..) {
+                ptr::write_bytes(at::<u8>(pointer, used.start), 0, used.len());
                 write(&self.descriptor, pointer);
                 donor::adopt(glibc, layout.exit_word, pointer, id);
             }
@@ -130,7 +129,7 @@ impl Template {
                     let states = self.getrandom_states.lock();
                     states.unwrap_or_else(PoisonError::into_inner).push(state);
                 }
-                pointer - self.pointer_offset
+                pointer - self.placement.offset(*at(pointer, glibc.tid))
             }));
         }
     }
@@ -144,7 +143,7 @@ impl Template {
 unsafe fn common_words(glibc: &Glibc, pair: [usize; 2], range: Range<isize>) -> Option<Vec<Word>> {
     /// `setuid` leaves a 1 in an `int` of each descriptor that exists at the time.
     const SETXID_MARKS: usize = 1 << 32 | 1;
-    let rseq = glibc.rseq.map_or(0..0, |start| start..start + 32);
+    let rseq = glibc.rseq_range();
     let own = [DTV, glibc.list, glibc.list + 8, glibc.tid];
     let offsets = (range.start..range.end - 7).step_by(8);
     let shared = offsets.filter(|offset| !own.contains(offset) && !rseq.contains(offset));
@@ -220,9 +219,10 @@ fn unlock(lock: &AtomicU32) {
     }
 }
 
-/// Whether `start_threads` waits while another OS thread holds what is taken for the list's lock.
-fn waits_for_list_lock(
+/// Whether `start_threads` waits while another OS thread holds `lock`.
+pub(super) fn waits_for(
     glibc: &Glibc,
+    lock: &AtomicU32,
     start_threads: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<bool> {
     const STARTING: u8 = 0;
@@ -251,7 +251,7 @@ fn waits_for_list_lock(
         ptr::without_provenance_mut(waited.into())
     }
 
-    let shared = (glibc.list_lock, AtomicU8::new(STARTING));
+    let shared = (lock, AtomicU8::new(STARTING));
     let holder = donor::start(glibc, None, hold, (&raw const shared).cast_mut().cast())?;
     let mut backoff = Backoff::default();
     while shared.1.load(Acquire) == STARTING {

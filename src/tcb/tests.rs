@@ -1,8 +1,8 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{hint, io, ptr, thread};
 
 use super::*;
@@ -131,4 +131,87 @@ fn blocks_are_made_and_retired_while_setuid_signals_every_thread() {
             thread::sleep(std::time::Duration::from_millis(1));
         }
     });
+}
+
+#[test]
+fn only_glibcs_lock_passes_the_proof() {
+    let layout = probe::layout().unwrap();
+    assert!(layout.template().is_some());
+    let start_thread = || thread::Builder::new().spawn(|| ()).map(|thread| thread.join().unwrap());
+    let proves = |lock| template::waits_for(&layout.glibc, lock, start_thread).unwrap();
+    let others = [0, 77].map(AtomicU32::new);
+    assert_eq!([layout.glibc.list_lock, &others[0], &others[1]].map(proves), [true, false, false]);
+    assert_eq!(others.map(AtomicU32::into_inner), [0, 77]);
+}
+
+#[test]
+fn malloc_gives_a_block_what_its_os_thread_last_freed() {
+    // SAFETY: the memory is freed at once.
+    let next_address = || unsafe {
+        let memory = hint::black_box(libc::malloc(1000));
+        libc::free(memory);
+        memory.addr()
+    };
+    let blocks = [(); 2].map(|()| Block::acquire().unwrap());
+    let here = next_address();
+    assert_eq!(blocks.each_ref().map(|block| on(block, next_address)), [here; 2]);
+    let elsewhere = thread::scope(|scope| scope.spawn(|| on(&blocks[0], next_address)).join());
+    assert_ne!(elsewhere.unwrap(), here);
+}
+
+#[test]
+fn the_host_is_known_however_deep_the_visits() {
+    let (own, blocks) = (thread_pointer(), [(); 2].map(|()| Block::acquire().unwrap()));
+    assert_eq!(on(&blocks[0], || on(&blocks[1], register::host)), own);
+    assert_eq!(register::host(), own);
+}
+
+#[test]
+fn a_slot_keeps_its_id_and_its_neighbours_keep_their_contents() {
+    const SIZE: usize = 5000;
+    let slots = slots::Slots::new(SIZE, 100);
+    let (bytes, id) = slots.take(10).unwrap();
+    assert_eq!((bytes.len(), id), (10 * SIZE, 100));
+    // SAFETY: the slots are this test's, and it reads only those that it has not given back.
+    unsafe {
+        ptr::write_bytes(at::<u8>(bytes.start, 0), 1, bytes.len());
+        slots.vacate(bytes.clone().step_by(SIZE).skip(1).take(8));
+        for kept in [bytes.start, bytes.end - SIZE] {
+            assert_eq!(*at::<[u8; SIZE]>(kept, 0), [1; SIZE]);
+        }
+    }
+    let mut ids = std::collections::HashSet::from([100, 109]);
+    for _ in 0..1000 {
+        let (slot, id) = slots.take(1).unwrap();
+        assert!(ids.insert(id));
+        assert_eq!(bytes.contains(&slot.start), id < 110);
+    }
+}
+
+#[test]
+fn a_mapping_that_fails_names_the_limit() {
+    let error = slots::Slots::new(1 << 60, 0).take(1).unwrap_err();
+    assert!(error.kind() == io::ErrorKind::OutOfMemory && error.to_string().contains("RLIMIT_AS"));
+}
+
+#[test]
+fn a_block_fits_its_slot_and_takes_no_more_memory_than_packed() {
+    let page = slots::page_size();
+    for (locals, align) in (0..20_000).step_by(104).flat_map(|n| [(n, 64), (n, 256), (n, page)]) {
+        // The spare room is below on x86_64, and above on aarch64.
+        let x86_64 = (-locals - 1664..2368, -locals..2368);
+        for (whole, used) in [x86_64, (-1856..locals + 1680, -1856..locals + 16)] {
+            let placement = slots::Placement::new(whole.clone(), used.clone(), align);
+            for offset in (0..70).map(|id| placement.offset(id)) {
+                let address = |within: isize| offset.checked_add_signed(within).unwrap();
+                assert!(offset % align == 0 && placement.size % align == 0);
+                assert!(
+                    address(whole.start) < address(whole.end)
+                        && address(whole.end) <= placement.size
+                );
+                let pages = address(used.end).div_ceil(page) - address(used.start) / page;
+                assert!(placement.size.min(pages * page) < whole.len() + 2 * align);
+            }
+        }
+    }
 }

@@ -2,14 +2,13 @@
 
 use std::backtrace::Backtrace;
 use std::cell::Cell;
-use std::ffi::{CString, c_int};
+use std::ffi::c_int;
 use std::hint::black_box;
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::net::ToSocketAddrs;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{self, Command};
-use std::{env, fs, ptr, thread as os};
+use std::process::Command;
+use std::{ptr, thread as os};
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::{self, SigHandler, Signal};
@@ -17,46 +16,6 @@ use nix::unistd::Pid;
 use parkway::thread;
 
 use crate::{child, hop, relayed, runtime};
-
-type CountAcross = extern "C" fn(extern "C" fn()) -> c_int;
-
-fn load_plugin(tls_model: &str) -> (*mut libc::c_void, CountAcross) {
-    let linker: String = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", env::consts::ARCH);
-    let compiler: String = env::var(linker.to_uppercase()).unwrap_or("cc".into());
-    let path = format!("{}/plugin-{}.so", env!("CARGO_TARGET_TMPDIR"), process::id());
-    let mut command = Command::new(compiler);
-    command.args(["-shared", "-fPIC", &format!("-ftls-model={tls_model}"), "-o", &path]);
-    command.arg(Path::new(file!()).with_file_name("plugin.c")).env_remove("LD_PRELOAD");
-    assert!(command.status().unwrap().success());
-    // SAFETY: the library has no constructor, and defines the function with this type.
-    unsafe {
-        let library = libc::dlopen(CString::new(&*path).unwrap().as_ptr(), libc::RTLD_NOW);
-        fs::remove_file(path).unwrap();
-        let function = libc::dlsym(library, c"count_across".as_ptr());
-        assert!(!library.is_null() && !function.is_null());
-        (library, mem::transmute::<*mut libc::c_void, CountAcross>(function))
-    }
-}
-
-#[test]
-fn a_loaded_librarys_thread_locals_move_and_start_afresh() {
-    extern "C" fn travel() {
-        hop();
-    }
-    child::run(|| {
-        relayed(|| {
-            for tls_model in ["global-dynamic", "initial-exec", "global-dynamic"] {
-                let (library, count) = load_plugin(tls_model);
-                let twice = move || assert_eq!([count(travel), count(travel)], [8, 9]);
-                twice();
-                (0..20).for_each(|_| thread::spawn(twice).join().unwrap());
-                // SAFETY: nothing of the library is used again.
-                assert_eq!(unsafe { libc::dlclose(library) }, 0);
-            }
-        });
-    })
-    .assert_success();
-}
 
 #[test]
 fn localhost_resolves() {
@@ -114,20 +73,10 @@ fn a_signal_handler_sees_the_thread_that_raised_the_signal() {
 }
 
 #[test]
-fn setuid_returns_while_other_threads_are_mounted() {
-    child::run(|| {
-        runtime(2).run(|| {
-            let change = || {
-                for _ in 0..20 {
-                    // SAFETY: the call changes nothing.
-                    assert_eq!(unsafe { libc::setuid(libc::getuid()) }, 0);
-                    thread::yield_now();
-                }
-            };
-            thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(change))));
-        });
-    })
-    .assert_success();
+fn system_runs_a_command() {
+    // SAFETY: the command is a C string.
+    let status = relayed(|| unsafe { libc::system(c"exit 3".as_ptr()) });
+    assert_eq!(libc::WEXITSTATUS(status), 3);
 }
 
 #[test]

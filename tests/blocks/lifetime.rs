@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use std::{fs, hint, ptr, thread as os};
+use std::{hint, ptr, thread as os};
 
 use nix::errno::Errno;
 use parkway::sync::Barrier;
 use parkway::thread;
 
-use crate::{child, hop, relayed, runtime, wait_until, while_parked};
+use crate::{child, hop, relayed, runtime, usage, wait_until, while_parked};
 
 /// Calls a closure when it is dropped.
 struct Finally(Option<Box<dyn FnOnce()>>);
@@ -76,12 +76,6 @@ fn destructors_run_after_a_panic() {
     });
     assert!(thread.join().is_err());
     assert_eq!(Arc::strong_count(&held), 1);
-}
-
-fn resident_bytes() -> usize {
-    let status: String = fs::read_to_string("/proc/self/status").unwrap();
-    let line: &str = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
 #[test]
@@ -174,8 +168,9 @@ fn memory_levels_off_when_blocks_are_reused() {
     child::run_with_env(&[("MALLOC_CONF", "dirty_decay_ms:0")], || {
         let runtime = runtime(1);
         let allocate = || drop(hint::black_box([0; 4].map(|_| vec![1_u8; 500])));
-        let peaks: Vec<usize> =
-            runtime.run(|| (0..30).map(|_| while_parked(100, allocate, resident_bytes)).collect());
+        let peaks: Vec<usize> = runtime.run(|| {
+            (0..30).map(|_| while_parked(100, allocate, || usage::bytes("RssAnon"))).collect()
+        });
         assert!(peaks[29] < peaks[9] + peaks[9] / 4, "the peaks kept growing: {peaks:?}");
     })
     .assert_success();

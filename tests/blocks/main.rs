@@ -2,11 +2,17 @@
 
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/usage.rs"]
+mod usage;
 
 mod allocator;
 mod identity;
 mod libc_calls;
 mod lifetime;
+mod loading;
+mod making;
+mod plugin;
+mod process;
 
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-/* A library with a thread-local, which libc_calls.rs builds and loads. */
+/* A library with a thread-local, which loading.rs loads. */
 static __thread int counter = 7;
 
 /* Holds the thread-local's address across a call that changes OS thread. */

@@ -1,13 +1,16 @@
-//! What roaming costs in memory, and what it gains. `benches/threads.rs` times its switch and spawn.
+//! What a thread's control block costs, and what roaming gains. `benches/threads.rs` times a switch
+//! and a spawn from a warm pool.
 //!
-//! `cargo bench --bench roaming [memory [THREADS] | uneven | takeover]`
+//! `cargo bench --bench blocks [memory [THREADS [STACK-KIB]] | allocator | uneven | takeover]`
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use parkway::Runtime;
+use parkway::intercept::Allocator;
 use parkway::sync::Barrier;
 use parkway::thread;
 
@@ -30,8 +33,9 @@ fn footprint() -> usize {
 }
 
 /// Each thread allocates, so that the allocator sets up whatever it keeps for a thread.
-fn memory(count: usize) {
-    let (runtime, barrier) = (runtime(1, true), Barrier::new(count + 1));
+fn memory(count: usize, stack_size: usize) {
+    let runtime = Runtime::builder().stack_size(stack_size).build().expect("the runtime starts");
+    let barrier = Barrier::new(count + 1);
     let (before, start) = (footprint(), Instant::now());
     runtime.run(|| {
         thread::scope(|scope| {
@@ -48,6 +52,31 @@ fn memory(count: usize) {
             barrier.wait();
         });
     });
+    let start = Instant::now();
+    drop(runtime);
+    println!("memory: the runtime shuts down in {:.0?}", start.elapsed());
+}
+
+/// The time of one call, in the best of nine runs that each allocate and free a million times.
+fn time_calls(allocator: &impl GlobalAlloc) -> f64 {
+    let layout = Layout::new::<[u64; 8]>();
+    let run = |_| {
+        let start = Instant::now();
+        for _ in 0..1_000_000 {
+            // SAFETY: the layout has a size, and the memory is freed once.
+            unsafe { allocator.dealloc(black_box(allocator.alloc(layout)), layout) };
+        }
+        start.elapsed()
+    };
+    (0..9).map(run).min().expect("there are runs").as_secs_f64() * 1e9 / 2e6
+}
+
+fn allocator() {
+    let both = || (time_calls(&System), time_calls(&Allocator::new(System)));
+    let rows = [("an OS thread", both()), ("a virtual thread", runtime(1, true).run(both))];
+    for (caller, (bare, wrapped)) in rows {
+        println!("allocator: a call on {caller} takes {bare:.1} ns bare, {wrapped:.1} ns wrapped");
+    }
 }
 
 /// Threads start on both carriers, and then only those that started on one of them get work.
@@ -87,9 +116,9 @@ fn uneven_load(runtime: &Runtime) -> Duration {
 fn uneven() {
     let runtimes = [false, true].map(|roaming| runtime(2, roaming));
     let rounds: Vec<_> = (0..9).map(|_| runtimes.each_ref().map(uneven_load)).collect();
-    let [anchored, roaming] = [0, 1].map(|kind| median(rounds.iter().map(|r| r[kind]).collect()));
-    let gain: f64 = anchored.div_duration_f64(roaming);
-    println!("uneven: anchored {anchored:.1?}, roaming {roaming:.1?}, {gain:.2} times as fast");
+    let [staying, roaming] = [0, 1].map(|kind| median(rounds.iter().map(|r| r[kind]).collect()));
+    let gain: f64 = staying.div_duration_f64(roaming);
+    println!("uneven: staying {staying:.1?}, roaming {roaming:.1?}, {gain:.2} times as fast");
 }
 
 /// How long a thread waits behind one that blocks the only carrier.
@@ -116,9 +145,12 @@ fn main() {
     if wanted("takeover") {
         takeover();
     }
+    if wanted("allocator") {
+        allocator();
+    }
     if wanted("memory") {
-        memory(
-            arguments.get(1).map_or(100_000, |count| count.parse().expect("THREADS is a number")),
-        );
+        let number =
+            |index: usize| arguments.get(index).map(|word| word.parse().expect("a number"));
+        memory(number(1).unwrap_or(100_000), number(2).unwrap_or(256) << 10);
     }
 }

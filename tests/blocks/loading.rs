@@ -1,0 +1,91 @@
+//! The thread-locals of libraries that are loaded while blocks exist.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread as os;
+
+use parkway::sync::{Barrier, OnceLock};
+use parkway::thread;
+
+use crate::plugin::Plugin;
+use crate::{child, hop, relayed, runtime};
+
+const TLS_MODELS: [&str; 3] = ["global-dynamic", "initial-exec", "global-dynamic"];
+
+#[test]
+fn a_loaded_librarys_thread_locals_move_and_start_afresh() {
+    extern "C" fn travel() {
+        hop();
+    }
+    child::run(|| {
+        relayed(|| {
+            for path in TLS_MODELS.map(Plugin::build) {
+                let plugin = Arc::new(Plugin::load(&path));
+                plugin.assert_fresh(travel);
+                for plugin in vec![plugin; 20] {
+                    thread::spawn(move || plugin.assert_fresh(travel)).join().unwrap();
+                }
+            }
+        });
+    })
+    .assert_success();
+}
+
+/// Each round's runtime makes its blocks while the library is being loaded, and retires them.
+#[test]
+fn a_block_that_is_made_during_a_dlopen_gets_the_librarys_thread_locals() {
+    const THREADS: usize = 100;
+
+    extern "C" fn travel() {
+        thread::yield_now();
+    }
+    child::run(|| {
+        let paths = TLS_MODELS.map(Plugin::build);
+        for (round, path) in paths.iter().cycle().take(60).enumerate() {
+            let (plugin, go) = (OnceLock::new(), Barrier::new(2));
+            let check = || Plugin::assert_fresh(plugin.wait(), travel);
+            os::scope(|outside| {
+                outside.spawn(|| {
+                    go.wait();
+                    plugin.get_or_init(|| Plugin::load(path));
+                });
+                runtime(1).run(|| {
+                    thread::scope(|scope| {
+                        for number in 0..THREADS {
+                            if number == round {
+                                go.wait();
+                            }
+                            scope.spawn(check);
+                        }
+                    });
+                });
+            });
+        }
+    })
+    .assert_success();
+}
+
+/// glibc walks and changes its list of threads for each of these, as blocks join and leave it.
+#[test]
+fn blocks_come_and_go_beside_dlopen_and_os_threads() {
+    child::run(|| {
+        let (path, done) = (Plugin::build("initial-exec"), AtomicBool::new(false));
+        extern "C" fn stay() {}
+        os::scope(|outside| {
+            outside.spawn(|| {
+                while !done.load(SeqCst) {
+                    let plugin = Plugin::load(&path);
+                    os::scope(|scope| drop(scope.spawn(|| plugin.assert_fresh(stay))));
+                }
+            });
+            let churn = outside.spawn(|| {
+                (0..30).for_each(|_| runtime(2).run(|| crate::while_parked(200, || (), || ())));
+            });
+            let outcome = churn.join();
+            done.store(true, SeqCst);
+            outcome.unwrap();
+        });
+    })
+    .assert_success();
+}

@@ -1,0 +1,21 @@
+/* A library to preload. It counts the OS threads that start. With STAMP_THREADS set, it also plays
+   a glibc that keeps a number of each thread's own in a word of the descriptor that was padding. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+static long started;
+
+long threads_started(void) { return __atomic_load_n(&started, __ATOMIC_SEQ_CST); }
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *),
+                   void *argument) {
+    __typeof__(&pthread_create) next = dlsym(RTLD_NEXT, "pthread_create");
+    long number = __atomic_add_fetch(&started, 1, __ATOMIC_SEQ_CST);
+    int status = next(thread, attributes, routine, argument), state = PTHREAD_CREATE_JOINABLE;
+    if (attributes) pthread_attr_getdetachstate(attributes, &state);
+    if (status == 0 && state == PTHREAD_CREATE_JOINABLE && getenv("STAMP_THREADS"))
+        ((long *)*thread)[7] = 16 * number;
+    return status;
+}
