@@ -1,4 +1,8 @@
-//! Continuations: freezing, thawing, unwinding and pinning. Nothing here knows about threads.
+//! Continuations: functions on stacks of their own, which can be suspended, nested and unwound.
+//! Nothing here knows about threads.
+//!
+//! `raw` has the switch and all that it needs to be safe. `owned` and `scope` are the two ways to
+//! hold a continuation, and `yielder` is its body's handle.
 
 mod loan;
 mod owned;

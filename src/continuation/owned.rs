@@ -163,9 +163,9 @@ impl<In, Out, Ret> fmt::Debug for Continuation<In, Out, Ret> {
 #[inline]
 #[track_caller]
 pub(super) fn default_stack<Values>() -> Stack {
-    let extra: usize = (size_of::<Values>() + align_of::<Values>()).saturating_mul(COPIES);
-    let base: usize = Class::DEFAULT.size();
-    let size: usize = if extra < base / 16 { base } else { base.saturating_add(extra) };
+    let extra = (size_of::<Values>() + align_of::<Values>()).saturating_mul(COPIES);
+    let base = Class::DEFAULT.size();
+    let size = if extra < base / 16 { base } else { base.saturating_add(extra) };
     match Class::for_size(size).and_then(Reservation::new) {
         Ok(reservation) => reservation.into_stack(),
         Err(error) => panic!("cannot make a continuation: {error}"),

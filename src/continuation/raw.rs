@@ -1,7 +1,13 @@
-//! Both sides of a continuation's switch, without regard to who owns the stack.
+//! The resumer's and the body's side of a continuation's switch. Whoever uses them owns the stack.
 //!
-//! A [`Control`] sits at the top of the stack, with the body below it until the first thaw. Each
-//! thaw carries an [`Order`]; each freeze an `Out`; the finish a `thread::Result<Option<Ret>>`.
+//! A [`Header`] sits at the top of the stack, with the body's closure below it until the first thaw.
+//! One value crosses with each switch:
+//!
+//! | Switch | Made by | Carries |
+//! |---|---|---|
+//! | thaw | the resumer | a [`Command`], and with `RUN` an `In` |
+//! | freeze | the body | an `Out` |
+//! | finish | the body | an [`Ending`]: its result or its panic, or nothing if it never started |
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -16,7 +22,7 @@ use crate::stack::{Stack, overflow, valgrind};
 use crate::switch::word::{self, Word};
 use crate::switch::{self, Sp};
 
-/// A body that may need more than this, aligned, waits on the heap. The control block and this much
+/// A body that may need more than this, aligned, waits on the heap. The header and this much
 /// fit in the 2 KiB that a stack has beyond its size.
 const MAX_INLINE_BODY: usize = 1024;
 
@@ -24,9 +30,9 @@ const MAX_INLINE_BODY: usize = 1024;
 const MAX_UNWINDS: usize = 10_000;
 
 /// What a thawed continuation is to do.
-struct Order;
+struct Command;
 
-impl Order {
+impl Command {
     /// Go on, with the `In` that came along.
     const RUN: usize = 0;
     /// End, since nobody will resume it again.
@@ -38,8 +44,8 @@ pub(super) type Types<T> = PhantomData<*mut T>;
 
 /// What the two sides share.
 #[repr(C, align(16))]
-pub(super) struct Control {
-    /// First, so that the address of the block is its address on the chain.
+pub(super) struct Header {
+    /// First, so that the address of the header is its address on the chain.
     frame: Frame,
     /// The resumer's frozen stack, while the continuation runs.
     link: Cell<Sp>,
@@ -47,10 +53,10 @@ pub(super) struct Control {
 }
 
 /// The payload that unwinds a continuation which is being closed. It holds the address of that
-/// one's [`Control`], because it passes through those inside it as any panic does.
+/// one's [`Header`], because it passes through those inside it as any panic does.
 struct Closed(usize);
 
-impl Control {
+impl Header {
     #[inline]
     pub(super) fn frame(&self) -> *const Frame {
         &self.frame
@@ -71,9 +77,9 @@ impl Control {
         let out = ManuallyDrop::new(out);
         // SAFETY: being on the chain, the continuation has a resumer that waits at `link`.
         unsafe {
-            let (input, order) = switch::freeze(self.link.as_ptr(), word::pack(&out));
+            let (input, command) = switch::freeze(self.link.as_ptr(), word::pack(&out));
             restore();
-            if order != Order::RUN {
+            if command != Command::RUN {
                 self.unwind();
             }
             word::unpack(input)
@@ -91,17 +97,16 @@ impl Control {
 /// # Safety
 /// `frame` is a continuation's, and is on a chain that does not change during the call.
 pub(crate) unsafe fn resumer_of(frame: &Frame) -> Sp {
-    let control: *const Control =
-        std::ptr::with_exposed_provenance(std::ptr::from_ref(frame).addr());
-    // SAFETY: such a frame is the start of a control block, in memory that came from the kernel.
-    unsafe { (*control).link.get() }
+    let header: *const Header = std::ptr::with_exposed_provenance(std::ptr::from_ref(frame).addr());
+    // SAFETY: such a frame is the start of a header, in memory that came from the kernel.
+    unsafe { (*header).link.get() }
 }
 
 /// The resumer's side. Dropping it does nothing.
 pub(super) struct Raw<In, Out, Ret> {
     /// Null once the body has ended.
     sp: Sp,
-    control: NonNull<Control>,
+    header: NonNull<Header>,
     _types: Types<(In, Out, Ret)>,
 }
 
@@ -135,17 +140,17 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     {
         // SAFETY: the top of the stack is aligned and unused, and has room for all three.
         unsafe {
-            let control: *mut Control = stack.top().cast::<Control>().sub(1);
-            let place: *mut F = body_below(control);
+            let header: *mut Header = stack.top().cast::<Header>().sub(1);
+            let place = body_below::<F>(header);
             valgrind::allow_writes(place.addr() - switch::FRESH_REACH..stack.top().addr());
-            control.write(Control {
+            header.write(Header {
                 frame: Frame::continuation(stack),
                 link: Cell::new(Sp::NULL),
                 closing: Cell::new(false),
             });
             place.write(body);
             let sp: Sp = switch::prepare(place.cast(), enter::<In, Out, Ret, F>);
-            Self { sp, control: NonNull::new_unchecked(control), _types: PhantomData }
+            Self { sp, header: NonNull::new_unchecked(header), _types: PhantomData }
         }
     }
 
@@ -155,31 +160,31 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     }
 
     #[inline]
-    fn control(&self) -> &Control {
-        // SAFETY: the stack is valid, as `new` requires, and the block is only ever shared.
-        unsafe { self.control.as_ref() }
+    fn header(&self) -> &Header {
+        // SAFETY: the stack is valid, as `new` requires, and the header is only ever shared.
+        unsafe { self.header.as_ref() }
     }
 
     /// Runs the continuation until it freezes or finishes, and returns the word that it sends.
     ///
     /// # Safety
-    /// It is not done. With [`Order::RUN`], `input` is a packed `In`.
+    /// It is not done. With [`Command::RUN`], `input` is a packed `In`.
     #[inline(always)]
-    unsafe fn thaw(&mut self, input: Word, order: usize) -> Word {
-        let outer: *const Frame = chain::top();
+    unsafe fn thaw(&mut self, input: Word, command: usize) -> Word {
+        let outer = chain::top();
         // Storing it every time would make each switch wait for the last one's stores.
-        if self.control().frame.parent() != outer {
-            seldom();
-            self.control().frame.set_parent(outer);
+        if self.header().frame.parent() != outer {
+            cold_path();
+            self.header().frame.set_parent(outer);
         }
         // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. The parent is the
         // caller's own, and so is running again when the caller is.
         unsafe {
             // Done on this side, since the body's first frame may already overflow its stack.
-            chain::set_top(self.control.as_ptr().cast());
-            let link: *mut Sp = (&raw mut (*self.control.as_ptr()).link).cast();
-            let (sent, sp) = switch::thaw(self.sp, link, input, order);
-            chain::set_top(self.control().frame.parent());
+            chain::set_top(self.header.as_ptr().cast());
+            let link: *mut Sp = (&raw mut (*self.header.as_ptr()).link).cast();
+            let (sent, sp) = switch::thaw(self.sp, link, input, command);
+            chain::set_top(self.header().frame.parent());
             self.sp = sp;
             sent
         }
@@ -192,11 +197,11 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         let input = ManuallyDrop::new(input);
         // SAFETY: it is not done, and what comes back is as the top of this file says.
         unsafe {
-            let sent: Word = self.thaw(word::pack(&input), Order::RUN);
+            let sent = self.thaw(word::pack(&input), Command::RUN);
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
-            seldom();
+            cold_path();
             match word::unpack::<Ending<Ret>>(sent) {
                 // Only a body that is closed before it starts has no result.
                 Ok(result) => Step::Done(result.unwrap_unchecked()),
@@ -216,16 +221,16 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
 
     #[cold]
     fn close_unfinished(&mut self) {
-        let started: bool = self.control().link.get() != Sp::NULL;
+        let started = self.header().link.get() != Sp::NULL;
         if started && !cfg!(panic = "unwind") {
             return;
         }
-        self.control().closing.set(true);
+        self.header().closing.set(true);
         let mut first_panic: thread::Result<()> = Ok(());
         for _ in 0..MAX_UNWINDS {
             // SAFETY: it is not done, and what comes back is as the top of this file says.
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
-                let sent: Word = self.thaw(Word::uninit(), Order::CLOSE);
+                let sent = self.thaw(Word::uninit(), Command::CLOSE);
                 if self.is_done() {
                     word::unpack::<Ending<Ret>>(sent).map(drop)
                 } else {
@@ -238,7 +243,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
                 break;
             }
         }
-        let own: usize = self.control.addr().get();
+        let own = self.header.addr().get();
         if let Err(payload) = first_panic
             && payload.downcast_ref::<Closed>().is_none_or(|closed| closed.0 != own)
             // A second panic would abort, and the hook has reported this one.
@@ -254,32 +259,32 @@ type Ending<Ret> = thread::Result<Option<Ret>>;
 /// Moves the path that calls it out of the way of a plain round trip.
 #[cold]
 #[inline(always)]
-fn seldom() {}
+fn cold_path() {}
 
 /// Where the body waits. The stack proper begins there, so it is aligned for that too.
 #[inline(always)]
-fn body_below<F>(control: *mut Control) -> *mut F {
-    let alignment: usize = align_of::<F>().max(align_of::<Control>());
-    control.map_addr(|address| (address - size_of::<F>()) & !(alignment - 1)).cast()
+fn body_below<F>(header: *mut Header) -> *mut F {
+    let alignment = align_of::<F>().max(align_of::<Header>());
+    header.map_addr(|address| (address - size_of::<F>()) & !(alignment - 1)).cast()
 }
 
 /// The outermost function on a continuation's stack.
 ///
 /// # Safety
 /// It is reached by the first thaw of a stack that `lay_out` prepared with these types.
-unsafe extern "C" fn enter<In, Out, Ret, F>(input: Word, _: Sp, link: *mut Sp, order: usize) -> !
+unsafe extern "C" fn enter<In, Out, Ret, F>(input: Word, _: Sp, link: *mut Sp, command: usize) -> !
 where
     F: FnOnce(&Yielder<In, Out>, In) -> Ret,
 {
-    // SAFETY: `link` is a field of the control block, which outlives everything on this stack.
+    // SAFETY: `link` is a field of the header, which outlives everything on this stack.
     // The body is read once, and the resumer takes the ending before it lets the stack go.
     unsafe {
-        let control: *mut Control = link.byte_sub(std::mem::offset_of!(Control, link)).cast();
-        let ending: Ending<Ret> = panic::catch_unwind(AssertUnwindSafe(|| {
-            let body: F = body_below::<F>(control).read();
-            (order == Order::RUN).then(|| body(Yielder::new(&*control), word::unpack(input)))
+        let header: *mut Header = link.byte_sub(std::mem::offset_of!(Header, link)).cast();
+        let ending = panic::catch_unwind(AssertUnwindSafe(|| {
+            let body: F = body_below::<F>(header).read();
+            (command == Command::RUN).then(|| body(Yielder::new(&*header), word::unpack(input)))
         }));
-        (*control).frame.check_running();
+        (*header).frame.check_running();
         switch::finish(link, word::pack(&ManuallyDrop::new(ending)))
     }
 }

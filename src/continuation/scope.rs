@@ -77,7 +77,7 @@ impl<In, Out, Ret> Drop for AbortUnlessDone<In, Out, Ret> {
     #[inline]
     fn drop(&mut self) {
         if !self.0.is_done() {
-            let why: &str = if cfg!(panic = "unwind") {
+            let why = if cfg!(panic = "unwind") {
                 "its body keeps catching the unwind"
             } else {
                 "it cannot be unwound with panic = \"abort\""

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::{fmt, ptr};
 
 use super::chain::{self, Frame};
-use super::raw::{Control, Types};
+use super::raw::{Header, Types};
 
 /// Lets the body of a [`Continuation`](crate::Continuation) suspend it, from any depth of calls.
 ///
@@ -44,17 +44,17 @@ use super::raw::{Control, Types};
 /// ```
 #[repr(transparent)]
 pub struct Yielder<In, Out> {
-    control: Control,
+    header: Header,
     _types: Types<(In, Out)>,
 }
 
 impl<In, Out> Yielder<In, Out> {
     /// # Safety
-    /// These are the types of the continuation that `control` belongs to.
+    /// These are the types of the continuation that `header` belongs to.
     #[inline]
-    pub(super) unsafe fn new(control: &Control) -> &Self {
+    pub(super) unsafe fn new(header: &Header) -> &Self {
         // SAFETY: a yielder is a transparent wrapper.
-        unsafe { &*ptr::from_ref(control).cast() }
+        unsafe { &*ptr::from_ref(header).cast() }
     }
 
     /// Makes `resume` return `out`, and returns the input of the next `resume`.
@@ -67,18 +67,18 @@ impl<In, Out> Yielder<In, Out> {
     #[inline(always)]
     #[track_caller]
     pub fn suspend(&self, out: Out) -> In {
-        if chain::top() != self.control.frame() {
+        if chain::top() != self.header.frame() {
             return self.suspend_from_within(out);
         }
         // SAFETY: the continuation is the top of the chain.
-        unsafe { self.control.suspend(out, || ()) }
+        unsafe { self.header.suspend(out, || ()) }
     }
 
     #[cold]
     #[inline(never)]
     #[track_caller]
     fn suspend_from_within(&self, out: Out) -> In {
-        if let Some(reason) = refusal(self.control.frame()) {
+        if let Some(reason) = refusal(self.header.frame()) {
             panic!("{reason}");
         }
         // SAFETY: nothing refuses it.
@@ -91,10 +91,10 @@ impl<In, Out> Yielder<In, Out> {
     /// [`refusal`] has found nothing.
     #[inline]
     unsafe fn suspend_chain(&self, out: Out) -> In {
-        let top: *const Frame = chain::top();
+        let top = chain::top();
         // SAFETY: the frames from `top` to the continuation's are frozen with it, and whoever
         // resumes it links that one to the rest.
-        unsafe { self.control.suspend(out, || chain::set_top(top)) }
+        unsafe { self.header.suspend(out, || chain::set_top(top)) }
     }
 
     /// As [`suspend`](Self::suspend), but gives `out` back, with the reason, if it cannot suspend.
@@ -114,8 +114,8 @@ impl<In, Out> Yielder<In, Out> {
     /// ```
     #[inline]
     pub fn try_suspend(&self, out: Out) -> Result<In, SuspendError<Out>> {
-        let closing: Option<Refusal> = self.control.is_closing().then_some(Refusal::Dropped);
-        match refusal(self.control.frame()).or(closing) {
+        let closing = self.header.is_closing().then_some(Refusal::Dropped);
+        match refusal(self.header.frame()).or(closing) {
             Some(reason) => Err(SuspendError { reason, out }),
             // SAFETY: nothing refuses it.
             None => Ok(unsafe { self.suspend_chain(out) }),

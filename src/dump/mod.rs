@@ -57,8 +57,8 @@ pub fn dump() -> Dump {
     // Other threads are held, and the symboliser takes a lock that belongs to the OS thread.
     sched::pinned_quietly(|| {
         let survey = Survey::take();
-        let deadlocks: Vec<Vec<Link>> = deadlock::find(&survey);
-        let groups: Vec<Group> = fold::fold(survey);
+        let deadlocks = deadlock::find(&survey);
+        let groups = fold::fold(survey);
         Dump { threads: groups.iter().map(|group| group.threads.len()).sum(), deadlocks, groups }
     })
 }

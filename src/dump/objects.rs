@@ -21,7 +21,7 @@ impl<'a> Object<'a> {
         let loaded =
             self.headers.iter().filter(|it| it.p_type == PT_LOAD && it.p_flags & PF_R != 0);
         let extent = |header: &Elf64_Phdr| {
-            let start: usize = self.bias.wrapping_add(header.p_vaddr as usize);
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
             start..start + header.p_memsz as usize
         };
         loaded.map(extent).find(|extent| extent.contains(&address))
@@ -29,7 +29,7 @@ impl<'a> Object<'a> {
 
     /// From an unwind table, whose length is not recorded, to the end of its segment.
     pub(super) fn table_at(&self, address: usize) -> Option<&'a [u8]> {
-        let length: usize = self.segment(address)?.end - address;
+        let length = self.segment(address)?.end - address;
         // SAFETY: the segment is mapped and readable during `'a`. Linkers put these tables in a
         // segment that is not written.
         Some(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) })

@@ -23,7 +23,7 @@ impl Symbols {
     pub(super) fn backtrace(&mut self, returns: &[usize]) -> Vec<Arc<Frame>> {
         let mut backtrace: Vec<Arc<Frame>> = Vec::new();
         for &address in returns {
-            let own: Option<&Path> = self.own_source.get_or_insert_with(own_source).as_deref();
+            let own = self.own_source.get_or_insert_with(own_source).as_deref();
             backtrace.extend_from_slice(
                 self.frames.entry(address).or_insert_with(|| calls_at(address, own)),
             );
@@ -39,7 +39,7 @@ fn is_in_std(file: &Path) -> bool {
 
 /// The calls that return to `address`: those that were inlined, and then the real one.
 fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
-    let call: usize = address.wrapping_sub(1);
+    let call = address.wrapping_sub(1);
     let (library, offset) = objects::with_object(call, |object| {
         let path = (!object.path.is_empty()).then(|| object.path.to_string_lossy().into_owned());
         Some((path, call.wrapping_sub(object.bias)))
@@ -47,16 +47,16 @@ fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
     .unwrap_or((None, call));
     let frame = |function: Option<String>, file: Option<&Path>, line: Option<u32>| {
         // With only line tables, an inlined function's name may lack its path.
-        let is_plumbing: bool = function.as_deref().is_some_and(is_plumbing)
+        let is_plumbing = function.as_deref().is_some_and(is_plumbing)
             || file.is_some_and(|file| {
                 is_in_std(file) || own_source.is_some_and(|own| file.starts_with(own))
             });
-        let file: Option<String> = file.map(|file| file.to_string_lossy().into_owned());
+        let file = file.map(|file| file.to_string_lossy().into_owned());
         Arc::new(Frame { function, file, line, library: library.clone(), offset, is_plumbing })
     };
     let mut calls: Vec<Arc<Frame>> = Vec::new();
     backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
-        let function: Option<String> = symbol.name().map(|name| format!("{name:#}"));
+        let function = symbol.name().map(|name| format!("{name:#}"));
         calls.push(frame(function, symbol.filename(), symbol.lineno()));
     });
     if calls.is_empty() {
@@ -66,8 +66,7 @@ fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
 }
 
 fn is_plumbing(function: &str) -> bool {
-    let path: &str =
-        function.trim_start_matches('<').trim_start_matches("&mut ").trim_start_matches('&');
+    let path = function.trim_start_matches('<').trim_start_matches("&mut ").trim_start_matches('&');
     PLUMBING.iter().any(|start| path.starts_with(start))
 }
 

@@ -125,7 +125,7 @@ impl Page<'_> {
     }
 
     fn group(&self, f: &mut Formatter<'_>, group: &Group) -> fmt::Result {
-        let noun: &str = match group.kind {
+        let noun = match group.kind {
             Kind::Anchored => "thread",
             Kind::Roaming => "roaming thread",
             Kind::Os => "OS thread",
@@ -166,7 +166,7 @@ impl Page<'_> {
             write!(f, " {}", self.wait(awaited))?;
         }
         if let Some(seconds) = member.seconds_left {
-            let tense: &str = if seconds < 0.0 { "overdue" } else { "left" };
+            let tense = if seconds < 0.0 { "overdue" } else { "left" };
             write!(f, ", {:.1?} {tense}", Duration::from_secs_f64(seconds.abs()))?;
         }
         writeln!(f)
@@ -174,9 +174,9 @@ impl Page<'_> {
 
     /// The short form has the program's own frames, and those that they call directly.
     fn backtrace(&self, f: &mut Formatter<'_>, frames: &[Arc<Frame>]) -> fmt::Result {
-        let all: bool = self.in_full || frames.iter().all(|frame| frame.is_plumbing);
+        let all = self.in_full || frames.iter().all(|frame| frame.is_plumbing);
         for (place, frame) in frames.iter().enumerate() {
-            let caller: Option<&Arc<Frame>> = frames.get(place + 1);
+            let caller = frames.get(place + 1);
             if !all && frame.is_plumbing && caller.is_none_or(|caller| caller.is_plumbing) {
                 continue;
             }
@@ -189,7 +189,7 @@ impl Page<'_> {
                 && (all || !frame.is_plumbing)
             {
                 let file = Path::new(file);
-                let file: &Path = file.strip_prefix(&self.working_directory).unwrap_or(file);
+                let file = file.strip_prefix(&self.working_directory).unwrap_or(file);
                 write!(f, " at {}:{line}", file.display())?;
             }
             writeln!(f)?;

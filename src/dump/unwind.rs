@@ -63,10 +63,10 @@ struct Rule {
 
 /// `None` for the outermost frame, for code without tables, and for a rule that is an expression.
 fn rule_at(object: &Object<'_>, address: usize) -> Option<Rule> {
-    let index_at: usize = object.unwind_index()?;
+    let index_at = object.unwind_index()?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index_at as u64);
     let index = EhFrameHdr::new(object.table_at(index_at)?, NativeEndian).parse(&bases, 8).ok()?;
-    let entries_at: u64 = index.eh_frame_ptr().direct().ok()?;
+    let entries_at = index.eh_frame_ptr().direct().ok()?;
     let bases = bases.set_eh_frame(entries_at);
     let mut entries = EhFrame::new(object.table_at(entries_at as usize)?, NativeEndian);
     entries.set_vendor(arch::VENDOR);
@@ -110,7 +110,7 @@ impl Unwinder {
         let mut returns: Vec<usize> = Vec::with_capacity(self.depth);
         for (frozen, bounds) in thread.stacks() {
             // SAFETY: the hold keeps the stack frozen there.
-            let mut next: Option<Registers> = Some(unsafe { registers_at(frozen) });
+            let mut next = Some(unsafe { registers_at(frozen) });
             while let Some(registers) = next.filter(|_| returns.len() < MAX_FRAMES) {
                 returns.push(registers.pc);
                 // SAFETY: as above.
@@ -127,23 +127,22 @@ impl Unwinder {
     /// `stack` is frozen.
     unsafe fn caller(&mut self, callee: Registers, stack: &Range<usize>) -> Option<Registers> {
         // The byte before a return address belongs to the call, even one that never returns.
-        let call: usize = callee.pc.checked_sub(1)?;
+        let call = callee.pc.checked_sub(1)?;
         let look_up = || objects::with_object(call, |object| rule_at(object, call));
-        let rule: Rule = (*self.rules.entry(callee.pc).or_insert_with(look_up))?;
-        let base: usize = if rule.from_frame_pointer { callee.frame_pointer } else { callee.sp };
-        let sp: usize = base.checked_add_signed(rule.distance)?;
+        let rule = (*self.rules.entry(callee.pc).or_insert_with(look_up))?;
+        let base = if rule.from_frame_pointer { callee.frame_pointer } else { callee.sp };
+        let sp = base.checked_add_signed(rule.distance)?;
         let read = |offset: isize| {
-            let address: usize = sp.checked_add_signed(offset)?;
-            let inside: bool =
-                stack.start <= callee.sp && (callee.sp..stack.end).contains(&address);
+            let address = sp.checked_add_signed(offset)?;
+            let inside = stack.start <= callee.sp && (callee.sp..stack.end).contains(&address);
             (inside && address.is_multiple_of(size_of::<usize>())).then(|| {
                 // SAFETY: the word is in the live part of the stack. It is a saved register, which
                 // only the frozen function itself would write.
                 unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
             })
         };
-        let pc: usize = arch::without_signature(read(rule.return_address)?);
-        let frame_pointer: usize = rule.frame_pointer.map_or(Some(callee.frame_pointer), read)?;
+        let pc = arch::without_signature(read(rule.return_address)?);
+        let frame_pointer = rule.frame_pointer.map_or(Some(callee.frame_pointer), read)?;
         (sp > callee.sp).then_some(Registers { pc, sp, frame_pointer })
     }
 }

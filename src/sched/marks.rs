@@ -51,32 +51,21 @@ impl Mark {
     /// Calls `f` with this mark in force.
     #[inline]
     pub(crate) fn around<T>(self, f: impl FnOnce() -> T) -> T {
-        self.around_and_back(f).0
+        self.around_then(f, |_| ()).0
     }
 
+    /// Also returns what `look` makes of the mark once `f` has returned.
     #[inline]
-    fn around_and_back<T>(self, f: impl FnOnce() -> T) -> (T, Self) {
+    fn around_then<T, U>(self, f: impl FnOnce() -> T, look: impl FnOnce(&Self) -> U) -> (T, U) {
         if chain::is_on_foreign_stack() {
-            return self.around_on_foreign_stack(f);
+            let linked = OnHeap::link(self);
+            return (f(), look(&linked.take().expect("only this call takes its mark")));
         }
         let node = Node::new(Place::Stack { mark: self, readers: Cell::new(0) });
-        // SAFETY: the guard unlinks the node before it moves or goes, or else aborts.
-        let linked = OnStack { frame: unsafe { node.link() }, node: &node };
-        let result = f();
-        drop(linked);
-        let Place::Stack { mark, .. } = node.place else { unreachable!() };
-        (result, mark)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn around_on_foreign_stack<T>(self, f: impl FnOnce() -> T) -> (T, Self) {
-        let node = Arc::new(Node::new(Place::Heap(StaticLock::new(Some(self)))));
-        // SAFETY: the list gets a reference of its own, which `free_ended` gives up.
-        let linked = OnHeap { frame: unsafe { (*Arc::into_raw(node.clone())).link() }, node };
-        linked.free_ended();
-        let result = f();
-        (result, linked.take().expect("only this call takes its mark"))
+        let Place::Stack { mark, .. } = &node.place else { unreachable!() };
+        // SAFETY: the guard unlinks the node before it goes, or else aborts.
+        let _linked = OnStack { frame: unsafe { node.link() }, node: &node };
+        (f(), look(mark))
     }
 
     #[inline]
@@ -171,6 +160,15 @@ struct OnHeap {
 }
 
 impl OnHeap {
+    #[cold]
+    fn link(mark: Mark) -> Self {
+        let node = Arc::new(Node::new(Place::Heap(StaticLock::new(Some(mark)))));
+        // SAFETY: the list gets a reference of its own, which `free_ended` gives up.
+        let linked = Self { frame: unsafe { (*Arc::into_raw(node.clone())).link() }, node };
+        linked.free_ended();
+        linked
+    }
+
     fn take(&self) -> Option<Mark> {
         let Place::Heap(mark) = &self.node.place else { return None };
         mark.lock().take()
@@ -243,8 +241,8 @@ pub(crate) fn with_limit<T>(deadline: Deadline, f: impl FnOnce() -> T) -> (T, bo
     if deadline == Deadline::NEVER {
         return (f(), false);
     }
-    let (result, limit) = Mark::Limit { deadline, reported: Cell::new(false) }.around_and_back(f);
-    (result, matches!(limit, Mark::Limit { reported, .. } if reported.get()))
+    let limit = Mark::Limit { deadline, reported: Cell::new(false) };
+    limit.around_then(f, |limit| matches!(limit, Mark::Limit { reported, .. } if reported.get()))
 }
 
 /// What may cut the caller's interruptible waits short.

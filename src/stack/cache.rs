@@ -47,7 +47,7 @@ impl FreeList {
             *place = mem::ManuallyDrop::new(stack).slot;
         }
         // SAFETY: the list owned these slots, and has let them go.
-        unsafe { pool::give(first.class, slots[..length].iter().copied()) };
+        unsafe { pool::give(first.class(), slots[..length].iter().copied()) };
     }
 }
 

@@ -32,7 +32,7 @@ const ATTACHED: usize = 1;
 // None has a destructor or needs initialising, so a signal handler may read them.
 os_thread_local! {
     static TOP: Cell<*const Frame> = const { Cell::new(ptr::null()) };
-    static OS_FRAME: Frame = const { Frame::new(Kind::OsThread) };
+    static OS_FRAME: Frame = const { Frame::new(None, None) };
     static OS_BOUNDS: OnceCell<Range<usize>> = const { OnceCell::new() };
 }
 
@@ -44,14 +44,6 @@ pub(crate) struct Owner {
     pub(crate) describe: unsafe fn(*const (), &mut dyn fmt::Write) -> fmt::Result,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Thread(Slot, Owner),
-    Continuation(Slot),
-    /// An OS thread's own stack. It is on the chain only while something is attached to it.
-    OsThread,
-}
-
 /// Unlike a frame's address, it is never used again.
 #[derive(Clone, Copy)]
 pub(crate) struct FrameId(u64);
@@ -59,7 +51,10 @@ pub(crate) struct FrameId(u64);
 /// One stack of the chain.
 pub(crate) struct Frame {
     parent: Cell<*const Frame>,
-    pub(super) kind: Kind,
+    /// `None` for an OS thread's own stack, which is on the chain only while something is attached.
+    pub(super) slot: Option<Slot>,
+    /// Only a virtual thread's stack has one.
+    pub(super) owner: Option<Owner>,
     /// Zero until something is first attached.
     id: Cell<u64>,
     pins: Cell<usize>,
@@ -71,10 +66,11 @@ pub(crate) struct Frame {
 
 impl Frame {
     #[inline]
-    const fn new(kind: Kind) -> Self {
+    const fn new(slot: Option<Slot>, owner: Option<Owner>) -> Self {
         Self {
             parent: Cell::new(ptr::null()),
-            kind,
+            slot,
+            owner,
             id: Cell::new(0),
             pins: Cell::new(0),
             pinned_at: AtomicPtr::new(ptr::null_mut()),
@@ -85,17 +81,17 @@ impl Frame {
     /// A virtual thread. Its chain ends here, whatever its carrier was running.
     #[inline]
     pub(crate) fn root(stack: &Stack, owner: Owner) -> Self {
-        Self::new(Kind::Thread(stack.slot, owner))
+        Self::new(Some(stack.slot), Some(owner))
     }
 
     #[inline]
     pub(crate) fn continuation(stack: &Stack) -> Self {
-        Self::new(Kind::Continuation(stack.slot))
+        Self::new(Some(stack.slot), None)
     }
 
     #[inline]
     pub(crate) fn is_continuation(&self) -> bool {
-        matches!(self.kind, Kind::Continuation(_))
+        self.owner.is_none() && self.slot.is_some()
     }
 
     /// What the top was when this continuation was last resumed.
@@ -109,24 +105,16 @@ impl Frame {
         self.parent.set(parent);
     }
 
-    #[inline]
-    pub(super) fn slot(&self) -> Option<Slot> {
-        match self.kind {
-            Kind::Thread(slot, _) | Kind::Continuation(slot) => Some(slot),
-            Kind::OsThread => None,
-        }
-    }
-
     /// The usable addresses of this frame's stack; none for an OS thread's own.
     #[inline]
     pub(crate) fn bounds(&self) -> Range<usize> {
-        self.slot().map_or(0..0, Slot::bounds)
+        self.slot.map_or(0..0, Slot::bounds)
     }
 
     /// Whether `address` is on the stack of this frame, which is on the caller's chain.
     #[inline]
     pub(crate) fn holds(&self, address: usize) -> bool {
-        match self.slot() {
+        match self.slot {
             Some(slot) => slot.holds(address),
             None => OS_BOUNDS.with(|known| known.get().is_some_and(|os| os.contains(&address))),
         }
@@ -252,7 +240,7 @@ pub(crate) fn stack_address() -> usize {
 pub(crate) fn is_on_foreign_stack() -> bool {
     let address = stack_address();
     // SAFETY: the caller's chain does not change while the frame is borrowed.
-    !match unsafe { frame_at(top()) }.and_then(Frame::slot) {
+    !match unsafe { frame_at(top()) }.and_then(|frame| frame.slot) {
         Some(slot) => slot.holds(address),
         None => OS_BOUNDS.with(|os| os.get_or_init(os::thread_stack).contains(&address)),
     }
@@ -279,9 +267,8 @@ pub(crate) fn detach<R>(id: FrameId, remove: impl FnOnce(&Frame) -> R) -> Option
     let frame = unsafe { walk(top()) }.find(|frame| frame.id.get() == id.0)?;
     let removed = remove(frame);
     if frame.pins.get() == 0 && frame.marks.get().is_null() && top() == with_attached(frame) {
-        let is_os = matches!(frame.kind, Kind::OsThread);
         // SAFETY: the chain keeps its frames, or loses its only one.
-        unsafe { set_top(if is_os { ptr::null() } else { frame }) };
+        unsafe { set_top(if frame.slot.is_none() { ptr::null() } else { frame }) };
     }
     Some(removed)
 }
@@ -309,7 +296,7 @@ pub(crate) fn pinned<T>(f: impl FnOnce() -> T) -> T {
 fn pin_thread(inner: &Frame, location: &'static Location<'static>) -> Option<Pin> {
     // SAFETY: `inner` is on the caller's chain, which does not change during the call.
     let (last, thread) = unsafe { walk(inner).zip(walk(inner).skip(1)) }
-        .find(|(_, parent)| matches!(parent.kind, Kind::Thread(..)))?;
+        .find(|(_, parent)| parent.owner.is_some())?;
     last.set_parent(with_attached(thread));
     Some(Pin { frame: thread.id(), outer: thread.add_pin(location) })
 }

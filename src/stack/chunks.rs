@@ -24,6 +24,7 @@ pub(super) struct Masks {
 }
 
 impl Masks {
+    #[inline]
     pub(super) fn all(self) -> u64 {
         self.warm | self.cold | self.unguarded
     }
@@ -43,8 +44,9 @@ fn count(mask: u64) -> usize {
 }
 
 /// Up to `most` of the mask's lowest bits.
+#[inline]
 fn lowest(mask: u64, most: usize) -> u64 {
-    mask & !(0..most.min(count(mask))).fold(mask, |rest, _| rest & (rest - 1))
+    mask & !(0..most.min(GROUP)).fold(mask, |rest, _| rest & rest.wrapping_sub(1))
 }
 
 /// Up to 64 adjacent slots, mapped and unmapped together.
@@ -69,6 +71,7 @@ pub(super) struct Batch {
 
 impl Batch {
     /// The slots that `mask` has a bit for, from the lowest address up.
+    #[inline]
     pub(super) fn slots(self, class: Class, mask: u64) -> impl Iterator<Item = Slot> + Clone {
         iter::successors(Some(mask), |&rest| Some(rest & rest.wrapping_sub(1)))
             .take_while(|&rest| rest != 0)
@@ -115,6 +118,9 @@ pub(super) struct Surplus {
 /// The table of one class's chunks.
 pub(super) struct Chunks {
     groups: Vec<Group>,
+    /// The slot that was given back last, which is in the counts but not yet in its chunk's masks.
+    /// It spares a loop that makes and drops one stack the work on the table.
+    newest: Option<Slot>,
     usable: usize,
     free: usize,
     warm: usize,
@@ -126,7 +132,7 @@ pub(super) struct Chunks {
 impl Chunks {
     pub(super) const fn new() -> Self {
         let idle = Surplus { warm: 0, unreserved: 0 };
-        Self { groups: Vec::new(), usable: 0, free: 0, warm: 0, reserved: 0, idle }
+        Self { groups: Vec::new(), newest: None, usable: 0, free: 0, warm: 0, reserved: 0, idle }
     }
 
     pub(super) fn usable(&self) -> usize {
@@ -150,7 +156,7 @@ impl Chunks {
     }
 
     /// Makes every change to a chunk, and keeps the counts and the group's masks in step.
-    #[inline]
+    #[inline(always)]
     fn edit<R>(&mut self, index: usize, change: impl FnOnce(&mut Chunk) -> R) -> R {
         let group = &mut self.groups[index / GROUP];
         let chunk = &mut group.chunks[index % GROUP];
@@ -217,9 +223,32 @@ impl Chunks {
         self.reserved -= reservations;
     }
 
-    /// Takes slots for at least one of `reservations`: warm ones if there are any.
+    /// Takes the slot that was given back last for one reservation, if it is still at hand.
     #[inline]
+    pub(super) fn take_newest(&mut self) -> Option<Slot> {
+        let slot = self.newest.take()?;
+        (self.free, self.warm, self.reserved) = (self.free - 1, self.warm - 1, self.reserved - 1);
+        self.idle.warm = self.idle.warm.min(self.warm);
+        Some(slot)
+    }
+
+    #[inline]
+    pub(super) fn give_warm(&mut self, slot: Slot) {
+        self.file_newest();
+        (self.newest, self.free, self.warm) = (Some(slot), self.free + 1, self.warm + 1);
+    }
+
+    #[inline]
+    fn file_newest(&mut self) {
+        if let Some(slot) = self.newest.take() {
+            (self.free, self.warm) = (self.free - 1, self.warm - 1);
+            self.give(slot.chunk(), Masks { warm: 1 << slot.index(), ..Masks::default() });
+        }
+    }
+
+    /// Takes slots for at least one of `reservations`: warm ones if there are any.
     pub(super) fn take(&mut self, reservations: usize) -> Batch {
+        self.file_newest();
         let warm = self.warm > 0;
         let index = self.first(|group| if warm { group.with_warm } else { group.with_free });
         let index = index.expect("there is a free slot for each reservation");
@@ -229,7 +258,6 @@ impl Chunks {
         self.take_from(index, mask)
     }
 
-    #[inline]
     fn take_from(&mut self, index: usize, mask: u64) -> Batch {
         self.edit(index, |chunk| {
             let masks = chunk.free.only(mask);
@@ -239,7 +267,6 @@ impl Chunks {
     }
 
     /// Frees slots of the chunk at `index`.
-    #[inline]
     pub(super) fn give(&mut self, index: usize, slots: Masks) {
         self.edit(index, |Chunk { free, .. }| {
             free.warm |= slots.warm;
@@ -260,7 +287,8 @@ impl Chunks {
     }
 
     /// The last chunk before `end` that is unused or has a warm slot.
-    pub(super) fn last_to_trim(&self, end: usize) -> Option<usize> {
+    pub(super) fn last_to_trim(&mut self, end: usize) -> Option<usize> {
+        self.file_newest();
         let groups = self.groups.iter().enumerate().take(end.div_ceil(GROUP));
         groups.rev().find_map(|(number, group)| {
             let before_end = mask_of((end - number * GROUP).min(GROUP));

@@ -61,10 +61,10 @@ impl Class {
             let message = format!("a stack size of {bytes} bytes is over the limit of 1 GiB");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let bytes: usize = bytes.max(MIN_SIZE);
+        let bytes = bytes.max(MIN_SIZE);
         let doublings = (bytes / MIN_SIZE).ilog2() as usize;
-        let floor: usize = MIN_SIZE << doublings;
-        let steps: usize = (bytes - floor).div_ceil(floor / CLASSES_PER_DOUBLING);
+        let floor = MIN_SIZE << doublings;
+        let steps = (bytes - floor).div_ceil(floor / CLASSES_PER_DOUBLING);
         Ok(Self((doublings * CLASSES_PER_DOUBLING + steps) as u8))
     }
 
@@ -80,7 +80,7 @@ impl Class {
     /// The bytes that every stack of this class has, at least.
     #[inline]
     pub(crate) fn size(self) -> usize {
-        let floor: usize = MIN_SIZE << (self.index() / CLASSES_PER_DOUBLING);
+        let floor = MIN_SIZE << (self.index() / CLASSES_PER_DOUBLING);
         floor + floor / CLASSES_PER_DOUBLING * (self.index() % CLASSES_PER_DOUBLING)
     }
 
@@ -98,10 +98,8 @@ impl Class {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slot {
     pub(super) top: NonNull<u8>,
-    /// Its chunk's place in the pool's table, and its own in the chunk.
-    pub(super) chunk: u32,
-    pub(super) index: u8,
-    pub(super) class: Class,
+    /// Its chunk, index and class, in one word so that a slot is passed in two registers.
+    place: usize,
 }
 
 // SAFETY: it is only an address; whoever uses the memory there answers for that.
@@ -116,12 +114,25 @@ impl Slot {
         let end = start + (usize::from(index) + 1) * class.slot_size();
         let step = 1 + (chunk * CHUNK_STAGGER + usize::from(index)) % STAGGER_STEPS;
         let top = NonNull::new(std::ptr::with_exposed_provenance_mut(end - step * CACHE_LINE));
-        Self {
-            top: top.expect("no mapping ends near address 0"),
-            chunk: chunk as u32,
-            index,
-            class,
-        }
+        let place = chunk << 16 | usize::from(index) << 8 | class.index();
+        Self { top: top.expect("no mapping ends near address 0"), place }
+    }
+
+    /// Its chunk's place in the pool's table.
+    #[inline]
+    pub(super) fn chunk(self) -> usize {
+        self.place >> 16
+    }
+
+    /// Its own place in the chunk.
+    #[inline]
+    pub(super) fn index(self) -> u8 {
+        (self.place >> 8) as u8
+    }
+
+    #[inline]
+    pub(super) fn class(self) -> Class {
+        Class(self.place as u8)
     }
 
     /// Room above the top, where a free list keeps the next slot.
@@ -132,12 +143,12 @@ impl Slot {
 
     /// The whole slot, guard included.
     pub(super) fn extent(self) -> Range<usize> {
-        let end: usize = round_up_to_page(self.top.addr().get());
-        end - self.class.slot_size()..end
+        let end = round_up_to_page(self.top.addr().get());
+        end - self.class().slot_size()..end
     }
 
     pub(super) fn guard(self) -> Range<usize> {
-        let start: usize = self.extent().start;
+        let start = self.extent().start;
         start..start + GUARD_SIZE
     }
 
@@ -150,12 +161,12 @@ impl Slot {
     #[inline]
     pub(super) fn holds(self, address: usize) -> bool {
         let depth = self.top.addr().get().wrapping_sub(address);
-        (1..=self.class.size()).contains(&depth) || self.bounds().contains(&address)
+        (1..=self.class().size()).contains(&depth) || self.bounds().contains(&address)
     }
 
     /// The page that is touched first.
     pub(super) fn top_page(self) -> Range<usize> {
-        let end: usize = self.extent().end;
+        let end = self.extent().end;
         end - page_size()..end
     }
 }
@@ -172,7 +183,7 @@ mod tests {
         for class in Class::all() {
             assert_eq!(Class::for_size(class.size() - 1).unwrap(), class);
             assert_eq!(Class::for_size(class.size()).unwrap(), class);
-            let next: Option<Class> = Class::all().nth(class.index() + 1);
+            let next = Class::all().nth(class.index() + 1);
             assert_eq!(Class::for_size(class.size() + 1).ok(), next);
         }
     }
@@ -180,7 +191,7 @@ mod tests {
     #[test]
     fn slots_tile_their_chunk_and_keep_half_a_page_below_the_top() {
         for class in Class::all() {
-            let mut start: usize = 1 << 32;
+            let mut start = 1 << 32;
             for index in 0..class.slots_per_chunk() {
                 let slot = Slot::new(class, class.index(), 1 << 32, index as u8);
                 assert_eq!(slot.extent().start, start);

@@ -2,6 +2,14 @@
 //!
 //! A thread gets a [`Reservation`] when it is spawned, which is where running out is reported, and
 //! turns it into a [`Stack`] at its first mount, usually from its carrier's [`Cache`].
+//!
+//! | File | Job |
+//! |---|---|
+//! | `class` | The sizes that have a pool, and where a stack and its guard lie in a slot. |
+//! | `cache`, `pool`, `chunks` | A carrier's free stacks, the process's, and the table of those. |
+//! | `os`, `limits`, `valgrind` | Mapping and guarding, within the process's limits. |
+//! | `chain` | Which stacks a thread is running on, and what pins them. |
+//! | `overflow` | The report of a fault in a guard. |
 
 mod cache;
 pub(crate) mod chain;
@@ -64,7 +72,7 @@ impl Stack {
 
     /// How many bytes there is room for.
     pub fn size(&self) -> usize {
-        self.slot.class.size()
+        self.slot.class().size()
     }
 
     /// The most bytes that have been in use at once since [`Stack::new`], for choosing a size.
@@ -84,7 +92,7 @@ impl Stack {
 
     #[inline]
     pub(crate) fn class(&self) -> Class {
-        self.slot.class
+        self.slot.class()
     }
 
     /// Aligned to 64 bytes. There are at least 2 KiB more below it than the class's size.
@@ -98,7 +106,7 @@ impl Drop for Stack {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: whoever runs on a stack keeps it from being dropped meanwhile.
-        unsafe { pool::give(self.slot.class, iter::once(self.slot)) };
+        unsafe { pool::give(self.slot.class(), iter::once(self.slot)) };
     }
 }
 
@@ -125,14 +133,16 @@ impl Reservation {
         self.class
     }
 
+    #[inline]
     pub(crate) fn into_stack(self) -> Stack {
         self.take().0
     }
 
     /// The stack, and whether it may have been used before.
+    #[inline]
     fn take(self) -> (Stack, bool) {
-        let (mut slots, used) = pool::take(self.forget(), 1);
-        (Stack { slot: slots.next().expect("a reservation is good for one slot") }, used)
+        let (slot, used) = pool::take_one(self.forget());
+        (Stack { slot }, used)
     }
 
     /// Leaves it to the caller to keep count of the reservation.

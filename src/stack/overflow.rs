@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
-use super::chain::{self, Frame, Kind};
+use super::chain::{self, Frame};
 use super::{Class, Reservation, Slot, Stack};
 use crate::sys::fatal;
 
@@ -60,8 +60,8 @@ struct SignalStack(Stack);
 
 impl SignalStack {
     fn install() -> io::Result<Self> {
-        let stack: Stack = Reservation::new(Class::SMALLEST)?.into_stack();
-        let ss_size: usize = stack.size();
+        let stack = Reservation::new(Class::SMALLEST)?.into_stack();
+        let ss_size = stack.size();
         let ss_sp: *mut c_void = stack.top().wrapping_sub(ss_size).cast();
         // SAFETY: the stack is unused, and is taken from the kernel again before it is freed.
         match unsafe {
@@ -85,7 +85,7 @@ impl Drop for SignalStack {
 /// Keeps `dlclose` from unmapping signal handlers, if the crate is in a shared library.
 #[cfg(not(target_feature = "crt-static"))]
 pub(crate) fn stay_loaded() {
-    let flags: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
     // SAFETY: zeros are a valid `Dl_info`, and these flags load and run nothing.
     unsafe {
         let mut object: libc::Dl_info = mem::zeroed();
@@ -115,10 +115,10 @@ fn install_handler() {
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, which has an address if the kernel raised the signal.
-    let address: Option<usize> = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
+    let address = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
     // SAFETY: the chain is this OS thread's, and is whole at every instruction.
     for frame in unsafe { chain::walk(chain::top()) } {
-        if let (Some(slot), Some(address)) = (frame.slot(), address)
+        if let (Some(slot), Some(address)) = (frame.slot, address)
             && slot.guard().contains(&address)
         {
             fatal(format_args!("{}", fmt::from_fn(|out| report(frame, slot, out))));
@@ -131,7 +131,7 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
         if previous.sa_sigaction == libc::SIG_IGN && address.is_none() {
             return;
         }
-        let is_function: bool = ![libc::SIG_DFL, libc::SIG_IGN].contains(&previous.sa_sigaction);
+        let is_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&previous.sa_sigaction);
         if !is_function || previous.sa_flags & libc::SA_RESETHAND != 0 {
             libc::signal(signal, libc::SIG_DFL);
         }
@@ -155,12 +155,12 @@ fn report(frame: &Frame, slot: Slot, out: &mut dyn Write) -> fmt::Result {
         remedy = "Stack::new and Continuation::with_stack";
     }
     // SAFETY: the chain stands still while the handler runs.
-    match unsafe { chain::walk(frame) }.last().map(|outermost| outermost.kind) {
+    match unsafe { chain::walk(frame) }.last().and_then(|outermost| outermost.owner) {
         // SAFETY: an owner is valid while its frame is on the chain.
-        Some(Kind::Thread(_, owner)) => unsafe { (owner.describe)(owner.data, out) }?,
-        _ => describe_os_thread(out)?,
+        Some(owner) => unsafe { (owner.describe)(owner.data, out) }?,
+        None => describe_os_thread(out)?,
     }
-    let size = slot.class.size() >> 10;
+    let size = slot.class().size() >> 10;
     write!(out, " has overflowed its stack of {size} KiB; raise it with {remedy}")
 }
 
@@ -169,6 +169,6 @@ fn describe_os_thread(out: &mut dyn Write) -> fmt::Result {
     let mut name = [0_u8; 16];
     // SAFETY: the kernel writes at most 16 bytes.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    let name: &str = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     write!(out, "OS thread '{}'", name.trim_end_matches('\0').escape_debug())
 }

@@ -112,9 +112,18 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     }
 }
 
+/// As [`take`], for one reservation.
+#[inline]
+pub(super) fn take_one(class: Class) -> (Slot, bool) {
+    if let Some(slot) = pool(class).lock().take_newest() {
+        return (slot, true);
+    }
+    let (mut slots, used) = take(class, 1);
+    (slots.next().expect("a reservation is good for one slot"), used)
+}
+
 /// Turns from one to `reservations` reservations into guarded slots. Also returns whether those
 /// may have been used before.
-#[inline]
 pub(super) fn take(class: Class, reservations: usize) -> (impl Iterator<Item = Slot>, bool) {
     let batch = pool(class).lock().take(reservations);
     if batch.masks.warm == 0 {
@@ -148,9 +157,7 @@ fn prepare(class: Class, batch: Batch) {
 #[inline]
 pub(super) unsafe fn give(class: Class, slots: impl Iterator<Item = Slot>) {
     let mut chunks = pool(class).lock();
-    for slot in slots {
-        chunks.give(slot.chunk as usize, Masks { warm: 1 << slot.index, ..Masks::default() });
-    }
+    slots.for_each(|slot| chunks.give_warm(slot));
     let warm = chunks.warm();
     drop(chunks);
     if warm * class.size() > UNTRIMMED_BYTES && TRIMMERS.load(Relaxed) == 0 {

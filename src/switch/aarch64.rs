@@ -22,33 +22,33 @@ macro_rules! switch {
 #[cfg(test)]
 pub(super) use switch;
 
-/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `order`. Returns
+/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `command`. Returns
 /// the word that comes back and the continuation's frozen stack, which is null if it has finished.
 ///
 /// # Safety
 /// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
 #[inline(always)]
-pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, order: usize) -> (Word, Sp) {
+pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, command: usize) -> (Word, Sp) {
     let mut sp: Sp = to;
     // SAFETY: control comes back with the stack pointer and the saved registers as they were.
     unsafe {
         switch!(
             "bl {}",
             sym super::asm_thaw,
-            inlateout("x0") word, inlateout("x1") sp.0, in("x2") link, in("x3") order,
+            inlateout("x0") word, inlateout("x1") sp.0, in("x2") link, in("x3") command,
         );
     }
     (word, sp)
 }
 
 /// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`
-/// and `order` of the next one.
+/// and `command` of the next one.
 ///
 /// # Safety
 /// That call to `thaw` has not returned yet, and the caller runs inside it.
 #[inline(always)]
 pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
-    let order: usize;
+    let command: usize;
     // SAFETY: as in `thaw`.
     unsafe {
         switch!(
@@ -56,10 +56,10 @@ pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
             "b {}",
             "2: hint 36", // bti j
             sym super::asm_freeze,
-            inlateout("x0") word, in("x2") link, lateout("x3") order,
+            inlateout("x0") word, in("x2") link, lateout("x3") command,
         );
     }
-    (word, order)
+    (word, command)
 }
 
 /// Leaves this stack for good, and returns `word` from the [`thaw`] that wrote `*link`.

@@ -46,10 +46,10 @@ unsafe extern "C" fn freeze_by_call() {
 
 #[test]
 fn thaw_freeze_and_finish_keep_the_saved_registers() {
-    unsafe extern "C" fn entry(_: Word, _: Sp, link: *mut Sp, order: usize) -> ! {
+    unsafe extern "C" fn entry(_: Word, _: Sp, link: *mut Sp, command: usize) -> ! {
         // SAFETY: the test waits at `link` both times.
         unsafe {
-            let [word, _] = call_checked(freeze_by_call, [order, 0, link as usize, 0], 0xb0b);
+            let [word, _] = call_checked(freeze_by_call, [command, 0, link as usize, 0], 0xb0b);
             finish(link, Word::new(ptr::without_provenance_mut(word + 1)))
         }
     }

@@ -20,33 +20,33 @@ macro_rules! switch {
 #[cfg(test)]
 pub(super) use switch;
 
-/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `order`. Returns
+/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `command`. Returns
 /// the word that comes back and the continuation's frozen stack, which is null if it has finished.
 ///
 /// # Safety
 /// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
 #[inline(always)]
-pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, order: usize) -> (Word, Sp) {
+pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, command: usize) -> (Word, Sp) {
     let mut sp: Sp = to;
     // SAFETY: control comes back with the stack pointer and the saved registers as they were.
     unsafe {
         switch!(
             "call {}",
             sym super::asm_thaw,
-            inlateout("rdi") word, inlateout("rsi") sp.0, in("rdx") link, in("rcx") order,
+            inlateout("rdi") word, inlateout("rsi") sp.0, in("rdx") link, in("rcx") command,
         );
     }
     (word, sp)
 }
 
 /// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`
-/// and `order` of the next one.
+/// and `command` of the next one.
 ///
 /// # Safety
 /// That call to `thaw` has not returned yet, and the caller runs inside it.
 #[inline(always)]
 pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
-    let order: usize;
+    let command: usize;
     // SAFETY: as in `thaw`.
     unsafe {
         switch!(
@@ -54,10 +54,10 @@ pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
             "jmp {}",
             "2:",
             sym super::asm_freeze,
-            inlateout("rdi") word, in("rdx") link, lateout("rcx") order,
+            inlateout("rdi") word, in("rdx") link, lateout("rcx") command,
         );
     }
-    (word, order)
+    (word, command)
 }
 
 /// Leaves this stack for good, and returns `word` from the [`thaw`] that wrote `*link`.

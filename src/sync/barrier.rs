@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use super::limit::unlimited;
+use super::wait_mode::uncancelled;
 use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sys::const_fn;
 
@@ -58,13 +58,13 @@ impl Barrier {
     pub fn wait(&self) -> BarrierWaitResult {
         let mut arrived = self.queue.lock();
         *arrived += 1;
-        let is_leader: bool = *arrived >= self.parties;
+        let is_leader = *arrived >= self.parties;
         if is_leader {
             *arrived = 0;
             arrived.notify_all(LINE);
         } else {
             let wait = Wait::new(Blocker::Other("the other threads at a Barrier"));
-            unlimited(arrived.wait(LINE, &mut (), &wait));
+            uncancelled(arrived.wait(LINE, &mut (), &wait));
         }
         BarrierWaitResult { is_leader }
     }

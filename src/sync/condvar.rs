@@ -6,14 +6,14 @@ use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
 
 use super::MutexGuard;
-use super::limit::Limit;
+use super::wait_mode::WaitMode;
 use crate::sched::wait::{Blocker, Signal, WaitQueue};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
 
 const LINE: usize = 0;
 
-/// Lets threads wait until a value in a [`Mutex`](super::Mutex) changes: the twin of
+/// Lets threads wait until a value in a [`Mutex`](super::Mutex) changes: the counterpart of
 /// [`std::sync::Condvar`].
 ///
 /// Waiters are notified in the order they came, and a notification is never spent on one that
@@ -65,7 +65,7 @@ impl Condvar {
 
     /// Unlocks the mutex and waits for a notification, missing none in between.
     pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
-        map(self.wait_once(guard, Limit::None), |(guard, _)| guard)
+        map(self.wait_once(guard, WaitMode::Forever), |(guard, _)| guard)
     }
 
     /// Waits for as long as `condition` holds. It is called with the mutex locked.
@@ -77,7 +77,7 @@ impl Condvar {
     where
         F: FnMut(&mut T) -> bool,
     {
-        map(self.wait_out(guard, Limit::None, condition), |(guard, _)| guard)
+        map(self.wait_out(guard, WaitMode::Forever, condition), |(guard, _)| guard)
     }
 
     /// Like [`wait`](Self::wait), but stops waiting for a notification after `timeout`.
@@ -86,7 +86,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         timeout: Duration,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
-        map(self.wait_once(guard, Limit::after(timeout)), timed)
+        map(self.wait_once(guard, WaitMode::after(timeout)), timed)
     }
 
     /// Like [`wait_timeout`](Self::wait_timeout), in milliseconds. The flag is false on a timeout.
@@ -96,7 +96,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         ms: u32,
     ) -> LockResult<(MutexGuard<'a, T>, bool)> {
-        self.wait_once(guard, Limit::after(Duration::from_millis(ms.into())))
+        self.wait_once(guard, WaitMode::after(Duration::from_millis(ms.into())))
     }
 
     /// Like [`wait_while`](Self::wait_while), for at most `timeout` in all. It reports a timeout
@@ -110,7 +110,7 @@ impl Condvar {
     where
         F: FnMut(&mut T) -> bool,
     {
-        map(self.wait_out(guard, Limit::after(timeout), condition), timed)
+        map(self.wait_out(guard, WaitMode::after(timeout), condition), timed)
     }
 
     /// Like [`wait`](Self::wait), but stops waiting for a notification if this thread is
@@ -119,7 +119,7 @@ impl Condvar {
         &self,
         guard: MutexGuard<'a, T>,
     ) -> LockResult<(MutexGuard<'a, T>, Result<(), Interrupted>)> {
-        map(self.wait_once(guard, Limit::Interrupt), interruptible)
+        map(self.wait_once(guard, WaitMode::Interruptible), interruptible)
     }
 
     /// Like [`wait_while`](Self::wait_while), but gives up if this thread is interrupted. It
@@ -132,7 +132,7 @@ impl Condvar {
     where
         F: FnMut(&mut T) -> bool,
     {
-        map(self.wait_out(guard, Limit::Interrupt, condition), interruptible)
+        map(self.wait_out(guard, WaitMode::Interruptible, condition), interruptible)
     }
 
     /// Wakes the thread that has waited longest, if any waits.
@@ -149,9 +149,9 @@ impl Condvar {
     fn wait_once<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
-        limit: Limit,
+        mode: WaitMode,
     ) -> LockResult<(MutexGuard<'a, T>, bool)> {
-        let wait = limit.wait_for(Blocker::Other("a notification on a Condvar"));
+        let wait = mode.wait_for(Blocker::Other("a notification on a Condvar"));
         let (relock, notified) = Signal::with(|signal| {
             self.queue.lock().enqueue(LINE, &mut (), signal, || {
                 let relock = MutexGuard::suspend(guard);
@@ -167,7 +167,7 @@ impl Condvar {
     fn wait_out<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
-        limit: Limit,
+        mode: WaitMode,
         mut condition: impl FnMut(&mut T) -> bool,
     ) -> LockResult<(MutexGuard<'a, T>, bool)> {
         let mut in_time = true;
@@ -175,7 +175,7 @@ impl Condvar {
             if !in_time {
                 return Ok((guard, false));
             }
-            (guard, in_time) = self.wait_once(guard, limit)?;
+            (guard, in_time) = self.wait_once(guard, mode)?;
         }
         Ok((guard, true))
     }

@@ -7,7 +7,7 @@ use std::sync::LazyLock as Cell;
 use super::Once;
 use crate::sys::const_fn;
 
-/// A value that is made when it is first used: the twin of [`std::sync::LazyLock`].
+/// A value that is made when it is first used: the counterpart of [`std::sync::LazyLock`].
 ///
 /// The initializer may park. If it panics, so does every later use.
 ///

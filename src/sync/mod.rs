@@ -6,7 +6,7 @@
 //! two kinds.
 //!
 //! Beyond std there are [`Semaphore`], [`mpmc`] channels and [`Select`], and most waits have a
-//! twin that ends at a timeout (`_timeout`) or at an interrupt (`_interruptibly`). The calls that
+//! variant that ends at a timeout (`_timeout`) or at an interrupt (`_interruptibly`). The calls that
 //! std has ignore interrupts, and leave the flag set.
 //!
 //! ```
@@ -31,7 +31,6 @@ mod barrier;
 mod channel;
 mod condvar;
 mod lazy_lock;
-mod limit;
 #[cfg(all(test, parkway_loom))]
 mod loom_tests;
 pub mod mpmc;
@@ -43,6 +42,7 @@ mod poison;
 mod rwlock;
 mod select;
 mod semaphore;
+mod wait_mode;
 
 #[doc(no_inline)]
 pub use std::sync::{Arc, LockResult, PoisonError, TryLockError, TryLockResult, Weak, atomic};

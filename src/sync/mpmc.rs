@@ -16,13 +16,18 @@
 //! assert_eq!(workers.into_iter().map(|worker| worker.join().unwrap()).sum::<u32>(), 5050);
 //! ```
 
+use std::time::Duration;
+
 #[doc(no_inline)]
 pub use super::mpsc::{
     RecvError, RecvTimeoutError, SendError, SendInterruptiblyError, SendTimeoutError, TryRecvError,
     TrySendError,
 };
 
-use super::channel::{Receiving, Sending, open, surface};
+use super::channel::{Failure, Receiving, Sending, macros, open};
+use super::wait_mode::{WaitMode, maybe_yield};
+use crate::sched::wait::check_interrupt;
+use crate::thread::Interrupted;
 
 /// Makes a channel that holds any number of messages, so that sending never waits. It gives their
 /// memory back as they are received.
@@ -59,7 +64,7 @@ macro_rules! gauges {
             /// How many messages the channel holds at this moment. Those of waiting senders do not
             /// count.
             pub fn len(&self) -> usize {
-                self.end.channel().len()
+                self.end.len()
             }
 
             /// Whether [`len`](Self::len) is zero.
@@ -69,13 +74,13 @@ macro_rules! gauges {
 
             /// How many messages the channel can hold, if there is a bound.
             pub fn capacity(&self) -> Option<usize> {
-                self.end.channel().capacity()
+                self.end.capacity()
             }
         }
     )*};
 }
 
-surface::bounded_sender!(Sender);
-surface::receiver!();
-surface::end_traits!(Sender: Clone, Receiver: Clone);
+macros::bounded_sender!(Sender);
+macros::receiver!();
+macros::end_traits!(Sender: Clone, Receiver: Clone);
 gauges!(Sender, Receiver);

@@ -1,4 +1,4 @@
-//! Channels with many senders and one receiver: the twin of [`std::sync::mpsc`].
+//! Channels with many senders and one receiver: the counterpart of [`std::sync::mpsc`].
 //!
 //! Messages arrive in the order they were sent, and senders that wait for room get it in the order
 //! they came. Dropping the receiver drops the messages that it has not taken.
@@ -16,13 +16,17 @@
 //! ```
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 #[doc(no_inline)]
 pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TrySendError};
 
 pub use super::channel::{SendInterruptiblyError, SendTimeoutError};
 
-use super::channel::{Receiving, Sending, open, surface};
+use super::channel::{Failure, Receiving, Sending, macros, open};
+use super::wait_mode::{WaitMode, maybe_yield};
+use crate::sched::wait::check_interrupt;
+use crate::thread::Interrupted;
 
 /// Makes a channel that holds any number of messages, so that sending never waits. It gives their
 /// memory back as they are received.
@@ -65,10 +69,11 @@ impl<T> Sender<T> {
     /// been dropped.
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        self.end.send(message)
+        maybe_yield();
+        self.end.send(message, WaitMode::Forever).map_err(|(unsent, _)| SendError(unsent))
     }
 }
 
-surface::bounded_sender!(SyncSender);
-surface::receiver!();
-surface::end_traits!(Sender: Clone, SyncSender: Clone, Receiver);
+macros::bounded_sender!(SyncSender);
+macros::receiver!();
+macros::end_traits!(Sender: Clone, SyncSender: Clone, Receiver);

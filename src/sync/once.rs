@@ -3,7 +3,7 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::{fmt, ptr};
 
-use super::limit::unlimited;
+use super::wait_mode::uncancelled;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT, Wait, WaitQueue, thread_id};
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -16,7 +16,7 @@ const COMPLETE: u64 = 2;
 
 const LINE: usize = 0;
 
-/// Runs one closure, however many threads ask: the twin of [`std::sync::Once`].
+/// Runs one closure, however many threads ask: the counterpart of [`std::sync::Once`].
 ///
 /// The closure may park. If it panics, the `Once` is poisoned.
 ///
@@ -131,8 +131,8 @@ impl Once {
     #[cold]
     #[track_caller]
     fn wait_for_turn(&self, on_poison: OnPoison, willing: bool) -> Option<OnceState> {
-        let me: u64 = thread_id() << HOLDER_SHIFT;
-        let address: usize = ptr::from_ref(self).addr();
+        let me = thread_id() << HOLDER_SHIFT;
+        let address = ptr::from_ref(self).addr();
         let wait = Wait::new(Blocker::Lock { kind: "Once", address, holder: Some(&self.state) });
         let fault: &str = loop {
             if self.is_completed() {
@@ -147,7 +147,7 @@ impl Once {
                     return Some(OnceState { poisoned: state == POISONED });
                 }
                 runner if runner == me => break "is waited for by its own initializer",
-                _ => unlimited(queue.wait(LINE, &mut (), &wait)),
+                _ => uncancelled(queue.wait(LINE, &mut (), &wait)),
             }
         };
         panic!("this Once {fault}")

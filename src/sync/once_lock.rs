@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::Once;
-use super::limit::share_carrier;
+use super::wait_mode::maybe_yield;
 use crate::sys::const_fn;
 
-/// A cell that is written once and then read without locking: the twin of
+/// A cell that is written once and then read without locking: the counterpart of
 /// [`std::sync::OnceLock`]. The initializer may park.
 ///
 /// ```
@@ -40,7 +40,7 @@ impl<T> OnceLock<T> {
     #[inline]
     pub fn get(&self) -> Option<&T> {
         self.value.get().or_else(|| {
-            share_carrier();
+            maybe_yield();
             None
         })
     }
@@ -60,7 +60,7 @@ impl<T> OnceLock<T> {
     /// Sets the value, or gives `value` back if there is one. It waits for a running initializer.
     #[inline]
     pub fn set(&self, value: T) -> Result<(), T> {
-        let mut unused: Option<T> = Some(value);
+        let mut unused = Some(value);
         self.get_or_init(|| unused.take().expect("an initializer runs once"));
         unused.map_or(Ok(()), Err)
     }

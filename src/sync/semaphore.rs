@@ -4,7 +4,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 use std::{fmt, mem, ptr};
 
-use super::limit::{Limit, share_carrier, unlimited};
+use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use crate::sched::wait::{Blocker, Cancel, WaitQueue, check_interrupt};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
@@ -53,12 +53,12 @@ impl Semaphore {
 
     /// Waits for a permit.
     pub fn acquire(&self) -> SemaphorePermit<'_> {
-        unlimited(self.acquire_within(Limit::None))
+        uncancelled(self.acquire_within(WaitMode::Forever))
     }
 
     /// Takes a permit if one is free.
     pub fn try_acquire(&self) -> Option<SemaphorePermit<'_>> {
-        share_carrier();
+        maybe_yield();
         let mut free = self.queue.lock();
         *free = free.checked_sub(1)?;
         Some(SemaphorePermit { semaphore: self })
@@ -66,14 +66,14 @@ impl Semaphore {
 
     /// Waits for a permit for at most `timeout`.
     pub fn acquire_timeout(&self, timeout: Duration) -> Option<SemaphorePermit<'_>> {
-        self.try_acquire().or_else(|| self.acquire_within(Limit::after(timeout)).ok())
+        self.try_acquire().or_else(|| self.acquire_within(WaitMode::after(timeout)).ok())
     }
 
     /// Like [`acquire`](Self::acquire), but fails if this thread is interrupted, before or while
     /// it waits.
     pub fn acquire_interruptibly(&self) -> Result<SemaphorePermit<'_>, Interrupted> {
         check_interrupt()?;
-        self.acquire_within(Limit::Interrupt).map_err(|_| Interrupted::new())
+        self.acquire_within(WaitMode::Interruptible).map_err(|_| Interrupted::new())
     }
 
     /// Adds `count` permits, which go to waiting threads first. The number of free permits stops
@@ -91,15 +91,15 @@ impl Semaphore {
         *self.queue.lock()
     }
 
-    fn acquire_within(&self, limit: Limit) -> Result<SemaphorePermit<'_>, Cancel> {
-        share_carrier();
+    fn acquire_within(&self, mode: WaitMode) -> Result<SemaphorePermit<'_>, Cancel> {
+        maybe_yield();
         let mut free = self.queue.lock();
         if *free > 0 {
             *free -= 1;
         } else {
-            let address: usize = ptr::from_ref(self).addr();
+            let address = ptr::from_ref(self).addr();
             let blocker = Blocker::Lock { kind: "Semaphore", address, holder: None };
-            free.wait(LINE, &mut (), &limit.wait_for(blocker))?;
+            free.wait(LINE, &mut (), &mode.wait_for(blocker))?;
         }
         Ok(SemaphorePermit { semaphore: self })
     }
@@ -107,7 +107,7 @@ impl Semaphore {
 
 impl fmt::Debug for Semaphore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let permits: usize = self.available_permits();
+        let permits = self.available_permits();
         f.debug_struct("Semaphore").field("permits", &permits).finish_non_exhaustive()
     }
 }

@@ -65,7 +65,7 @@ impl Builder {
     }
 
     pub(super) fn deadline_from_now(&self) -> Deadline {
-        let after: Deadline = self.timeout.map_or(Deadline::NEVER, Deadline::after);
+        let after = self.timeout.map_or(Deadline::NEVER, Deadline::after);
         after.min(self.deadline.map_or(Deadline::NEVER, Deadline::at))
     }
 

@@ -13,7 +13,6 @@ use crate::sched::dependents::Dependency;
 use crate::sched::marks::{self, Binding, Exposure, Mark};
 use crate::sched::{self, Origin, Supervisor};
 use crate::sync::{Mutex, MutexGuard, PoisonError};
-use crate::sys::Deadline;
 use crate::{runtime, thread};
 
 /// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
@@ -62,8 +61,7 @@ pub(super) fn run<'env, T: 'env, E: 'env, F>(
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {
-    let (own_deadline, outside): (Deadline, Exposure) =
-        (builder.deadline_from_now(), Exposure::here());
+    let (own_deadline, outside) = (builder.deadline_from_now(), Exposure::here());
     let (most, origin) = (builder.limit.unwrap_or(usize::MAX), Origin::here(builder.name));
     let group = Arc::new(Group::new(most, own_deadline.min(outside.limit), origin));
     let dependency = outside.flag.then(|| Dependency::new(group.origin().owner, group.clone()));
@@ -85,7 +83,7 @@ where
     });
     drop(dependency);
 
-    let mut outcomes: Outcomes<T, E> = mem::take(&mut *scope.outcomes());
+    let mut outcomes = mem::take(&mut *scope.outcomes());
     let first_panic = body.err().or(outcomes.panics.drain(..).next());
     if let Some(payload) = first_panic {
         // A destructor that panicked during the unwind would abort.
@@ -93,7 +91,7 @@ where
         panic::resume_unwind(payload);
     }
     assert!(!abandoned, "a subtask was abandoned: its scheduler dropped its Runnable");
-    let cause: Option<Cause> = match scope.group.cause().or(cut_short.then_some(Cause::Expired)) {
+    let cause = match scope.group.cause().or(cut_short.then_some(Cause::Expired)) {
         // Subtasks may have noticed a timeout around the scope before its owner could.
         Some(Cause::Expired) if marks::out_of_time() && outside.limit < own_deadline => {
             Some(Cause::Interrupted)
@@ -129,14 +127,14 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
         F: FnOnce() -> Result<T, E> + Send + 'scope,
     {
         let mut outcomes = self.outcomes();
-        let number: usize = outcomes.values.len();
+        let number = outcomes.values.len();
         outcomes.values.push(None);
         drop(outcomes);
         let Some(admission) = self.group.admit() else {
             // A loop that forks until it is told to stop must let the others end.
             return sched::give_way(REFUSAL_COST);
         };
-        let inherited: Vec<Binding> = marks::bindings();
+        let inherited = marks::bindings();
         if let Err(error) =
             self.start(admission, builder, move || self.run_subtask(number, inherited, f))
         {
@@ -151,7 +149,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
         builder: thread::Builder,
         subtask: impl FnOnce() + Send + 'scope,
     ) -> io::Result<()> {
-        let mut options: runtime::Options = builder.options;
+        let mut options = builder.options;
         options.supervisor = Some(self.group.clone());
         let (spec, destination) = runtime::prepare(options, Location::caller())?;
         // SAFETY: `run` does not return until the group has been told that the thread has ended.
@@ -168,11 +166,11 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
         inherited: Vec<Binding>,
         f: impl FnOnce() -> Result<T, E>,
     ) {
-        let outcome: thread::Result<()> = panic::catch_unwind(AssertUnwindSafe(move || {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(move || {
             if self.group.is_cancelled() {
                 return;
             }
-            let inherited: Vec<Binding> = inherited;
+            let inherited = inherited;
             let (result, cut_short) = marks::with_limit(self.group.deadline, || {
                 if inherited.is_empty() { f() } else { Mark::Values(inherited).around(f) }
             });
@@ -188,7 +186,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
     }
 
     fn record(&self, number: usize, outcome: Result<T, Error<E>>) {
-        let decides: bool = match self.policy {
+        let decides = match self.policy {
             Policy::All => outcome.is_err(),
             Policy::Any => outcome.is_ok(),
             Policy::Each => false,

@@ -15,7 +15,7 @@ use crate::sys::Deadline;
 /// and one inside [`uninterruptible`](crate::thread::uninterruptible) still works.
 ///
 /// Calls that ignore interrupts, such as `sleep` and `Mutex::lock`, ignore this too: use their
-/// `…_interruptibly` twins. A long computation can ask
+/// `…_interruptibly` variants. A long computation can ask
 /// [`is_interrupted`](crate::thread::is_interrupted).
 ///
 /// # Errors

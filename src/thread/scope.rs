@@ -133,14 +133,14 @@ impl Builder {
         self.options.supervisor = Some(scope.threads.clone());
         // SAFETY: `scope` does not return until the supervisor has been told that the thread has
         // ended, and the handle cannot outlive it.
-        let joiner: Joiner<T> = unsafe { runtime::spawn(self.options, Location::caller(), f) }?;
+        let joiner = unsafe { runtime::spawn(self.options, Location::caller(), f) }?;
         Ok(ScopedJoinHandle { joiner, _scope: PhantomData })
     }
 }
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let running: usize = self.threads.0.lock().running;
+        let running = self.threads.0.lock().running;
         f.debug_struct("Scope").field("num_running_threads", &running).finish_non_exhaustive()
     }
 }

@@ -4,6 +4,8 @@ use std::error::Error;
 use std::fmt;
 use std::sync::mpsc::SendError;
 
+use super::Failure;
+
 /// Why a `send_timeout` failed, with the message that it did not send.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SendTimeoutError<T> {
@@ -25,6 +27,13 @@ pub enum SendInterruptiblyError<T> {
 macro_rules! send_error {
     ($error:ident::$cancelled:ident, $text:literal) => {
         impl<T> $error<T> {
+            pub(in crate::sync) fn new((message, failure): (T, Failure)) -> Self {
+                match failure {
+                    Failure::Cancelled => Self::$cancelled(message),
+                    Failure::Disconnected => Self::Disconnected(message),
+                }
+            }
+
             /// The message that was not sent.
             pub fn into_inner(self) -> T {
                 let (Self::$cancelled(message) | Self::Disconnected(message)) = self;
@@ -34,7 +43,7 @@ macro_rules! send_error {
 
         impl<T> fmt::Debug for $error<T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let variant: &str = match self {
+                let variant = match self {
                     Self::$cancelled(_) => stringify!($cancelled),
                     Self::Disconnected(_) => "Disconnected",
                 };

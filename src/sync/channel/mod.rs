@@ -1,9 +1,10 @@
 //! The one channel behind [`mpsc`](super::mpsc), [`mpmc`](super::mpmc) and
 //! [`Select`](super::Select): a buffer and two lines of waiters under one short lock.
 //!
-//! Whoever finds a waiter finishes that waiter's operation for it, through the [`Slot`] that it
-//! lends. So an operation takes the lock once, a woken thread has nothing left to race for, and
-//! nobody is overtaken. Two rules follow, leaving aside selects that are already decided:
+//! Each waiter leaves a [`Slot`] in its line: a sender's message, or the place for a receiver's. A
+//! thread that finds a waiter moves the message through that slot, and only then wakes it. So an
+//! operation takes the lock once, a woken thread has nothing left to race for, and nobody is
+//! overtaken. Two rules follow, leaving aside selects that are already decided:
 //!
 //! 1. Receivers wait only while the buffer is empty, and senders only while it is full.
 //! 2. A waiter that is notified with its slot unchanged has been disconnected.
@@ -11,20 +12,21 @@
 mod buffer;
 mod ends;
 mod error;
-pub(super) mod surface;
-mod watch;
+pub(super) mod macros;
+mod selecting;
 
 use std::mem;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::mpsc::{TryRecvError, TrySendError};
 
 pub(super) use ends::{Receiving, Sending, open};
 pub use error::{SendInterruptiblyError, SendTimeoutError};
 
-use super::limit::Limit;
+use super::wait_mode::WaitMode;
 use crate::sched::wait::{Blocker, Locked, WaitQueue};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
-use buffer::{Block, Buffer};
+use buffer::{Buffer, Segment};
 
 const RECEIVERS: usize = 0;
 const SENDERS: usize = 1;
@@ -37,6 +39,9 @@ const UNBOUNDED: usize = usize::MAX;
 pub struct Channel<T> {
     queue: WaitQueue<State<T>, Slot<T>, 2>,
 }
+
+impl<T> UnwindSafe for Channel<T> {}
+impl<T> RefUnwindSafe for Channel<T> {}
 
 type Guard<'a, T> = Locked<'a, State<T>, Slot<T>, 2>;
 
@@ -74,14 +79,14 @@ impl<T> Slot<T> {
 #[derive(Clone, Copy)]
 pub(super) enum Failure {
     Disconnected,
-    /// The [`Limit`] ended the wait.
+    /// The [`WaitMode`] ended the wait.
     Cancelled,
 }
 
 impl<T> Channel<T> {
     fn new(capacity: Option<usize>) -> Self {
         let buffer = Buffer::with_room(capacity.unwrap_or(0));
-        let capacity: usize = capacity.unwrap_or(UNBOUNDED);
+        let capacity = capacity.unwrap_or(UNBOUNDED);
         Self { queue: WaitQueue::new(State { buffer, capacity, senders: 1, receivers: 1 }) }
     }
 
@@ -104,15 +109,15 @@ impl<T> Channel<T> {
     }
 
     #[inline]
-    pub(super) fn send(&self, message: T, limit: Limit) -> Result<(), (T, Failure)> {
-        self.send_or(message, |state, message| Self::wait_for_room(state, message, limit))
+    pub(super) fn send(&self, message: T, mode: WaitMode) -> Result<(), (T, Failure)> {
+        self.send_or(message, |state, message| Self::wait_for_room(state, message, mode))
     }
 
     #[inline(never)]
-    fn wait_for_room(state: Guard<'_, T>, message: T, limit: Limit) -> Result<(), (T, Failure)> {
+    fn wait_for_room(state: Guard<'_, T>, message: T, mode: WaitMode) -> Result<(), (T, Failure)> {
         let mut slot = Slot::new(Some(message));
-        let wait = limit.wait_for(Blocker::Other("room in a channel"));
-        let failure: Failure = match state.wait(SENDERS, &mut slot, &wait) {
+        let wait = mode.wait_for(Blocker::Other("room in a channel"));
+        let failure = match state.wait(SENDERS, &mut slot, &wait) {
             Ok(()) => Failure::Disconnected,
             Err(_) => Failure::Cancelled,
         };
@@ -159,11 +164,11 @@ impl<T> Channel<T> {
     /// Only an unbounded channel runs out of room before it is full. It allocates without the lock.
     #[cold]
     fn grow_and_send(&self, state: Guard<'_, T>, message: T) -> Result<(), (T, Failure)> {
-        let len: usize = state.buffer.len();
+        let len = state.buffer.len();
         drop(state);
-        let mut block: Option<Block<T>> = Some(Block::after(len));
+        let mut segment = Some(Segment::after(len));
         self.send_into_room_or(message, |mut state, message| {
-            block = state.buffer.push_in(block.take().expect("it was made above"), message);
+            segment = state.buffer.push_in(segment.take().expect("it was made above"), message);
             Ok(())
         })
     }
@@ -177,10 +182,10 @@ impl<T> Channel<T> {
     }
 
     #[inline]
-    pub(super) fn recv(&self, limit: Limit) -> Result<T, Failure> {
+    pub(super) fn recv(&self, mode: WaitMode) -> Result<T, Failure> {
         self.recv_or(|state| {
             let mut slot = Slot::new(None);
-            let wait = limit.wait_for(Blocker::Other("a message on a channel"));
+            let wait = mode.wait_for(Blocker::Other("a message on a channel"));
             state.wait(RECEIVERS, &mut slot, &wait).map_err(|_| Failure::Cancelled)?;
             slot.message.ok_or(Failure::Disconnected)
         })
@@ -205,7 +210,7 @@ impl<T> Channel<T> {
     /// The oldest message, from the buffer or from a waiting sender.
     #[inline(never)]
     fn take(mut state: Guard<'_, T>) -> Result<T, Guard<'_, T>> {
-        let waiting: Option<T> = claim_first(&mut state, SENDERS).and_then(|s| s.message.take());
+        let waiting = claim_first(&mut state, SENDERS).and_then(|s| s.message.take());
         if waiting.is_some() {
             state.notify_one(SENDERS);
         }
@@ -231,7 +236,7 @@ impl<T> Channel<T> {
         if state.receivers == 0 {
             state.notify_all(SENDERS);
             // A message may own a sender of this channel, or park in its destructor.
-            let unread: Buffer<T> = mem::replace(&mut state.buffer, Buffer::with_room(0));
+            let unread = mem::replace(&mut state.buffer, Buffer::with_room(0));
             drop((state, unread));
         }
     }

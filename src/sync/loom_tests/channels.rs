@@ -40,7 +40,7 @@ fn a_timed_send_is_received_or_given_back() {
     model(|| {
         let (sender, receiver) = mpmc::sync_channel(0);
         let sender = thread::spawn(move || sender.send_timeout(7, SOON).err());
-        let received: Option<u32> = receiver.recv_timeout(SOON).ok();
+        let received = receiver.recv_timeout(SOON).ok();
         drop(receiver);
         assert_eq!(received.xor(sender.join().unwrap().map(|error| error.into_inner())), Some(7));
     });
@@ -54,7 +54,7 @@ fn a_disconnect_gives_back_the_message_that_was_not_received() {
             let sender = sender.clone();
             thread::spawn(move || sender.send(message).map_or_else(|SendError(back)| back, |()| 0))
         });
-        let received: u32 = receiver.recv().unwrap();
+        let received = receiver.recv().unwrap();
         drop(receiver);
         assert_eq!(senders.map(|sender| sender.join().unwrap()).iter().sum::<u32>(), 3 - received);
     });
@@ -67,7 +67,7 @@ fn a_select_takes_one_of_two_messages_and_leaves_the_other() {
         let first = spawn(&ends, |ends| ends[0].0.send(1).unwrap());
         let second = spawn(&ends, |ends| ends[1].0.send(2).unwrap());
         let select = Select::new().recv(&ends[0].1, Result::ok).recv(&ends[1].1, Result::ok);
-        let chosen: u32 = select.biased().wait().unwrap();
+        let chosen = select.biased().wait().unwrap();
         first.join().unwrap();
         second.join().unwrap();
         assert!(ends.iter().flat_map(|(_, receiver)| receiver.try_iter()).eq([3 - chosen]));

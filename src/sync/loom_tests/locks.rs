@@ -22,7 +22,7 @@ fn a_mutex_waiter_that_times_out_passes_its_turn_on() {
         let patient = spawn(&mutex, |mutex| mutex.lock().unwrap().bump());
         drop(guard);
         mutex.lock().unwrap().bump();
-        let expected: u32 = 2 + u32::from(hasty.join().unwrap());
+        let expected = 2 + u32::from(hasty.join().unwrap());
         patient.join().unwrap();
         assert_eq!(mutex.try_lock().unwrap().get(), expected);
     });
@@ -36,7 +36,7 @@ fn a_rwlock_keeps_readers_and_writers_apart() {
         let writer = spawn(&lock, |lock| lock.write().unwrap().bump());
         let guard = lock.write().unwrap();
         guard.bump();
-        let written: u32 = guard.get();
+        let written = guard.get();
         assert_eq!(RwLockWriteGuard::downgrade(guard).get(), written);
         reader.join().unwrap();
         writer.join().unwrap();
@@ -53,7 +53,7 @@ fn a_writer_that_times_out_reopens_the_rwlock() {
         let reader = spawn(&lock, |lock| lock.read().unwrap().get());
         assert_eq!(guard.get(), 0);
         drop(guard);
-        let wrote: bool = writer.join().unwrap();
+        let wrote = writer.join().unwrap();
         reader.join().unwrap();
         assert_eq!(lock.try_write().unwrap().get(), u32::from(wrote));
     });
@@ -97,7 +97,7 @@ fn a_semaphore_loses_no_permit_to_a_timeout() {
         let hasty = spawn(&shared, |(it, data)| it.acquire_timeout(SOON).map(|_held| data.bump()));
         let patient = spawn(&shared, |(it, data)| (it.acquire(), data.bump()).1);
         shared.0.add_permits(1);
-        let expected: u32 = 1 + u32::from(hasty.join().unwrap().is_some());
+        let expected = 1 + u32::from(hasty.join().unwrap().is_some());
         patient.join().unwrap();
         assert_eq!((shared.0.available_permits(), shared.1.get()), (1, expected));
     });
@@ -125,7 +125,7 @@ fn a_barrier_orders_its_rounds() {
         });
         shared.1.bump();
         shared.0.wait();
-        let is_leader: bool = shared.0.wait().is_leader();
+        let is_leader = shared.0.wait().is_leader();
         assert_eq!(shared.1.get(), 2);
         assert_ne!(is_leader, other.join().unwrap());
     });

@@ -21,6 +21,6 @@ fn model(body: impl Fn() + Send + Sync + 'static) {
 
 /// std's `Arc` hides its own orderings from loom, so they cannot stand in for missing ones.
 fn spawn<S: 'static, T: 'static>(shared: &Arc<S>, f: fn(&S) -> T) -> JoinHandle<T> {
-    let shared: Arc<S> = Arc::clone(shared);
+    let shared = Arc::clone(shared);
     thread::spawn(move || f(&shared))
 }

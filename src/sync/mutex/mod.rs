@@ -13,15 +13,15 @@ use std::time::Duration;
 
 pub(super) use raw::{Hold, RawMutex};
 
-use super::limit::{Limit, share_carrier, unlimited};
 use super::poison::{Entry, Poison};
+use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use crate::sched::wait::check_interrupt;
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
 
 const KIND: &str = "Mutex";
 
-/// A lock that lets one thread at a time reach a value: the twin of [`std::sync::Mutex`].
+/// A lock that lets one thread at a time reach a value: the counterpart of [`std::sync::Mutex`].
 ///
 /// Its holder may park. Waiters are served in the order they came. A running thread may take the
 /// lock ahead of them, but the first in line is overtaken for only about half a millisecond.
@@ -49,8 +49,6 @@ pub struct Mutex<T: ?Sized> {
 // SAFETY: only the one holder reaches the value, so sharing the lock at most moves the value
 // between threads.
 unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
-impl<T: ?Sized> UnwindSafe for Mutex<T> {}
-impl<T: ?Sized> RefUnwindSafe for Mutex<T> {}
 
 impl<T> Mutex<T> {
     const_fn! {
@@ -71,33 +69,34 @@ impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. The guard comes inside an error if the lock is poisoned.
     #[inline(always)]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        share_carrier();
-        self.guard(unlimited(self.raw.lock(KIND, Limit::None)), Entry::now())
+        maybe_yield();
+        self.guard(uncancelled(self.raw.lock(KIND, WaitMode::Forever)), Entry::now())
     }
 
     /// Takes the lock if that needs no wait, and otherwise fails with
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        share_carrier();
+        maybe_yield();
         self.try_lock_now()
     }
 
     /// Like [`lock`](Self::lock), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn lock_timeout(&self, timeout: Duration) -> TryLockResult<MutexGuard<'_, T>> {
-        share_carrier();
-        let wait = || self.raw.lock(KIND, Limit::after(timeout)).ok();
-        let hold: Hold = self.raw.try_lock().or_else(wait).ok_or(TryLockError::WouldBlock)?;
+        maybe_yield();
+        let wait = || self.raw.lock(KIND, WaitMode::after(timeout)).ok();
+        let hold = self.raw.try_lock().or_else(wait).ok_or(TryLockError::WouldBlock)?;
         Ok(self.guard(hold, Entry::now())?)
     }
 
     /// Like [`lock`](Self::lock), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn lock_interruptibly(&self) -> Result<LockResult<MutexGuard<'_, T>>, Interrupted> {
-        share_carrier();
+        maybe_yield();
         check_interrupt()?;
-        let hold: Hold = self.raw.lock(KIND, Limit::Interrupt).map_err(|_| Interrupted::new())?;
+        let hold: Hold =
+            self.raw.lock(KIND, WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
         Ok(self.guard(hold, Entry::now()))
     }
 
@@ -121,7 +120,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Never yields, since `Debug` may run under std's lock on stdout.
     #[inline]
     fn try_lock_now(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        let hold: Hold = self.raw.try_lock().ok_or(TryLockError::WouldBlock)?;
+        let hold = self.raw.try_lock().ok_or(TryLockError::WouldBlock)?;
         Ok(self.guard(hold, Entry::now())?)
     }
 
@@ -129,18 +128,6 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     fn guard(&self, hold: Hold, entry: Entry) -> LockResult<MutexGuard<'_, T>> {
         self.poison.check(MutexGuard { mutex: self, hold, entry, _not_send: PhantomData })
-    }
-}
-
-impl<T> From<T> for Mutex<T> {
-    fn from(value: T) -> Self {
-        Self::new(value)
-    }
-}
-
-impl<T: Default> Default for Mutex<T> {
-    fn default() -> Self {
-        Self::new(T::default())
     }
 }
 
@@ -174,9 +161,9 @@ impl<'a, T: ?Sized> MutexGuard<'a, T> {
     #[inline]
     pub(super) fn suspend(guard: Self) -> impl FnOnce() -> LockResult<Self> {
         let guard = ManuallyDrop::new(guard);
-        let (mutex, entry): (&'a Mutex<T>, Entry) = (guard.mutex, guard.entry);
+        let (mutex, entry) = (guard.mutex, guard.entry);
         mutex.raw.unlock(guard.hold);
-        move || mutex.guard(unlimited(mutex.raw.lock(KIND, Limit::None)), entry)
+        move || mutex.guard(uncancelled(mutex.raw.lock(KIND, WaitMode::Forever)), entry)
     }
 }
 
@@ -206,14 +193,34 @@ impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     }
 }
 
-impl<T: ?Sized + fmt::Debug> fmt::Debug for MutexGuard<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        T::fmt(self, f)
-    }
-}
+/// The traits that a lock and its guards have in std, and that need nothing of the lock but `new`.
+macro_rules! lock_traits {
+    ($lock:ident: $($guard:ident),*) => {
+        impl<T: ?Sized> UnwindSafe for $lock<T> {}
+        impl<T: ?Sized> RefUnwindSafe for $lock<T> {}
 
-impl<T: ?Sized + fmt::Display> fmt::Display for MutexGuard<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        T::fmt(self, f)
-    }
+        impl<T> From<T> for $lock<T> {
+            fn from(value: T) -> Self {
+                Self::new(value)
+            }
+        }
+
+        impl<T: Default> Default for $lock<T> {
+            fn default() -> Self {
+                Self::new(T::default())
+            }
+        }
+
+        $(lock_traits!($guard as Debug); lock_traits!($guard as Display);)*
+    };
+    ($guard:ident as $format:ident) => {
+        impl<T: ?Sized + fmt::$format> fmt::$format for $guard<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                T::fmt(self, f)
+            }
+        }
+    };
 }
+pub(super) use lock_traits;
+
+lock_traits!(Mutex: MutexGuard);

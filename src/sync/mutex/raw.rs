@@ -17,7 +17,7 @@ use std::{hint, ptr};
 
 use crate::sched::wait::{Blocker, Cancel, HOLDER_SHIFT, Wait, WaitQueue};
 use crate::sched::wait::{carrier_is_contended, is_pinned, thread_id};
-use crate::sync::limit::Limit;
+use crate::sync::wait_mode::WaitMode;
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{Deadline, const_fn};
@@ -37,7 +37,7 @@ const LINE: usize = 0;
 /// lock's time. Loom needs a run to repeat exactly, so there the first loss is enough.
 const PATIENCE: Duration = Duration::from_micros(if MODELLED { 0 } else { 500 });
 /// The longest that a pinned thread stands in line between two looks at the lock.
-const LONGEST_STINT: Duration = Duration::from_millis(16);
+const LONGEST_RECHECK: Duration = Duration::from_millis(16);
 /// Looks at a held lock before parking, with twice the pause each time: about a microsecond.
 const SPINS: u32 = if MODELLED { 0 } else { 5 };
 const MODELLED: bool = cfg!(all(test, parkway_loom));
@@ -89,12 +89,12 @@ impl RawMutex {
     }
 
     #[inline]
-    pub(in crate::sync) fn lock(&self, kind: &'static str, limit: Limit) -> Result<Hold, Cancel> {
+    pub(in crate::sync) fn lock(&self, kind: &'static str, mode: WaitMode) -> Result<Hold, Cancel> {
         let (hold, guess) = (Hold::by_this_thread(), u64::from(self.usual.load(Relaxed)));
         // Acquire pairs with the release in `unlock`.
         match self.state.compare_exchange(guess, guess | hold.0, Acquire, Relaxed) {
             Ok(_) => Ok(hold),
-            Err(_) => self.guess_again().map_or_else(|| self.contend(kind, limit), Ok),
+            Err(_) => self.guess_again().map_or_else(|| self.contend(kind, mode), Ok),
         }
     }
 
@@ -106,11 +106,11 @@ impl RawMutex {
     }
 
     #[cold]
-    fn contend(&self, kind: &'static str, limit: Limit) -> Result<Hold, Cancel> {
+    fn contend(&self, kind: &'static str, mode: WaitMode) -> Result<Hold, Cancel> {
         if let Some(hold) = self.spin() {
             return Ok(hold);
         }
-        let wait = limit.wait_for(self.blocker(kind));
+        let wait = mode.wait_for(self.blocker(kind));
         if is_pinned() { self.wait_pinned(wait) } else { self.wait_in_line(wait) }
     }
 
@@ -119,16 +119,16 @@ impl RawMutex {
     fn wait_pinned(&self, wait: Wait<'_>) -> Result<Hold, Cancel> {
         let hold = Hold::by_this_thread();
         let take = |state| (state & LOCKED == 0).then_some(state | hold.0);
-        let mut stint: Duration = PATIENCE;
+        let mut recheck = PATIENCE;
         loop {
-            let end: Deadline = wait.deadline.min(Deadline::after(stint));
+            let end = wait.deadline.min(Deadline::after(recheck));
             match self.wait_in_line(wait.stint(end)) {
                 // Acquire pairs with the release in `unlock`.
                 Err(_) if self.state.fetch_update(Acquire, Relaxed, take).is_ok() => {
                     return Ok(hold);
                 }
                 Err(Cancel::TimedOut) if end < wait.deadline => {
-                    stint = LONGEST_STINT.min(stint * 2)
+                    recheck = LONGEST_RECHECK.min(recheck * 2)
                 }
                 outcome => return outcome,
             }
@@ -142,11 +142,11 @@ impl RawMutex {
         let mut mine: u64 = 0;
         let mut first_loss: Option<Deadline> = None;
         loop {
-            let starving: bool = mine != 0 && {
+            let starving = mine != 0 && {
                 let now = Deadline::now();
                 now.since(*first_loss.get_or_insert(now)) >= PATIENCE
             };
-            let reserve: u64 = if starving { RESERVED } else { 0 };
+            let reserve = if starving { RESERVED } else { 0 };
             let is_free = |state: u64| state & (LOCKED | RESERVED) & !mine == 0;
 
             let queue = self.queue.lock();
@@ -157,7 +157,7 @@ impl RawMutex {
             if is_free(before) {
                 return Ok(hold);
             }
-            let outcome: Result<(), Cancel> = match mine {
+            let outcome = match mine {
                 0 => queue.wait(LINE, &mut (), &wait),
                 _ => queue.wait_first(LINE, &mut (), &wait),
             };

@@ -12,15 +12,15 @@ use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 use std::time::Duration;
 
-use super::limit::{Limit, share_carrier, unlimited};
-use super::mutex::Hold;
+use super::mutex::{Hold, lock_traits};
 use super::poison::{Entry, Poison};
+use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use crate::sched::wait::check_interrupt;
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
 use raw::RawRwLock;
 
-/// A lock that admits many readers or one writer: the twin of [`std::sync::RwLock`].
+/// A lock that admits many readers or one writer: the counterpart of [`std::sync::RwLock`].
 ///
 /// Its holders may park. Readers and writers take turns, so neither starves: a waiting writer
 /// holds back new readers, and those all enter before the next writer does. It follows that a
@@ -47,8 +47,6 @@ pub struct RwLock<T: ?Sized> {
 
 // SAFETY: readers share `&T` between threads, and a writer's `&mut T` can move the value.
 unsafe impl<T: ?Sized + Send + Sync> Sync for RwLock<T> {}
-impl<T: ?Sized> UnwindSafe for RwLock<T> {}
-impl<T: ?Sized> RefUnwindSafe for RwLock<T> {}
 
 impl<T> RwLock<T> {
     const_fn! {
@@ -69,8 +67,8 @@ impl<T: ?Sized> RwLock<T> {
     /// Waits for shared access.
     #[inline]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        share_carrier();
-        unlimited(self.raw.read(Limit::None));
+        maybe_yield();
+        uncancelled(self.raw.read(WaitMode::Forever));
         self.poison.check(self.read_guard())
     }
 
@@ -78,16 +76,16 @@ impl<T: ?Sized> RwLock<T> {
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_read(&self) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        share_carrier();
+        maybe_yield();
         self.try_read_now()
     }
 
     /// Like [`read`](Self::read), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn read_timeout(&self, timeout: Duration) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        share_carrier();
+        maybe_yield();
         if !self.raw.try_read() {
-            self.raw.read(Limit::after(timeout)).map_err(|_| TryLockError::WouldBlock)?;
+            self.raw.read(WaitMode::after(timeout)).map_err(|_| TryLockError::WouldBlock)?;
         }
         Ok(self.poison.check(self.read_guard())?)
     }
@@ -95,41 +93,42 @@ impl<T: ?Sized> RwLock<T> {
     /// Like [`read`](Self::read), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn read_interruptibly(&self) -> Result<LockResult<RwLockReadGuard<'_, T>>, Interrupted> {
-        share_carrier();
+        maybe_yield();
         check_interrupt()?;
-        self.raw.read(Limit::Interrupt).map_err(|_| Interrupted::new())?;
+        self.raw.read(WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
         Ok(self.poison.check(self.read_guard()))
     }
 
     /// Waits for exclusive access.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        share_carrier();
-        self.write_guard(unlimited(self.raw.write(Limit::None)))
+        maybe_yield();
+        self.write_guard(uncancelled(self.raw.write(WaitMode::Forever)))
     }
 
     /// Takes exclusive access if that needs no wait, and otherwise fails with
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        share_carrier();
+        maybe_yield();
         Ok(self.write_guard(self.raw.try_write().ok_or(TryLockError::WouldBlock)?)?)
     }
 
     /// Like [`write`](Self::write), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn write_timeout(&self, timeout: Duration) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        share_carrier();
-        let wait = || self.raw.write(Limit::after(timeout)).ok();
+        maybe_yield();
+        let wait = || self.raw.write(WaitMode::after(timeout)).ok();
         Ok(self.write_guard(self.raw.try_write().or_else(wait).ok_or(TryLockError::WouldBlock)?)?)
     }
 
     /// Like [`write`](Self::write), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn write_interruptibly(&self) -> Result<LockResult<RwLockWriteGuard<'_, T>>, Interrupted> {
-        share_carrier();
+        maybe_yield();
         check_interrupt()?;
-        Ok(self.write_guard(self.raw.write(Limit::Interrupt).map_err(|_| Interrupted::new())?))
+        Ok(self
+            .write_guard(self.raw.write(WaitMode::Interruptible).map_err(|_| Interrupted::new())?))
     }
 
     /// Whether a writer has panicked since the lock was made or last cleared.
@@ -170,18 +169,6 @@ impl<T: ?Sized> RwLock<T> {
     fn write_guard(&self, hold: Hold) -> LockResult<RwLockWriteGuard<'_, T>> {
         let entry = Entry::now();
         self.poison.check(RwLockWriteGuard { lock: self, hold, entry, _not_send: PhantomData })
-    }
-}
-
-impl<T> From<T> for RwLock<T> {
-    fn from(value: T) -> Self {
-        Self::new(value)
-    }
-}
-
-impl<T: Default> Default for RwLock<T> {
-    fn default() -> Self {
-        Self::new(T::default())
     }
 }
 
@@ -277,19 +264,4 @@ impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
     }
 }
 
-macro_rules! format_as_value {
-    ($($guard:ident: $format:ident,)*) => {$(
-        impl<T: ?Sized + fmt::$format> fmt::$format for $guard<'_, T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                T::fmt(self, f)
-            }
-        }
-    )*};
-}
-
-format_as_value! {
-    RwLockReadGuard: Debug,
-    RwLockReadGuard: Display,
-    RwLockWriteGuard: Debug,
-    RwLockWriteGuard: Display,
-}
+lock_traits!(RwLock: RwLockReadGuard, RwLockWriteGuard);

@@ -7,8 +7,8 @@
 use std::ptr;
 
 use crate::sched::wait::{Blocker, Cancel, WaitQueue};
-use crate::sync::limit::Limit;
 use crate::sync::mutex::{Hold, RawMutex};
+use crate::sync::wait_mode::WaitMode;
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::const_fn;
@@ -49,12 +49,12 @@ impl RawRwLock {
     }
 
     #[inline]
-    pub(super) fn read(&self, limit: Limit) -> Result<(), Cancel> {
-        if self.try_read() { Ok(()) } else { self.wait_for_writer(limit) }
+    pub(super) fn read(&self, mode: WaitMode) -> Result<(), Cancel> {
+        if self.try_read() { Ok(()) } else { self.wait_for_writer(mode) }
     }
 
     #[cold]
-    fn wait_for_writer(&self, limit: Limit) -> Result<(), Cancel> {
+    fn wait_for_writer(&self, mode: WaitMode) -> Result<(), Cancel> {
         let queue = self.queue.lock();
         let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, |state| {
             Some(if state & CLOSED == 0 { state + READER } else { state | QUEUED })
@@ -63,7 +63,7 @@ impl RawRwLock {
             return Ok(());
         }
         // Whoever notifies this reader has counted it in.
-        queue.wait(READERS_LINE, &mut (), &limit.wait_for(self.writers.blocker(KIND)))
+        queue.wait(READERS_LINE, &mut (), &mode.wait_for(self.writers.blocker(KIND)))
     }
 
     #[inline]
@@ -83,7 +83,7 @@ impl RawRwLock {
         if self.state.load(Relaxed) != 0 {
             return None;
         }
-        let hold: Hold = self.writers.try_lock()?;
+        let hold = self.writers.try_lock()?;
         if self.state.compare_exchange(0, CLOSED, Acquire, Relaxed).is_ok() {
             return Some(hold);
         }
@@ -92,18 +92,18 @@ impl RawRwLock {
     }
 
     #[inline]
-    pub(super) fn write(&self, limit: Limit) -> Result<Hold, Cancel> {
-        let hold: Hold = self.writers.lock(KIND, limit)?;
+    pub(super) fn write(&self, mode: WaitMode) -> Result<Hold, Cancel> {
+        let hold = self.writers.lock(KIND, mode)?;
         if self.state.fetch_add(CLOSED, Acquire) >= READER {
-            self.wait_for_readers(limit).inspect_err(|_| self.unlock_write(hold))?;
+            self.wait_for_readers(mode).inspect_err(|_| self.unlock_write(hold))?;
         }
         Ok(hold)
     }
 
     #[cold]
-    fn wait_for_readers(&self, limit: Limit) -> Result<(), Cancel> {
-        let address: usize = ptr::from_ref(self).addr();
-        let wait = limit.wait_for(Blocker::Lock { kind: KIND, address, holder: None });
+    fn wait_for_readers(&self, mode: WaitMode) -> Result<(), Cancel> {
+        let address = ptr::from_ref(self).addr();
+        let wait = mode.wait_for(Blocker::Lock { kind: KIND, address, holder: None });
         // A notification may be a late one that was meant for an earlier writer.
         loop {
             let queue = self.queue.lock();

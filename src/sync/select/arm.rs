@@ -28,8 +28,8 @@ pub(super) struct Receive<'a, T, F> {
 
 impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Arm<R> for Receive<'_, T, F> {
     fn try_now(&mut self) -> bool {
-        let outcome: Result<T, TryRecvError> = self.channel.try_recv();
-        let is_done: bool = !matches!(outcome, Err(TryRecvError::Empty));
+        let outcome = self.channel.try_recv();
+        let is_done = !matches!(outcome, Err(TryRecvError::Empty));
         self.slot.message = outcome.ok();
         is_done
     }
@@ -50,23 +50,23 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Arm<R> for Receive<'_, T, F> {
 
 pub(super) struct Send<'a, T, F> {
     pub(super) channel: &'a Channel<T>,
-    pub(super) loan: Loan<'a, T>,
+    pub(super) outgoing: Outgoing<'a, T>,
     pub(super) handler: F,
 }
 
 /// The caller's message, which goes back if it is still here at the end.
-pub(super) struct Loan<'a, T> {
+pub(super) struct Outgoing<'a, T> {
     slot: Slot<T>,
     owner: &'a mut Option<T>,
 }
 
-impl<'a, T> Loan<'a, T> {
+impl<'a, T> Outgoing<'a, T> {
     pub(super) fn new(owner: &'a mut Option<T>) -> Self {
         Self { slot: Slot::new(owner.take()), owner }
     }
 }
 
-impl<T> Drop for Loan<'_, T> {
+impl<T> Drop for Outgoing<'_, T> {
     fn drop(&mut self) {
         *self.owner = self.slot.message.take();
     }
@@ -74,9 +74,9 @@ impl<T> Drop for Loan<'_, T> {
 
 impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Arm<R> for Send<'_, T, F> {
     fn try_now(&mut self) -> bool {
-        let unsent: &mut Option<T> = &mut self.loan.slot.message;
+        let unsent: &mut Option<T> = &mut self.outgoing.slot.message;
         let outcome = self.channel.try_send(unsent.take().expect("a message is sent only once"));
-        let is_done: bool = !matches!(outcome, Err(TrySendError::Full(_)));
+        let is_done = !matches!(outcome, Err(TrySendError::Full(_)));
         if let Err(TrySendError::Full(message) | TrySendError::Disconnected(message)) = outcome {
             *unsent = Some(message);
         }
@@ -84,16 +84,16 @@ impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Arm<R> for Send<'_, T, F> {
     }
 
     fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, roster: &mut Roster<'a>) -> bool {
-        self.loan.slot.claim = Some(Arc::clone(claim));
-        self.channel.line_up_to_send(&mut self.loan.slot, roster)
+        self.outgoing.slot.claim = Some(Arc::clone(claim));
+        self.channel.line_up_to_send(&mut self.outgoing.slot, roster)
     }
 
     fn was_served(&self) -> bool {
-        self.loan.slot.message.is_none()
+        self.outgoing.slot.message.is_none()
     }
 
     fn finish(mut self: Box<Self>) -> R {
-        let unsent: Option<T> = self.loan.slot.message.take();
+        let unsent = self.outgoing.slot.message.take();
         (self.handler)(unsent.map_or(Ok(()), |message| Err(SendError(message))))
     }
 }

@@ -1,7 +1,8 @@
 //! Waiting on several channels at once.
 //!
-//! A select tries each arm, and if none is ready stands in all their lines with one [`Claim`].
-//! The first thread to take the claim does that arm's operation, as it would for any waiter.
+//! A select tries each arm. If none is ready, it joins the waiters of every arm's channel, and all
+//! those entries share one flag, the [`Claim`]. A thread that finds one of them sets the flag, and
+//! only the first to do so moves a message, as it would for any waiter.
 
 mod arm;
 
@@ -12,11 +13,11 @@ use std::sync::mpsc::{RecvError, SendError};
 use std::time::Duration;
 
 use super::channel::{Channel, Claim, Slot};
-use super::limit::{Limit, share_carrier, unlimited};
+use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use super::{mpmc, mpsc};
 use crate::sched::wait::{Blocker, Cancel, Roster, Signal, check_interrupt};
 use crate::thread::Interrupted;
-use arm::{Arm, Loan};
+use arm::{Arm, Outgoing};
 
 /// Waits on several channels, and does exactly one of the operations given to it.
 ///
@@ -56,7 +57,7 @@ impl<'a, R> Select<'a, R> {
         receiver: &'a impl SelectReceiver<T>,
         handler: impl FnOnce(Result<T, RecvError>) -> R + 'a,
     ) -> Self {
-        let channel: &Channel<T> = receiver.channel(sealed::Key);
+        let channel = receiver.channel(sealed::Key);
         self.arms.push(Box::new(arm::Receive { channel, slot: Slot::new(None), handler }));
         self
     }
@@ -70,8 +71,12 @@ impl<'a, R> Select<'a, R> {
         handler: impl FnOnce(Result<(), SendError<T>>) -> R + 'a,
     ) -> Self {
         if message.is_some() {
-            let channel: &Channel<T> = sender.channel(sealed::Key);
-            self.arms.push(Box::new(arm::Send { channel, loan: Loan::new(message), handler }));
+            let channel = sender.channel(sealed::Key);
+            self.arms.push(Box::new(arm::Send {
+                channel,
+                outgoing: Outgoing::new(message),
+                handler,
+            }));
         }
         self
     }
@@ -89,7 +94,7 @@ impl<'a, R> Select<'a, R> {
     #[track_caller]
     pub fn wait(self) -> R {
         assert!(!self.arms.is_empty(), "a Select with no arms would wait for ever");
-        unlimited(self.run(|arms| arms.wait(Limit::None)))
+        uncancelled(self.run(|arms| arms.wait(WaitMode::Forever)))
     }
 
     /// Chooses an arm if one is ready now.
@@ -99,14 +104,14 @@ impl<'a, R> Select<'a, R> {
 
     /// Like [`wait`](Self::wait), but returns `None` once `timeout` has passed.
     pub fn wait_timeout(self, timeout: Duration) -> Option<R> {
-        self.run(|arms| arms.wait(Limit::after(timeout))).ok()
+        self.run(|arms| arms.wait(WaitMode::after(timeout))).ok()
     }
 
     /// Like [`wait`](Self::wait), but fails if this thread is interrupted, before or while it
     /// waits. Nothing is sent or received then.
     pub fn wait_interruptibly(self) -> Result<R, Interrupted> {
         check_interrupt()?;
-        self.run(|arms| arms.wait(Limit::Interrupt)).map_err(|_| Interrupted::new())
+        self.run(|arms| arms.wait(WaitMode::Interruptible)).map_err(|_| Interrupted::new())
     }
 
     /// `wait` is called if no arm is ready, and returns the index of the chosen one.
@@ -114,13 +119,13 @@ impl<'a, R> Select<'a, R> {
         mut self,
         wait: impl FnOnce(&mut Arms<'_, 'a, R>) -> Result<usize, Cancel>,
     ) -> Result<R, Cancel> {
-        share_carrier();
+        maybe_yield();
         if !self.biased && self.arms.len() > 1 {
             let first: usize = RandomState::new().hash_one(()) as usize % self.arms.len();
             self.arms.rotate_left(first);
         }
         let mut arms = Arms(&mut self.arms);
-        let chosen: usize = arms.try_each().map_or_else(|| wait(&mut arms), Ok)?;
+        let chosen = arms.try_each().map_or_else(|| wait(&mut arms), Ok)?;
         Ok(self.arms.swap_remove(chosen).finish())
     }
 }
@@ -132,20 +137,20 @@ impl<R> Arms<'_, '_, R> {
         self.0.iter_mut().position(|arm| arm.try_now())
     }
 
-    fn wait(&mut self, limit: Limit) -> Result<usize, Cancel> {
-        let wait = limit.wait_for(Blocker::Other("one of the channels of a Select"));
+    fn wait(&mut self, mode: WaitMode) -> Result<usize, Cancel> {
+        let wait = mode.wait_for(Blocker::Other("one of the channels of a Select"));
         // A round that takes the claim is the last, so one claim does for all.
         let claim = Arc::new(Claim::default());
         loop {
-            let outcome: Result<(), Cancel> = Signal::with(|signal| {
+            let outcome = Signal::with(|signal| {
                 let mut arms = self.0.iter_mut();
                 Roster::with(signal, arms.len(), |roster| {
-                    let in_line: bool = arms.all(|arm| arm.line_up(&claim, roster));
+                    let in_line = arms.all(|arm| arm.line_up(&claim, roster));
                     if in_line { signal.wait(&wait) } else { Ok(()) }
                 })
             });
             // An arm may be served after the wait is cancelled, up to when it leaves its line.
-            let served: Option<usize> = self.0.iter().position(|arm| arm.was_served());
+            let served = self.0.iter().position(|arm| arm.was_served());
             if let Some(chosen) = served.or_else(|| self.try_each()) {
                 return Ok(chosen);
             }
@@ -188,7 +193,7 @@ macro_rules! ends {
 
         impl<T> sealed::End<T> for $end {
             fn channel(&self, _: sealed::Key) -> &Channel<T> {
-                self.end.channel()
+                &self.end
             }
         }
     )*};

@@ -1,4 +1,8 @@
 //! The methods and iterators that `mpsc` and `mpmc` have in common, written once.
+//!
+//! Each method may yield first, so that a thread whose channel is always ready shares its carrier,
+//! and never sits in a run queue with a message in hand. The macros expect the names that they use
+//! to be in scope.
 
 /// The traits of an end whose field `end` is a handle on the channel.
 macro_rules! end_traits {
@@ -25,12 +29,14 @@ macro_rules! bounded_sender {
             /// message back, if no receiver is left.
             #[inline]
             pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-                self.end.send(message)
+                maybe_yield();
+                self.end.send(message, WaitMode::Forever).map_err(|(unsent, _)| SendError(unsent))
             }
 
             /// Sends `message` if there is room for it, or a receiver is waiting.
             #[inline]
             pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+                maybe_yield();
                 self.end.try_send(message)
             }
 
@@ -38,15 +44,25 @@ macro_rules! bounded_sender {
             pub fn send_timeout(
                 &self,
                 message: T,
-                timeout: std::time::Duration,
+                timeout: Duration,
             ) -> Result<(), SendTimeoutError<T>> {
-                self.end.send_timeout(message, timeout)
+                // The first try saves reading the clock.
+                let Err(TrySendError::Full(message) | TrySendError::Disconnected(message)) =
+                    self.try_send(message)
+                else {
+                    return Ok(());
+                };
+                self.end.send(message, WaitMode::after(timeout)).map_err(SendTimeoutError::new)
             }
 
             /// Like [`send`](Self::send), but gives the message back if this thread is
             /// interrupted, before or while it waits.
             pub fn send_interruptibly(&self, message: T) -> Result<(), SendInterruptiblyError<T>> {
-                self.end.send_interruptibly(message)
+                maybe_yield();
+                if check_interrupt().is_err() {
+                    return Err(SendInterruptiblyError::Interrupted(message));
+                }
+                self.end.send(message, WaitMode::Interruptible).map_err(SendInterruptiblyError::new)
             }
         }
     };
@@ -59,29 +75,36 @@ macro_rules! receiver {
             /// Waits for a message. It fails once the channel is empty and no sender is left.
             #[inline]
             pub fn recv(&self) -> Result<T, RecvError> {
-                self.end.recv()
+                maybe_yield();
+                self.end.recv(WaitMode::Forever).map_err(|_| RecvError)
             }
 
             /// Takes a message if that needs no wait.
             #[inline]
             pub fn try_recv(&self) -> Result<T, TryRecvError> {
+                maybe_yield();
                 self.end.try_recv()
             }
 
             /// Like [`recv`](Self::recv), but fails once `timeout` has passed.
-            pub fn recv_timeout(
-                &self,
-                timeout: std::time::Duration,
-            ) -> Result<T, RecvTimeoutError> {
-                self.end.recv_timeout(timeout)
+            pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
+                // The first try saves reading the clock.
+                let outcome = self.try_recv().or_else(|_| self.end.recv(WaitMode::after(timeout)));
+                outcome.map_err(|failure| match failure {
+                    Failure::Cancelled => RecvTimeoutError::Timeout,
+                    Failure::Disconnected => RecvTimeoutError::Disconnected,
+                })
             }
 
             /// Like [`recv`](Self::recv), but fails if this thread is interrupted, before or while
             /// it waits. No message is taken then.
-            pub fn recv_interruptibly(
-                &self,
-            ) -> Result<Result<T, RecvError>, crate::thread::Interrupted> {
-                self.end.recv_interruptibly()
+            pub fn recv_interruptibly(&self) -> Result<Result<T, RecvError>, Interrupted> {
+                maybe_yield();
+                check_interrupt()?;
+                match self.end.recv(WaitMode::Interruptible) {
+                    Err(Failure::Cancelled) => Err(Interrupted::new()),
+                    outcome => Ok(outcome.map_err(|_| RecvError)),
+                }
             }
 
             /// Waits for one message after another, until the channel is empty and no sender is

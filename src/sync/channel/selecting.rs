@@ -1,4 +1,4 @@
-//! How a select stands in a channel's line.
+//! How a select joins a channel's waiters.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ impl<T> Channel<T> {
         roster: &mut Roster<'a>,
     ) -> bool {
         let mut state = self.queue.lock();
-        let must_wait: bool =
+        let must_wait =
             state.buffer.len() == 0 && state.senders != 0 && !has_peer(&mut state, SENDERS, slot);
         must_wait.then(|| roster.add(state, RECEIVERS, slot)).is_some()
     }
@@ -26,7 +26,7 @@ impl<T> Channel<T> {
         roster: &mut Roster<'a>,
     ) -> bool {
         let mut state = self.queue.lock();
-        let must_wait: bool = state.buffer.len() == state.capacity
+        let must_wait = state.buffer.len() == state.capacity
             && state.receivers != 0
             && !has_peer(&mut state, RECEIVERS, slot);
         must_wait.then(|| roster.add(state, SENDERS, slot)).is_some()
