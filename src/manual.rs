@@ -12,7 +12,7 @@ pages! {
     threads: "../docs/threads.md",
     states: "../docs/states.md",
     scheduling: "../docs/scheduling.md",
-    roaming: "../docs/roaming.md",
+    blocks: "../docs/blocks.md",
     sync: "../docs/sync.md",
     tasks: "../docs/tasks.md",
     when_it_hangs: "../docs/when-it-hangs.md",

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
+use crate::stack::chain;
 use crate::sys::Critical;
 use crate::tcb;
 
@@ -13,8 +14,8 @@ use crate::tcb;
 /// to be correct, and glibc's, the default, keeps its caches with the carriers without it. It works
 /// with or without the `intercept` feature.
 ///
-/// On a virtual thread each call costs two more writes of the thread pointer, about as much as two
-/// switches between threads. On an OS thread it costs a few loads and a comparison. A signal
+/// On a virtual thread each call costs two more writes of the thread pointer, which can be several
+/// times the cost of a small allocation. On an OS thread it costs a few loads and stores. A signal
 /// handler that interrupts the allocator sees the carrier's thread-locals.
 ///
 /// ```
@@ -69,7 +70,17 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
 #[inline(always)]
 fn on_carrier<R>(allocate: impl FnOnce() -> R) -> R {
+    let top = chain::top();
     // SAFETY: the host is not inside the allocator, which never switches threads there: the mark
-    // sends its waits to the kernel.
-    unsafe { tcb::on_host(|| Critical::during(allocate)) }
+    // sends its waits to the kernel. The host borrows the caller's chain of stacks only for the
+    // call, so that an overflow in the allocator is reported as the caller's.
+    unsafe {
+        tcb::on_host(move || {
+            let own = chain::top();
+            chain::set_top(top);
+            let result = Critical::during(allocate);
+            chain::set_top(own);
+            result
+        })
+    }
 }

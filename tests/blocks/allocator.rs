@@ -224,6 +224,26 @@ fn a_wrapped_allocator_has_one_heap_for_each_os_thread() {
 }
 
 #[test]
+fn an_overflow_inside_a_wrapped_allocator_is_reported_as_the_threads() {
+    struct Bottomless;
+
+    // SAFETY: it never returns.
+    unsafe impl GlobalAlloc for Bottomless {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: the caller's promise.
+            if black_box(true) { black_box(unsafe { self.alloc(layout) }) } else { ptr::null_mut() }
+        }
+
+        unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+    }
+
+    // SAFETY: the layout has a size.
+    let allocate = || unsafe { Allocator::new(Bottomless).alloc(Layout::new::<u8>()) }.addr();
+    child::run(|| drop(thread::Builder::new().name("deep".into()).spawn(allocate).unwrap().join()))
+        .assert_aborted("thread 'deep' has overflowed its stack");
+}
+
+#[test]
 #[ignore = "it needs Debian's libmimalloc2.0 and libjemalloc2"]
 fn a_wrapped_allocator_costs_a_parked_thread_little_more_than_malloc() {
     let measure = |library: &str| {

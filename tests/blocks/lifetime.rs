@@ -119,10 +119,12 @@ fn allocated_bytes() -> usize {
 
 /// Has libc allocate all that it can for the calling thread. `key` is beyond the first key table.
 fn fill_libc(key: libc::pthread_key_t) {
-    // SAFETY: the calls take any number or name, and the key has no destructor.
+    // SAFETY: the calls take any number or name, the buffer has its byte, and the key has no
+    // destructor.
     unsafe {
         assert_eq!(libc::pthread_setspecific(key, ptr::dangling()), 0);
         assert!(!libc::strerror(-7).is_null() && !libc::strsignal(-7).is_null());
+        assert_eq!(libc::getrandom([0_u8].as_mut_ptr().cast(), 1, 0), 1);
         assert!(libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()).is_null());
     }
 }

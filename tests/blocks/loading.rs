@@ -13,6 +13,11 @@ use crate::{child, hop, relayed, runtime};
 
 const TLS_MODELS: [&str; 3] = ["global-dynamic", "initial-exec", "global-dynamic"];
 
+/// An emulator takes twenty times as long for each.
+fn rounds(native: usize) -> usize {
+    if child::is_emulated() { native / 10 } else { native }
+}
+
 #[test]
 fn a_loaded_librarys_thread_locals_move_and_start_afresh() {
     extern "C" fn travel() {
@@ -42,7 +47,7 @@ fn a_block_that_is_made_during_a_dlopen_gets_the_librarys_thread_locals() {
     }
     child::run(|| {
         let paths = TLS_MODELS.map(Plugin::build);
-        for (round, path) in paths.iter().cycle().take(60).enumerate() {
+        for (round, path) in paths.iter().cycle().take(rounds(60)).enumerate() {
             let (plugin, go) = (OnceLock::new(), Barrier::new(2));
             let check = || Plugin::assert_fresh(plugin.wait(), travel);
             os::scope(|outside| {
@@ -80,7 +85,8 @@ fn blocks_come_and_go_beside_dlopen_and_os_threads() {
                 }
             });
             let churn = outside.spawn(|| {
-                (0..30).for_each(|_| runtime(2).run(|| crate::while_parked(200, || (), || ())));
+                (0..rounds(30))
+                    .for_each(|_| runtime(2).run(|| crate::while_parked(200, || (), || ())));
             });
             let outcome = churn.join();
             done.store(true, SeqCst);

@@ -48,6 +48,16 @@ fn the_tests_of_the_other_files_pass_with_donors() {
     let mut command = Command::new("timeout");
     command.arg("600").args(runner.split_whitespace()).arg(env::current_exe().unwrap());
     command.args(["--skip", "making::"]).env("STAMP_THREADS", "1");
+    // An emulator starts OS threads slowly, so there only the tests that need few blocks run.
+    if child::is_emulated() {
+        command.args([
+            "identity::",
+            "libc_calls::",
+            "process::",
+            "lifetime::a_reused",
+            "loading::a_loaded",
+        ]);
+    }
     let output = command.env("LD_PRELOAD", plugin::compile("shim", "-O")).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("libc_calls::"), "{report}");
