@@ -1,7 +1,8 @@
-//! Cycles of threads that wait for one another.
+//! Finds cycles of threads that wait for one another.
 //!
-//! The survey saw each thread at a different moment, so a cycle in it may never have existed. One is
-//! reported only if it is still there while all of its threads are held at once.
+//! A dump reads each thread at a different moment, so a cycle in what it read may never have
+//! existed. Before one is reported, all of its threads are kept from running at once, and their
+//! waits are read again.
 
 use super::record::{Activity, Awaited, Link};
 use super::survey::{Sighting, Survey};

@@ -1,6 +1,7 @@
-//! Making one group of threads that differ only inside the call that they are parked in.
+//! Groups the threads of a dump by their state and backtrace.
 //!
-//! One `Mutex::lock` has several ways to its park, depending on what happened on the way.
+//! Frames inside parkway and std do not set threads apart. Two threads that wait in the same
+//! `Mutex::lock` may have reached their parks by different paths, and belong in one group.
 
 use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
@@ -21,7 +22,7 @@ pub(super) fn fold(survey: Survey) -> Vec<Group> {
     let mut group_of: Vec<usize> = vec![0; survey.likenesses.len()];
     for (mut likeness, number) in survey.likenesses {
         let backtrace: Vec<Arc<Frame>> = symbols.backtrace(&mem::take(&mut likeness.returns));
-        let own: Option<usize> = backtrace.iter().position(|frame| !frame.is_plumbing);
+        let own: Option<usize> = backtrace.iter().position(|frame| !frame.is_internal);
         let outside = &backtrace[own.map_or(0, |own| own.saturating_sub(1))..];
         let Likeness { activity: state, kind, spawned_at, scope_opened_at, pinned_at, .. } =
             likeness;
@@ -65,7 +66,7 @@ enum Call {
 }
 
 fn call(frame: &Arc<Frame>) -> Call {
-    match frame.is_plumbing {
+    match frame.is_internal {
         // Which of its lines is no concern of the program's.
         true => Call::Source(frame.function.clone(), None, None),
         false if frame.line.is_none() => Call::Address(frame.offset),

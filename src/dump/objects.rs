@@ -1,4 +1,4 @@
-//! Which of the loaded files an address is in.
+//! Finds the program or shared library that a code address is in.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;

@@ -141,7 +141,7 @@ pub(super) struct Frame {
     pub(super) offset: usize,
     /// Whether it is parkway's or std's.
     #[cfg_attr(feature = "serde", serde(skip))]
-    pub(super) is_plumbing: bool,
+    pub(super) is_internal: bool,
 }
 
 /// It is written as `file:line:column` in both forms.

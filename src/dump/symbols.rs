@@ -9,7 +9,8 @@ use super::objects;
 use super::record::Frame;
 
 /// How the names of parkway's and std's functions start.
-const PLUMBING: [&str; 6] = ["parkway::", "parkway_", "std::", "core::", "alloc::", "__rust_"];
+const INTERNAL_PREFIXES: [&str; 6] =
+    ["parkway::", "parkway_", "std::", "core::", "alloc::", "__rust_"];
 
 /// Looks each address up once.
 #[derive(Default)]
@@ -47,12 +48,12 @@ fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
     .unwrap_or((None, call));
     let frame = |function: Option<String>, file: Option<&Path>, line: Option<u32>| {
         // With only line tables, an inlined function's name may lack its path.
-        let is_plumbing = function.as_deref().is_some_and(is_plumbing)
+        let is_internal = function.as_deref().is_some_and(is_internal)
             || file.is_some_and(|file| {
                 is_in_std(file) || own_source.is_some_and(|own| file.starts_with(own))
             });
         let file = file.map(|file| file.to_string_lossy().into_owned());
-        Arc::new(Frame { function, file, line, library: library.clone(), offset, is_plumbing })
+        Arc::new(Frame { function, file, line, library: library.clone(), offset, is_internal })
     };
     let mut calls: Vec<Arc<Frame>> = Vec::new();
     backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
@@ -65,9 +66,9 @@ fn calls_at(address: usize, own_source: Option<&Path>) -> Vec<Arc<Frame>> {
     calls
 }
 
-fn is_plumbing(function: &str) -> bool {
+fn is_internal(function: &str) -> bool {
     let path = function.trim_start_matches('<').trim_start_matches("&mut ").trim_start_matches('&');
-    PLUMBING.iter().any(|start| path.starts_with(start))
+    INTERNAL_PREFIXES.iter().any(|start| path.starts_with(start))
 }
 
 /// The `src` folder, found by looking this very function up. The build may have renamed it.

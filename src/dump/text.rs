@@ -18,7 +18,7 @@ const SOME_THREADS: usize = 4;
 const SOME_DEADLOCKS: usize = 8;
 const SOME_LINKS: usize = 32;
 
-struct Page<'a> {
+struct Printer<'a> {
     names: HashMap<u64, &'a str>,
     /// Those that others are waiting behind, or that are in a deadlock. They are shown first.
     culprits: HashSet<u64>,
@@ -30,7 +30,7 @@ impl Display for Dump {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let members = || self.groups.iter().flat_map(|group| &group.threads);
         let holders = members().filter_map(|member| member.waits_for.as_ref()?.holder());
-        let page = Page {
+        let printer = Printer {
             names: members().filter_map(|it| Some((it.id, it.name.as_deref()?))).collect(),
             culprits: holders.chain(self.deadlocks.iter().flatten().map(|link| link.id)).collect(),
             in_full: f.alternate(),
@@ -43,15 +43,15 @@ impl Display for Dump {
             write!(f, "{} {count} {}", if place == 0 { ":" } else { "," }, word(run[0].state))?;
         }
         writeln!(f)?;
-        for cycle in self.deadlocks.iter().take(page.most(SOME_DEADLOCKS)) {
+        for cycle in self.deadlocks.iter().take(printer.most(SOME_DEADLOCKS)) {
             writeln!(f, "\ndeadlock of {}:", counted(cycle.len(), "thread"))?;
-            for link in cycle.iter().take(page.most(SOME_LINKS)) {
-                writeln!(f, "  {} {}", page.thread(link.id), page.wait(&link.waits_for))?;
+            for link in cycle.iter().take(printer.most(SOME_LINKS)) {
+                writeln!(f, "  {} {}", printer.thread(link.id), printer.wait(&link.waits_for))?;
             }
-            page.rest(f, "  ", cycle.len(), SOME_LINKS, "")?;
+            printer.rest(f, "  ", cycle.len(), SOME_LINKS, "")?;
         }
-        page.rest(f, "\n", self.deadlocks.len(), SOME_DEADLOCKS, " deadlocks")?;
-        self.groups.iter().try_for_each(|group| page.group(f, group))
+        printer.rest(f, "\n", self.deadlocks.len(), SOME_DEADLOCKS, " deadlocks")?;
+        self.groups.iter().try_for_each(|group| printer.group(f, group))
     }
 }
 
@@ -70,7 +70,7 @@ fn word(activity: Activity) -> &'static str {
     }
 }
 
-impl Page<'_> {
+impl Printer<'_> {
     fn most(&self, some: usize) -> usize {
         if self.in_full { usize::MAX } else { some }
     }
@@ -174,10 +174,10 @@ impl Page<'_> {
 
     /// The short form has the program's own frames, and those that they call directly.
     fn backtrace(&self, f: &mut Formatter<'_>, frames: &[Arc<Frame>]) -> fmt::Result {
-        let all = self.in_full || frames.iter().all(|frame| frame.is_plumbing);
+        let all = self.in_full || frames.iter().all(|frame| frame.is_internal);
         for (place, frame) in frames.iter().enumerate() {
             let caller = frames.get(place + 1);
-            if !all && frame.is_plumbing && caller.is_none_or(|caller| caller.is_plumbing) {
+            if !all && frame.is_internal && caller.is_none_or(|caller| caller.is_internal) {
                 continue;
             }
             match (&frame.function, &frame.library) {
@@ -186,7 +186,7 @@ impl Page<'_> {
                 (None, None) => write!(f, "      {:#x}", frame.offset),
             }?;
             if let (Some(file), Some(line)) = (&frame.file, frame.line)
-                && (all || !frame.is_plumbing)
+                && (all || !frame.is_internal)
             {
                 let file = Path::new(file);
                 let file = file.strip_prefix(&self.working_directory).unwrap_or(file);

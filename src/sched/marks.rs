@@ -10,7 +10,9 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::{iter, ptr, slice};
 
 use crate::continuation::resumer_of;
@@ -38,13 +40,6 @@ pub(crate) struct Binding {
     /// Where the value is, which through the `Arc` would take a look at its vtable.
     address: usize,
     value: Arc<dyn Any + Send + Sync>,
-}
-
-impl Binding {
-    pub(crate) fn new<T: Any + Send + Sync>(key: usize, value: T) -> Self {
-        let value = Arc::new(value);
-        Self { key, address: Arc::as_ptr(&value).expose_provenance(), value }
-    }
 }
 
 impl Mark {
@@ -92,7 +87,7 @@ unsafe impl Sync for Node {}
 enum Place {
     Stack {
         mark: Mark,
-        /// How many calls of [`with_value`] borrow from the mark.
+        /// How many calls of [`Key::with`] borrow from the mark.
         readers: Cell<usize>,
     },
     /// The call takes the mark out when it ends, which may be on another thread.
@@ -277,31 +272,51 @@ pub(crate) fn out_of_time() -> bool {
     earliest <= now
 }
 
-/// Calls `f` with the innermost value that is bound to `key`, if there is one.
-///
-/// # Safety
-/// Every value that is bound to `key` is a `T`.
-#[inline]
-pub(crate) unsafe fn with_value<T, R>(key: usize, f: impl FnOnce(&T) -> R) -> Option<R> {
-    struct Reading(*const Cell<usize>);
+/// What values of type `T` are bound to. It is known by its address.
+pub(crate) struct Key<T> {
+    /// Gives each key an address of its own, which the linker will not merge with another's.
+    _identity: AtomicU8,
+    _value: PhantomData<fn(T) -> T>,
+}
 
-    impl Drop for Reading {
-        #[inline]
-        fn drop(&mut self) {
-            // SAFETY: a node does not go while it has readers.
-            unsafe { (*self.0).update(|readers| readers - 1) };
-        }
+impl<T: Any + Send + Sync> Key<T> {
+    pub(crate) const fn new() -> Self {
+        Self { _identity: AtomicU8::new(0), _value: PhantomData }
     }
 
-    // A binding on the caller's own stack outlasts `f`. Any other may end while `f` is suspended.
-    let (address, _reading, _share) = find(|mark, readers| {
-        let binding = mark.bindings().iter().find(|binding| binding.key == key)?;
-        let share = readers.is_none().then(|| binding.value.clone());
-        let reading = readers.inspect(|count| count.update(|n| n + 1)).map(|count| Reading(count));
-        Some((binding.address, reading, share))
-    })?;
-    // SAFETY: the caller vouches for the type, and the node or the share keeps the value.
-    Some(f(unsafe { &*ptr::with_exposed_provenance(address) }))
+    /// Calls `f` with `value` bound.
+    pub(crate) fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
+        let (key, value) = (ptr::from_ref(self).addr(), Arc::new(value));
+        let address = Arc::as_ptr(&value).expose_provenance();
+        Mark::Value(Binding { key, address, value }).around(f)
+    }
+
+    /// Calls `f` with the innermost value that is bound, if there is one.
+    #[inline]
+    pub(crate) fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Option<R> {
+        struct Reading(*const Cell<usize>);
+
+        impl Drop for Reading {
+            #[inline]
+            fn drop(&mut self) {
+                // SAFETY: a node does not go while it has readers.
+                unsafe { (*self.0).update(|readers| readers - 1) };
+            }
+        }
+
+        let key = ptr::from_ref(self).addr();
+        // A binding on the caller's own stack outlasts `f`. Any other may end while `f` is suspended.
+        let (address, _reading, _share) = find(|mark, readers| {
+            let binding = mark.bindings().iter().find(|binding| binding.key == key)?;
+            let share = readers.is_none().then(|| binding.value.clone());
+            let reading =
+                readers.inspect(|count| count.update(|n| n + 1)).map(|count| Reading(count));
+            Some((binding.address, reading, share))
+        })?;
+        // SAFETY: only `bind` uses the key, whose address no other has since it is never freed. The
+        // node or the share keeps the value.
+        Some(f(unsafe { &*ptr::with_exposed_provenance(address) }))
+    }
 }
 
 /// The bindings that the caller can see.

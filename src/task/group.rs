@@ -1,8 +1,8 @@
-//! The part of a scope that knows no types: who is running, and whether it has been cancelled.
+//! The part of a scope that is not generic: which subtasks run, and whether it is cancelled.
 //!
-//! A subtask is listed before it starts, and asks whether the scope is cancelled after that. A
-//! canceller sets the cause and reads the list under one lock. So every subtask either never runs
-//! its closure, or is interrupted.
+//! A fork adds the subtask to a table before it starts, and the subtask asks whether the scope is
+//! cancelled before it calls its closure. A cancellation sets the cause and empties the table under
+//! one lock. So every subtask either never calls its closure, or is interrupted.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};

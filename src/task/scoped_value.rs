@@ -1,10 +1,8 @@
 //! Values that are bound for the length of a call.
 
-use std::marker::PhantomData;
-use std::sync::atomic::AtomicU8;
-use std::{fmt, ptr};
+use std::fmt;
 
-use crate::sched::marks::{self, Binding, Mark};
+use crate::sched::marks::Key;
 
 /// A key under which a call can leave a value for everything that it calls.
 ///
@@ -32,27 +30,18 @@ use crate::sched::marks::{self, Binding, Mark};
 /// const DEPTH: ScopedValue<u8> = ScopedValue::new();
 /// DEPTH.get();
 /// ```
-pub struct ScopedValue<T> {
-    /// Gives each key an address of its own, which the linker will not merge with another's.
-    _identity: AtomicU8,
-    _value: PhantomData<fn(T) -> T>,
-}
+pub struct ScopedValue<T>(Key<T>);
 
 impl<T: Send + Sync + 'static> ScopedValue<T> {
     /// A key with nothing bound, for a `static`.
     #[must_use]
     pub const fn new() -> Self {
-        Self { _identity: AtomicU8::new(0), _value: PhantomData }
-    }
-
-    #[inline]
-    fn key(&'static self) -> usize {
-        ptr::from_ref(self).addr()
+        Self(Key::new())
     }
 
     /// Calls `f` with `value` bound. An outer binding is hidden until `f` returns or unwinds.
     pub fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
-        Mark::Value(Binding::new(self.key(), value)).around(f)
+        self.0.bind(value, f)
     }
 
     /// Calls `f` with the value.
@@ -68,8 +57,7 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
     /// Calls `f` with the value, if one is bound.
     #[inline]
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Option<R> {
-        // SAFETY: only `bind` uses the key. No other has its address, since this one is never freed.
-        unsafe { marks::with_value(self.key(), f) }
+        self.0.with(f)
     }
 
     /// A clone of the value, if one is bound.

@@ -9,8 +9,8 @@ use crate::sched::state::Wake;
 use crate::sched::wait;
 use crate::sys::Deadline;
 
-/// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation can ask
-/// now and then. The flag stays set, and shows even inside [`uninterruptible`].
+/// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation
+/// can ask now and then. The flag stays set, and shows even inside [`uninterruptible`].
 ///
 /// It is also `true` inside a [`timeout`](crate::task::timeout) that has run out, which then fails.
 #[inline]
