@@ -17,14 +17,16 @@ import struct
 import gdb
 import gdb.unwinder
 
-# As in src/vthread/atlas.rs and src/vthread/state.rs.
+# As in src/sched/registry.rs and src/sched/state.rs.
 FORMAT = 1
-Atlas = collections.namedtuple(
-    "Atlas",
-    "format rosters roster_count next id state frozen spawned_at extras name"
+Layout = collections.namedtuple(
+    "Layout",
+    "format registries registry_count next id state frozen spawned_at extras name"
     " frame_pointer pc frame_size",
 )
-STATES = "new started running parking parked unparked yielding yielded pinned terminated".split()
+STATES = (
+    "new started running parking parked unparked yielding yielded pinned terminated parked".split()
+)
 FROZEN_STATES = ("parked", "unparked", "yielded")
 
 DEFAULT_LIMIT = 100
@@ -58,11 +60,11 @@ def quoted(name):
     return '"' + "".join(c if c.isprintable() else f"\\u{{{ord(c):x}}}" for c in name) + '"'
 
 
-def atlases():
+def layouts():
     """One for each copy of parkway in the process."""
-    listing = gdb.execute("info variables -q parkway_atlas_v", to_string=True)
+    listing = gdb.execute("info variables -q parkway_debugger_v", to_string=True)
     found = {int(address, 16) for address in re.findall(r"(?m)^(0x[0-9a-f]+) ", listing)}
-    for name in set(re.findall(r"parkway_atlas_v\w+", listing)):
+    for name in set(re.findall(r"parkway_debugger_v\w+", listing)):
         symbol = gdb.lookup_global_symbol(name) or gdb.lookup_static_symbol(name)
         if symbol:
             found.add(int(symbol.value().address))
@@ -71,33 +73,33 @@ def atlases():
     for address in sorted(found):
         if word(address) != FORMAT:
             raise gdb.GdbError("this script is for another version of parkway")
-        yield Atlas(*words(address, len(Atlas._fields)))
+        yield Layout(*words(address, len(Layout._fields)))
 
 
 class Thread:
-    def __init__(self, atlas, address):
-        self.atlas, self.address = atlas, address
-        self.id = word(address + atlas.id)
+    def __init__(self, layout, address):
+        self.layout, self.address = layout, address
+        self.id = word(address + layout.id)
 
     def state(self):
-        return STATES[read(self.address + self.atlas.state, 1)[0] & 0xF]
+        return STATES[read(self.address + self.layout.state, 1)[0] & 0xF]
 
     def is_frozen(self):
         return self.state() in FROZEN_STATES
 
     def frozen_frame(self):
-        return word(self.address + self.atlas.frozen)
+        return word(self.address + self.layout.frozen)
 
     def registers(self):
         """The program counter, stack pointer and frame pointer that the thread will go on with."""
-        frame, atlas = self.frozen_frame(), self.atlas
-        return word(frame + atlas.pc), frame + atlas.frame_size, word(frame + atlas.frame_pointer)
+        frame, layout = self.frozen_frame(), self.layout
+        return word(frame + layout.pc), frame + layout.frame_size, word(frame + layout.frame_pointer)
 
     def __str__(self):
-        extras = word(self.address + self.atlas.extras)
-        name = text(extras + self.atlas.name) if extras else None
+        extras = word(self.address + self.layout.extras)
+        name = text(extras + self.layout.name) if extras else None
         label = f"#{self.id}" if name is None else f"#{self.id} {quoted(name)}"
-        place = word(self.address + self.atlas.spawned_at)
+        place = word(self.address + self.layout.spawned_at)
         line, column = struct.unpack("<II", read(place + 16, 8))
         return f"{label} {self.state()}, spawned at {text(place)}:{line}:{column}"
 
@@ -105,14 +107,14 @@ class Thread:
 def threads():
     if not gdb.selected_inferior().threads():
         raise gdb.GdbError("there is no process and no core file")
-    for atlas in atlases():
-        for roster in words(atlas.rosters, atlas.roster_count) if atlas.roster_count else ():
+    for layout in layouts():
+        for registry in words(layout.registries, layout.registry_count) if layout.registry_count else ():
             # The process may have stopped in the middle of changing the list.
-            address, seen = word(roster), set()
+            address, seen = word(registry), set()
             while address and address not in seen:
                 seen.add(address)
-                yield Thread(atlas, address)
-                address = word(address + atlas.next)
+                yield Thread(layout, address)
+                address = word(address + layout.next)
 
 
 class Graft(gdb.unwinder.Unwinder):

@@ -5,7 +5,7 @@ use std::mem;
 
 use super::record::{Activity, Awaited, Kind, Member, Membership, Place};
 use super::unwind::Unwinder;
-use crate::runtime::census::{self, Household};
+use crate::sched::registry::{self, Group};
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT};
 use crate::sched::{Control, Held, Origin, Thread};
@@ -28,7 +28,7 @@ pub(super) struct Likeness {
 /// One thread, as it was when its turn came.
 pub(super) struct Sighting {
     pub(super) thread: Thread,
-    household: u32,
+    group: u32,
     /// Its number in `likenesses`.
     pub(super) likeness: u32,
     pub(super) activity: Activity,
@@ -36,7 +36,7 @@ pub(super) struct Sighting {
 }
 
 pub(super) struct Survey {
-    households: Vec<Household>,
+    groups: Vec<Group>,
     /// By id.
     pub(super) sightings: Vec<Sighting>,
     pub(super) likenesses: HashMap<Likeness, u32>,
@@ -51,10 +51,10 @@ fn origin_of(thread: &Thread) -> Option<&Origin> {
 
 impl Survey {
     pub(super) fn take() -> Self {
-        let mut households: Vec<Household> = census::households();
+        let mut groups: Vec<Group> = registry::groups();
         let mut threads: Vec<(u64, u32, Thread)> = Vec::new();
-        for (number, household) in (0..).zip(&mut households) {
-            let own = mem::take(&mut household.threads).into_iter();
+        for (number, group) in (0..).zip(&mut groups) {
+            let own = mem::take(&mut group.threads).into_iter();
             threads.extend(own.map(|thread| (thread.control().id, number, thread)));
         }
         threads.sort_by_key(|(id, ..)| *id);
@@ -65,11 +65,11 @@ impl Survey {
             }
         }
         let sightings = Vec::with_capacity(threads.len());
-        let mut survey = Self { households, sightings, likenesses: HashMap::new(), scopes };
+        let mut survey = Self { groups, sightings, likenesses: HashMap::new(), scopes };
         let mut unwinder = Unwinder::default();
         let mut last: Option<(Likeness, u32)> = None;
-        for (_, household, thread) in threads {
-            let Some((likeness, member)) = survey.look(&thread, household, &mut unwinder) else {
+        for (_, group, thread) in threads {
+            let Some((likeness, member)) = survey.look(&thread, group, &mut unwinder) else {
                 continue;
             };
             let (activity, next) = (likeness.activity, survey.likenesses.len() as u32);
@@ -81,13 +81,7 @@ impl Survey {
                     last.insert((likeness, number)).1
                 }
             };
-            survey.sightings.push(Sighting {
-                thread,
-                household,
-                likeness: number,
-                activity,
-                member,
-            });
+            survey.sightings.push(Sighting { thread, group, likeness: number, activity, member });
         }
         survey
     }
@@ -96,7 +90,7 @@ impl Survey {
     fn look(
         &self,
         thread: &Thread,
-        household: u32,
+        group: u32,
         unwinder: &mut Unwinder,
     ) -> Option<(Likeness, Member)> {
         let (control, origin): (&Control, Option<&Origin>) = (thread.control(), origin_of(thread));
@@ -139,7 +133,7 @@ impl Survey {
             Activity::Running | Activity::Pinned => {
                 member.carrier = control.last_carrier().map(|index| index as u32);
             }
-            Activity::Queued => member.waits_for = self.carrier_of(thread, household),
+            Activity::Queued => member.waits_for = self.carrier_of(thread, group),
             _ => {}
         }
         let likeness = Likeness {
@@ -173,15 +167,15 @@ impl Survey {
         }
     }
 
-    fn carrier_of(&self, thread: &Thread, household: u32) -> Option<Awaited> {
+    fn carrier_of(&self, thread: &Thread, group: u32) -> Option<Awaited> {
         let carrier: usize = thread.control().last_carrier().filter(|_| !thread.is_roaming())?;
-        let holder: Option<u64> = self.households[household as usize].mounted_on(carrier);
+        let holder: Option<u64> = self.groups[group as usize].mounted_on(carrier);
         Some(Awaited::Carrier { carrier, holder: holder.filter(|&id| id != thread.control().id) })
     }
 
     /// The carrier that the thread is anchored to, and who else is on it now.
     pub(super) fn anchorage(&self, sighting: &Sighting) -> Option<Awaited> {
-        self.carrier_of(&sighting.thread, sighting.household)
+        self.carrier_of(&sighting.thread, sighting.group)
     }
 
     pub(super) fn place_of(&self, id: u64) -> Option<usize> {

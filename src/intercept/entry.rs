@@ -4,9 +4,7 @@
 //! Threads cannot roam with another libc or a static one, so there the names are left alone.
 
 use std::ffi::{c_char, c_int, c_long, c_uint, c_void};
-use std::sync::Condvar;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
 use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, pid_t, pollfd};
 use libc::{pthread_t, sighandler_t, siginfo_t, size_t, sockaddr, socklen_t, ssize_t, timespec};
@@ -188,26 +186,6 @@ unsafe extern "C-unwind" fn system_call(
         if number != libc::SYS_futex {
             return gate::conclude(raw(number, [a, b, c, d, e, f]));
         }
-        if !REACHED.load(Relaxed) {
-            REACHED.store(true, Relaxed);
-        }
         futex::call([a, b, c, d, e, f])
     }
-}
-
-/// Whether a futex call has come through [`syscall`].
-static REACHED: AtomicBool = AtomicBool::new(false);
-
-/// Makes std call libc, and sees where the call arrives.
-pub(super) fn check_linking() -> io::Result<()> {
-    Condvar::new().notify_one();
-    if REACHED.load(Relaxed) {
-        return Ok(());
-    }
-    Err(io::Error::new(
-        io::ErrorKind::Unsupported,
-        "the `intercept` feature is on, but std's calls do not reach it: libc's definitions come \
-         first, as they do for a library loaded with dlopen; link parkway into the executable, link \
-         the library with `-C link-arg=-Wl,-Bsymbolic-functions`, or turn the feature off",
-    ))
 }

@@ -1,4 +1,4 @@
-//! Private futexes. Roaming threads wait in a table here, everybody else waits in the kernel, and
+//! Private futexes. Threads that can unmount wait in a table here, everybody else waits in the kernel, and
 //! a wake looks in both. Like the kernel's, these waits may end for no reason.
 
 use std::ffi::{c_int, c_long};
@@ -149,7 +149,8 @@ unsafe fn wait(arguments: [usize; 6], bits: u32, is_absolute: bool) -> Reply {
 #[allow(improper_ctypes_definitions, reason = "the ABI is there to end a panic")]
 unsafe extern "C" fn park(arguments: &[usize; 6], bits: u32, is_absolute: bool) -> Option<Reply> {
     let &[address, _, expected, time, ..] = arguments;
-    if !gate::may_unmount() || address == 0 || address % 4 != 0 || bits == 0 {
+    if !gate::may_unmount() || address == 0 || address % 4 != 0 || bits == 0 || !relay::is_running()
+    {
         return None;
     }
     // SAFETY: a time that is given can be read.

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::{Errno, Reply};
 use crate::sched::current;
+use crate::sched::state::State;
 use crate::sys::{Critical, fatal, fork};
-use crate::thread::State;
 
 /// The one test that an OS thread pays for.
 #[inline(always)]
@@ -15,7 +15,7 @@ pub(super) fn is_virtual() -> bool {
     current::virtual_thread().is_some()
 }
 
-/// Whether the caller is a roaming thread in its own code, and not pinned.
+/// Whether the caller is a thread with its own block, in its own code, and not pinned.
 ///
 /// A panicking thread must unmount too, or it could keep the last carrier from a lock's holder.
 /// But its hook runs wherever the panic began, which may be halfway through a park or a yield.
@@ -28,21 +28,21 @@ pub(super) fn may_unmount() -> bool {
         && !fork::forked()
 }
 
-/// Whether the caller may hand a thread to its scheduler. A dispatcher with no thread mounted is
+/// Whether the caller may hand a thread to its scheduler. A worker with no thread mounted is
 /// running the runtime's own code.
 #[inline]
 pub(super) fn may_submit() -> bool {
-    !Critical::is_entered() && (is_virtual() || current::with_dispatcher(|_| ()).is_none())
+    !Critical::is_entered() && (is_virtual() || current::with_worker(|_| ()).is_none())
 }
 
 /// Runs the runtime's side of a call. `errno` is written only if the reply is an error.
 #[inline(always)]
 pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
-    // SAFETY: the caller keeps its own `errno` wherever it runs: it roams, or does not unmount.
+    // SAFETY: the caller keeps its own `errno` wherever it runs: it has a block, or does not unmount.
     unsafe {
         let errno: *mut i32 = libc::__errno_location();
         let before: i32 = *errno;
-        let reply: Option<Reply> = call();
+        let reply = current::intercepted(call);
         *errno = reply.and_then(Result::err).unwrap_or(before);
         reply
     }

@@ -30,8 +30,8 @@
 // | `signal` | Marking signal handlers, which must not. |
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
-// | `descriptor`, `turn` | Waiting as a blocking descriptor would. |
-// | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `outside` | The calls. |
+// | `descriptor`, `exclusive`, `buffers` | Waiting as a blocking descriptor would. |
+// | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `join` | The calls. |
 
 mod allocator;
 mod buffers;
@@ -51,12 +51,8 @@ mod splice;
 mod transfer;
 
 use std::ffi::{c_int, c_long};
-use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, PoisonError};
 
-use crate::sys::{Critical, kernel};
+use crate::sys::kernel;
 pub use allocator::Allocator;
 
 type Errno = c_int;
@@ -75,26 +71,4 @@ unsafe fn raw(number: c_long, arguments: [usize; 6]) -> Reply {
         error @ -4095..0 => Err(-error as Errno),
         value => Ok(value as usize),
     }
-}
-
-/// Must succeed before a roaming thread is made.
-#[inline]
-pub(crate) fn start() -> io::Result<()> {
-    static STARTED: AtomicBool = AtomicBool::new(false);
-
-    #[cold]
-    fn start_once() -> io::Result<()> {
-        static STARTING: Mutex<()> = Mutex::new(());
-        let _critical = Critical::enter();
-        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-        if !STARTED.load(Acquire) {
-            entry::check_linking()?;
-            relay::start()?;
-            STARTED.store(true, Release);
-        }
-        Ok(())
-    }
-
-    // Acquire pairs with the store above.
-    if STARTED.load(Acquire) { Ok(()) } else { start_once() }
 }

@@ -3,43 +3,43 @@
 //! They leave the address here, with no lock and no allocation, and an OS thread wakes everybody
 //! who is parked on it.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{AcqRel, Release};
-use std::{io, thread};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::futex::{self, Addresses, BUCKETS};
-use crate::sys::{self, Deadline};
+use super::gate;
+use crate::sys::{self, Deadline, Event, Mutex};
 
 /// For each bucket, the addresses to wake.
 static POSTED: [Addresses; BUCKETS] = [const { Addresses::new() }; BUCKETS];
-/// One if anything has been posted since the relay last began to look.
-static BELL: AtomicU32 = AtomicU32::new(0);
+static BELL: Event = Event::new();
 
 pub(super) fn post(index: usize, address: usize) {
     POSTED[index].insert(address);
-    // Release pairs with the swap in `run`.
-    if BELL.swap(1, Release) == 0 {
-        sys::futex_wake(&BELL);
-    }
+    BELL.notify();
 }
 
-/// Starts the relay, which never stops.
-pub(super) fn start() -> io::Result<()> {
-    let started = thread::Builder::new().name("parkway-relay".into()).spawn(run);
-    started.map(drop).map_err(|cause| {
-        let limits = "check the limits on threads (RLIMIT_NPROC, pids.max) and on memory";
-        io::Error::new(
-            cause.kind(),
-            format!("cannot start `intercept`'s thread: {cause}; {limits}"),
-        )
-    })
+/// Starts the relay, which never stops, unless it has been started. No thread may park on a futex
+/// without it, so a caller who is told `false` waits in the kernel.
+#[inline]
+pub(super) fn is_running() -> bool {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+
+    #[cold]
+    fn start() -> bool {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock();
+        // The caller may be waiting for the allocator's lock.
+        if !STARTED.load(Relaxed) && sys::thread::spawn_bare(c"parkway-relay", run).is_ok() {
+            STARTED.store(true, Relaxed);
+        }
+        STARTED.load(Relaxed)
+    }
+
+    STARTED.load(Relaxed) || gate::serve(|| start().then_some(Ok(0))).is_some()
 }
 
 fn run() {
-    loop {
-        while BELL.swap(0, AcqRel) == 0 {
-            sys::futex_wait(&BELL, 0, Deadline::NEVER);
-        }
+    while BELL.wait(Deadline::NEVER) {
         for (index, place) in POSTED.iter().enumerate() {
             if let Some(addresses) = place.take() {
                 futex::wake_all(index, &addresses);

@@ -1,4 +1,4 @@
-//! Sleeping and yielding, and the pauses of a wait for which the kernel has no event.
+//! Sleeping and yielding.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
 
 use super::Reply;
 use crate::sched;
-use crate::sched::wait::{self, Cancel, Signal, Wait};
+use crate::sched::wait;
 use crate::sys::Deadline;
 
 /// `None` if the kernel would refuse `time`.
@@ -34,26 +34,4 @@ pub(super) unsafe fn sleep(clock: clockid_t, flags: c_int, time: *const timespec
 
 pub(super) fn yield_now() -> Option<Reply> {
     sched::yield_now().then_some(Ok(0))
-}
-
-/// Pauses that grow, between one attempt and the next.
-pub(super) struct Pauses(Duration);
-
-impl Pauses {
-    const SHORTEST: Duration = Duration::from_micros(100);
-    const LONGEST: Duration = Duration::from_millis(20);
-
-    pub(super) fn new() -> Self {
-        Self(Self::SHORTEST)
-    }
-
-    /// Fails only if `wait` is interrupted. Its deadline may cut the pause short.
-    pub(super) fn take(&mut self, wait: &Wait<'_>) -> Result<(), Cancel> {
-        let pause = wait.stint(Deadline::after(self.0));
-        self.0 = Self::LONGEST.min(self.0 * 2);
-        match Signal::with(|signal| signal.wait(&pause)) {
-            Err(Cancel::Interrupted) => Err(Cancel::Interrupted),
-            _ => Ok(()),
-        }
-    }
 }

@@ -3,9 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use super::Runtime;
 use super::settings::Settings;
-use super::shared::Shared;
+use super::{Runtime, startup};
 use crate::sched::Kind;
 
 /// Configures a [`Runtime`]. What is not set here comes from the environment, or else the default.
@@ -30,7 +29,7 @@ impl RuntimeBuilder {
 
     /// The least size of a thread's stack in bytes, up to 1 GiB. No stack is smaller than 64 KiB.
     ///
-    /// The default is `PARKWAY_STACK_SIZE`, such as `65536`, `64k` or `1MiB`, or else 2 MiB.
+    /// The default is `PARKWAY_STACK_SIZE`, such as `65536`, `64k` or `1.5MiB`, or else 2 MiB.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = Some(bytes);
         self
@@ -68,7 +67,7 @@ impl RuntimeBuilder {
     /// The report is a warning through [`log`], once for each such stretch. With no logger set it
     /// goes to stderr, but only after at least three seconds, and only if other threads are waiting.
     ///
-    /// The default is `PARKWAY_WATCHDOG`, such as `100ms`, `2s` or `off`, or else 500 ms.
+    /// The default is `PARKWAY_WATCHDOG`, such as `100ms`, `1.5s` or `off`, or else 500 ms.
     pub fn watchdog(mut self, threshold: Option<Duration>) -> Self {
         self.watchdog = Some(threshold);
         self
@@ -80,7 +79,7 @@ impl RuntimeBuilder {
     /// `InvalidInput` if a setting or variable makes no sense, or the system's refusal of a
     /// thread or descriptor.
     pub fn build(self) -> io::Result<Runtime> {
-        let (shared, monitor) = Shared::start(Settings::resolve(&self)?)?;
-        Ok(Runtime { shared, monitor: Some(monitor) })
+        let (sched, housekeeper) = startup::start(Settings::resolve(&self)?)?;
+        Ok(Runtime { sched, housekeeper: Some(housekeeper) })
     }
 }

@@ -1,13 +1,8 @@
 //! Counts of what a runtime has. They are read from what the carriers keep anyway.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::context;
-use super::shared::Shared;
-use crate::sched::Pulse;
+use super::global;
+use crate::sched::{Counts, Sched};
 use crate::stack::{self, Usage};
-use crate::sys::Lock;
 
 /// What a [`Runtime`](super::Runtime) has at one moment.
 ///
@@ -33,7 +28,7 @@ pub struct Metrics {
     pub running: usize,
     /// Threads that could run, and are waiting for a carrier.
     pub queued: usize,
-    /// Threads that are waiting for something else.
+    /// Threads that are waiting for something else, and those that had to be OS threads.
     pub parked: usize,
     /// The OS threads that run virtual threads.
     pub carriers: usize,
@@ -61,45 +56,22 @@ impl Metrics {
     /// or `None` if that has not started.
     #[must_use]
     pub fn current() -> Option<Self> {
-        context::nearest_runtime().map(|shared| Self::of(&shared))
+        global::nearest_runtime().map(|sched| Self::of(&sched))
     }
 
-    pub(super) fn of(shared: &Shared) -> Self {
-        let (mut running, mut queued, mut pinned_parks) = (0_usize, 0_usize, 0_u64);
-        let mut count = |pulse: &Pulse| {
-            running += usize::from(pulse.running.load(Relaxed) != 0);
-            queued += pulse.ready.load(Relaxed);
-            pinned_parks += pulse.pinned_parks.load(Relaxed);
-        };
-        shared.carriers.iter().for_each(|carrier| count(&carrier.pulse));
-        let spares = shared.spare_pulses.0.lock();
-        spares.alive.iter().for_each(|pulse| count(pulse));
-        pinned_parks += spares.pinned_parks_of_the_retired;
-        drop(spares);
-
-        // With the ends read first, every thread that is counted as ended is counted as spawned.
-        let ended: u64 = shared.carriers.iter().map(|carrier| carrier.lock().ended).sum();
-        let mut spawned: u64 = shared.admitted();
-        for carrier in &shared.carriers {
-            let queues = carrier.lock();
-            spawned += queues.spawned;
-            queued += queues.woken.len() + queues.fresh.len() + queues.roaming.len();
-            queued += carrier.offers.ring.len();
-        }
-        let alive = (spawned - ended) as usize;
-        let running: usize = running.min(alive);
-        let queued: usize = queued.min(alive - running);
+    pub(super) fn of(sched: &Sched) -> Self {
+        let Counts { spawned, alive, running, queued, pinned_parks, pool } = sched.counts();
+        let [blocking_threads, blocking_idle, blocking_queued] = pool;
         let Usage { in_use, pooled } = stack::usage();
-        let (blocking_threads, blocking_idle, blocking_queued) = shared.pool.counts();
         Self {
             spawned,
             alive,
             running,
             queued,
             parked: alive - running - queued,
-            carriers: shared.carriers.len(),
-            spares: shared.spares.alive(),
-            spares_started: shared.spares.started(),
+            carriers: sched.carriers.len(),
+            spares: sched.spares.alive(),
+            spares_started: sched.spares.started(),
             pinned_parks,
             stack_bytes_in_use: in_use,
             stack_bytes_pooled: pooled,
@@ -107,30 +79,5 @@ impl Metrics {
             blocking_idle,
             blocking_queued,
         }
-    }
-}
-
-/// The pulses of a runtime's spares, which come and go.
-pub(super) struct SparePulses(Lock<Tally>);
-
-#[derive(Default)]
-struct Tally {
-    alive: Vec<Arc<Pulse>>,
-    pinned_parks_of_the_retired: u64,
-}
-
-impl SparePulses {
-    pub(super) fn new() -> Self {
-        Self(Lock::new(Tally::default()))
-    }
-
-    pub(super) fn add(&self, pulse: &Arc<Pulse>) {
-        self.0.lock().alive.push(pulse.clone());
-    }
-
-    pub(super) fn retire(&self, pulse: &Arc<Pulse>) {
-        let mut tally = self.0.lock();
-        tally.alive.retain(|other| !Arc::ptr_eq(other, pulse));
-        tally.pinned_parks_of_the_retired += pulse.pinned_parks.load(Relaxed);
     }
 }

@@ -1,40 +1,24 @@
-//! The runtime: carriers, and how threads are shared out among them.
+//! Runtimes: configuring a scheduler, starting and stopping its OS threads, and watching it.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `carrier`, `lane` | What other OS threads can reach of a carrier: its queues, timers and poller. |
-//! | `worker` | The carrier's loop. |
-//! | `rest`, `idle` | Falling asleep, and who watches for work meanwhile. |
-//! | `balance` | Placing new threads, and stealing. |
-//! | `relief`, `spare` | Standing in for a blocked carrier. |
-//! | `spawn`, `context`, `custom` | Where a new thread goes. |
-//! | `shared`, `monitor` | Starting and stopping, and the background chores. |
-//! | `metrics`, `watchdog`, `census` | Seeing what is going on. |
+//! | `builder`, `settings` | What a runtime is asked to be. |
+//! | `startup`, `housekeeper` | Starting its OS threads; trimming memory, and clearing up at the end. |
+//! | `global` | The two schedulers that nobody builds: the default runtime and the background one. |
+//! | `spawn`, `blocking` | What a new thread is and where it goes, and calls that cannot park. |
+//! | `metrics`, `watchdog` | Seeing what is going on. |
 
-mod balance;
 pub(crate) mod blocking;
 mod builder;
-mod carrier;
-pub(crate) mod census;
-mod context;
-mod custom;
-mod idle;
-mod lane;
-#[cfg(all(test, parkway_loom))]
-mod loom_tests;
+mod global;
+mod housekeeper;
 mod metrics;
-mod monitor;
-mod relief;
-mod reporter;
-mod rest;
-mod roaming;
 mod settings;
-mod shared;
-mod spare;
 mod spawn;
+mod startup;
 mod watchdog;
-mod worker;
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::panic::{self, Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
@@ -43,14 +27,12 @@ use std::{fmt, thread as os};
 
 pub use blocking::blocking;
 pub use builder::RuntimeBuilder;
-pub(crate) use context::{Context, with_poller};
+pub(crate) use global::with_poller;
 pub use metrics::Metrics;
 pub(crate) use spawn::{Destination, Options, prepare, spawn};
 
-use crate::sched::Joiner;
-use crate::sys::{Deadline, fork};
-use crate::thread::{JoinHandle, Thread};
-use shared::Shared;
+use crate::sched::{JoinHandle, Joiner, Phase, Sched, Thread};
+use crate::sys::{self, Deadline, fork};
 
 /// How often a shutdown with a deadline looks for new threads to interrupt.
 const SWEEP: Duration = Duration::from_millis(20);
@@ -76,9 +58,9 @@ const SWEEP: Duration = Duration::from_millis(20);
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Runtime {
-    shared: Arc<Shared>,
+    sched: Arc<Sched>,
     /// Exits last. `None` once the runtime has been left to stop by itself.
-    monitor: Option<os::JoinHandle<()>>,
+    housekeeper: Option<os::JoinHandle<()>>,
 }
 
 impl UnwindSafe for Runtime {}
@@ -100,10 +82,11 @@ impl Runtime {
         F: FnOnce() -> T + Send,
         T: Send,
     {
-        // SAFETY: the join neither unwinds nor returns before the thread has ended, since a runtime
-        // abandons none.
-        let joiner: Joiner<T> = unsafe { self.start(f) };
-        joiner.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        // SAFETY: the join returns only when the thread has ended, since a runtime abandons none.
+        let joiner = unsafe { self.start(f) };
+        // The thread's panic comes back as a value. Unwinding would free what it borrows.
+        sys::abort_on_panic("`Runtime::run` could not wait for its thread", || joiner.join())
+            .unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
     /// Starts a virtual thread on this runtime, from any thread.
@@ -125,7 +108,7 @@ impl Runtime {
     /// As for [`spawn()`].
     #[track_caller]
     unsafe fn start<T: Send>(&self, f: impl FnOnce() -> T + Send) -> Joiner<T> {
-        let options = Options { runtime: Some(self.shared.clone()), ..Options::default() };
+        let options = Options { runtime: Some(self.sched.clone()), ..Options::default() };
         // SAFETY: the caller's promise.
         match unsafe { spawn(options, Location::caller(), f) } {
             Ok(joiner) => joiner,
@@ -137,55 +120,69 @@ impl Runtime {
     /// [`Metrics::current`].
     #[must_use]
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(&self.shared)
+        Metrics::of(&self.sched)
     }
 
     /// Interrupts every thread, including those spawned from now on, and waits for them to end.
     ///
-    /// If the caller is one of them, it waits for all the others.
+    /// If the caller is one of them, it waits for all the others. Once they have ended, it waits
+    /// for the runtime to give back its OS threads and memory, but not beyond `timeout`.
     ///
     /// # Errors
     /// If some have not ended within `timeout`. They go on running, and the runtime stops by itself
     /// after the last.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         let deadline = Deadline::after(timeout);
-        self.shared.close();
-        let mut interrupted = std::collections::HashSet::new();
+        self.sched.close();
+        let mut interrupted = HashSet::new();
         loop {
-            for thread in self.shared.threads() {
+            for thread in self.sched.threads() {
                 if interrupted.insert(thread.id()) {
                     thread.interrupt();
                 }
             }
-            if context::is_inside(&self.shared) && self.shared.has_one_thread() {
+            if self.is_callers() && self.sched.counts().alive <= 1 {
                 return Ok(());
             }
-            if self.shared.wait_until_stopped(deadline.min(Deadline::after(SWEEP))) {
+            if self.sched.wait_for(Phase::Stopped, deadline.min(Deadline::after(SWEEP))) {
+                self.finish(deadline);
                 return Ok(());
             }
             if Deadline::now() >= deadline {
-                let threads: Vec<Thread> = self.shared.threads();
+                let threads: Vec<Thread> = self.sched.threads();
                 // With none in sight, the last has just ended or is moving between carriers.
                 if !threads.is_empty() {
-                    self.monitor = None;
+                    self.housekeeper = None;
                     return Err(ShutdownError { threads });
                 }
             }
+        }
+    }
+
+    /// Whether the runtime cannot stop until the caller has gone on.
+    fn is_callers(&self) -> bool {
+        global::callers_sched().is_some_and(|sched| Arc::ptr_eq(&sched, &self.sched))
+    }
+
+    /// Waits for the housekeeper to exit, or else leaves it to finish by itself.
+    fn finish(&mut self, deadline: Deadline) {
+        if let Some(housekeeper) = self.housekeeper.take()
+            && self.sched.wait_for(Phase::Finished, deadline)
+        {
+            housekeeper.join().expect("a panic there ends the process");
         }
     }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let Some(monitor) = self.monitor.take() else { return };
         if fork::forked() {
             // The child has none of the runtime's OS threads.
-            return std::mem::forget(monitor);
+            return std::mem::forget(self.housekeeper.take());
         }
-        self.shared.close();
-        if !context::is_inside(&self.shared) {
-            self.shared.wait_until_stopped(Deadline::NEVER);
-            monitor.join().expect("the monitor does not panic");
+        self.sched.close();
+        if !self.is_callers() {
+            self.finish(Deadline::NEVER);
         }
     }
 }
@@ -193,7 +190,7 @@ impl Drop for Runtime {
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime")
-            .field("carriers", &self.shared.carriers.len())
+            .field("carriers", &self.sched.carriers.len())
             .finish_non_exhaustive()
     }
 }

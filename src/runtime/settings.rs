@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use super::{RuntimeBuilder, watchdog};
-use crate::sched::Kind;
+use crate::sched::{Config, Kind};
 use crate::stack::Class;
 
 const MAX_CARRIERS: usize = 4096;
@@ -13,20 +13,18 @@ const BLOCKING_THREADS: usize = 512;
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    pub(super) carriers: usize,
-    pub(super) stack: Class,
-    pub(super) kind: Kind,
-    pub(super) max_blocking_threads: usize,
+    pub(super) config: Config,
     pub(super) watchdog: Option<Duration>,
 }
 
 impl Settings {
     pub(super) fn resolve(builder: &RuntimeBuilder) -> io::Result<Self> {
-        let carriers: usize = match builder.carriers {
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let carriers = match builder.carriers {
             Some(count) => check_carriers(count).map_err(invalid)?,
-            None => variable("PARKWAY_CARRIERS", parse_carriers)?.unwrap_or_else(|| {
-                thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_CARRIERS)
-            }),
+            None => {
+                variable("PARKWAY_CARRIERS", parse_carriers)?.unwrap_or(cores.min(MAX_CARRIERS))
+            }
         };
         let stack: Class = match builder.stack_size {
             Some(bytes) => Class::for_size(bytes)?,
@@ -45,7 +43,8 @@ impl Settings {
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
                 .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),
         };
-        Ok(Self { carriers, stack, kind, max_blocking_threads, watchdog })
+        let config = Config { carriers, stack, kind, max_blocking_threads, is_parallel: cores > 1 };
+        Ok(Self { config, watchdog })
     }
 }
 
@@ -53,10 +52,10 @@ fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 
-/// An empty variable counts as unset.
+/// An empty variable counts as unset. `parse` gets the value trimmed, and in lower case.
 fn variable<T>(name: &str, parse: fn(&str) -> Result<T, String>) -> io::Result<Option<T>> {
     let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
-    let parsed = parse(value.to_string_lossy().trim());
+    let parsed = parse(&value.to_string_lossy().trim().to_lowercase());
     parsed.map(Some).map_err(|problem| invalid(format!("{name}={value:?}: {problem}")))
 }
 
@@ -72,18 +71,9 @@ fn parse_carriers(text: &str) -> Result<usize, String> {
 }
 
 fn parse_stack_size(text: &str) -> Result<Class, String> {
-    let unit: &str = text.trim_start_matches(|c: char| c.is_ascii_digit());
-    let scale: Option<usize> = match unit.trim_start().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let count: Option<NonZeroUsize> = text[..text.len() - unit.len()].parse().ok();
-    let bytes: Option<usize> =
-        count.zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
-    let bytes: usize = bytes.ok_or("expected a size of up to 1 GiB, such as 65536, 64k or 1MiB")?;
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes = bytes.and_then(|bytes| usize::try_from(bytes).ok()).filter(|&bytes| bytes > 0);
+    let bytes = bytes.ok_or("expected a size of up to 1 GiB, such as 65536, 64k or 1.5MiB")?;
     Class::for_size(bytes).map_err(|error| error.to_string())
 }
 
@@ -95,19 +85,18 @@ fn check_threshold(threshold: Duration) -> Result<Duration, String> {
 }
 
 fn parse_watchdog(text: &str) -> Result<Option<Duration>, String> {
-    if matches!(text, "off" | "0") {
+    if parse_switch(text) == Ok(false) {
         return Ok(None);
     }
-    let count = |unit: &str| text.strip_suffix(unit)?.trim_end().parse::<u64>().ok();
-    let threshold = count("ms").map(Duration::from_millis).or(count("s").map(Duration::from_secs));
-    check_threshold(threshold.ok_or("expected off, or a time such as 100ms or 2s")?).map(Some)
+    let threshold = humantime::parse_duration(text);
+    check_threshold(threshold.or(Err("expected off, or a time such as 100ms or 1.5s"))?).map(Some)
 }
 
 fn parse_switch(text: &str) -> Result<bool, String> {
     match text {
-        "0" => Ok(false),
-        "1" => Ok(true),
-        _ => Err("expected 0 or 1".into()),
+        "0" | "false" | "off" | "no" => Ok(false),
+        "1" | "true" | "on" | "yes" => Ok(true),
+        _ => Err("expected true or false, on or off, yes or no, 1 or 0".into()),
     }
 }
 
@@ -120,7 +109,8 @@ mod tests {
         assert_eq!(parse_watchdog("off"), Ok(None));
         assert_eq!(parse_watchdog("250ms"), Ok(Some(Duration::from_millis(250))));
         assert_eq!(parse_watchdog("2 s"), Ok(Some(Duration::from_secs(2))));
-        for text in ["100", "0ms", "-1s", "1.5s", "s", "on"] {
+        assert_eq!(parse_watchdog("1.5s"), Ok(Some(Duration::from_millis(1500))));
+        for text in ["100", "0ms", "-1s", "s", "on"] {
             assert!(parse_watchdog(text).is_err(), "{text}");
         }
     }
@@ -132,18 +122,10 @@ mod tests {
             assert_eq!(size(text), Some(64 << 10), "{text}");
         }
         assert_eq!(size("1M"), Some(1 << 20));
+        assert_eq!(size("1.5M"), Some(3 << 19));
         assert_eq!(size("1G"), Some(1 << 30));
-        for text in [
-            "0",
-            "k",
-            "-1",
-            "1.5M",
-            "64q",
-            "2G",
-            "99999999999999999999",
-            "18014398509481984k",
-            "６４",
-        ] {
+        let too_large = ["2G", "99999999999999999999", "18014398509481984k"];
+        for text in ["0", "k", "-1", "64q", "1,5M", "６４"].into_iter().chain(too_large) {
             assert_eq!(size(text), None, "{text}");
         }
     }

@@ -1,19 +1,21 @@
-//! Making a thread, and choosing where it goes.
+//! Making a thread: what kind it is, and where it goes.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::context::{self, Context};
-use super::custom;
-use super::settings::Settings;
-use super::shared::Shared;
-use super::worker::Worker;
-use crate::sched::{
-    self, Dispatcher, Extras, Joiner, Kind, Runnable, Scheduler, Spec, Supervisor, current,
-};
+use super::global;
+use crate::sched::{self, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, Supervisor};
+use crate::sched::{current, custom, os_thread};
 use crate::stack::{Class, Reservation};
-use crate::sys::fork;
+use crate::sys::{self, Critical, fork};
+use crate::tcb::{self, Block};
+
+/// With more threads than this waiting to start on its carrier, a spawner is charged
+/// [`SPAWN_COST`] of its budget for each. It then yields often enough for the queue to shrink.
+const BACKLOG: usize = 4096;
+const SPAWN_COST: u32 = 32;
 
 /// What the spawner asked for. The rest is inherited, or is the runtime's default.
 #[derive(Default)]
@@ -22,47 +24,38 @@ pub(crate) struct Options {
     pub(crate) stack_size: Option<usize>,
     pub(crate) kind: Option<Kind>,
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
-    pub(crate) runtime: Option<Arc<Shared>>,
+    pub(crate) runtime: Option<Arc<Sched>>,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
 }
 
 impl Options {
     #[inline(always)]
-    fn is_plain(&self) -> bool {
-        matches!(
-            self,
-            Self {
-                name: None,
-                stack_size: None,
-                kind: None,
-                scheduler: None,
-                runtime: None,
-                supervisor: None
-            }
-        )
+    fn take_extras(&mut self) -> Option<Box<Extras>> {
+        (self.name.is_some() || self.scheduler.is_some() || self.supervisor.is_some()).then(|| {
+            let name = self.name.take().map(String::into_boxed_str);
+            let (scheduler, supervisor) = (self.scheduler.take(), self.supervisor.take());
+            Box::new(Extras { name, scheduler, supervisor, ..Extras::default() })
+        })
     }
 }
 
 pub(crate) enum Destination {
     /// The carrier of whoever starts the thread, who is of the right runtime.
     Here,
-    Runtime(Arc<Shared>),
-    /// The scheduler that the thread holds.
-    Custom,
+    /// A runtime, or the background scheduler for a thread that has a custom one.
+    Sched(Arc<Sched>),
 }
 
 impl Destination {
     /// The same place, for a thread that somebody else may start.
     pub(crate) fn detach(self) -> Self {
         match self {
-            Self::Here => {
-                Self::Runtime(Worker::with(|worker, _| worker.shared.clone()).expect(ON_CARRIER))
-            }
+            Self::Here => Self::Sched(global::callers_sched().expect(ON_CARRIER)),
             elsewhere => elsewhere,
         }
     }
 
-    /// If this fails, the thread's closure has been dropped.
+    /// The caller may yield. If this fails, the thread's closure has been dropped.
     #[inline]
     pub(crate) fn start(self, runnable: Runnable) -> io::Result<()> {
         match self {
@@ -70,8 +63,7 @@ impl Destination {
                 start_here(runnable);
                 Ok(())
             }
-            Self::Runtime(runtime) => runtime.admit(runnable),
-            Self::Custom => custom::start(runnable),
+            Self::Sched(sched) => start_elsewhere(&sched, runnable),
         }
     }
 }
@@ -79,75 +71,101 @@ impl Destination {
 const ON_CARRIER: &str = "the spawner was on a carrier a moment ago";
 
 fn start_here(runnable: Runnable) {
-    runnable.control().state.start();
-    Worker::with(|worker, _| worker.start(runnable)).expect(ON_CARRIER);
+    // While a spare is at work, it starts the children. They may also be blocking their OS threads
+    // on a lock that the spawner holds, and then a yield would only block more.
+    let is_outrunning = current::with_worker(|worker| {
+        worker.push_child(runnable) > BACKLOG && !worker.sched.spares.any_working()
+    });
+    if is_outrunning.expect(ON_CARRIER) {
+        sched::give_way(SPAWN_COST);
+    }
 }
 
-/// The short way for an anchored thread's child that asks for nothing: its id and its stack. If
-/// anything is amiss, [`prepare`] says what.
-fn prepare_plain() -> Option<(u64, Reservation)> {
-    current::virtual_thread().filter(|parent| parent.kind == Kind::Sharing && !fork::forked())?;
-    Worker::with(|worker, dispatcher| {
-        dispatcher.provide_anchored(worker.shared.settings.stack).ok()
-    })?
+fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
+    match runnable.control() {
+        thread if thread.scheduler().is_some() => custom::start(sched, runnable),
+        thread if thread.is_virtual() => sched.admit(runnable),
+        _ => os_thread::start(sched, runnable),
+    }
 }
 
 /// Settles everything about a new thread, and gets all that it could fail for want of.
+#[inline(always)]
 pub(crate) fn prepare(
     mut options: Options,
     spawned_at: &'static Location<'static>,
 ) -> io::Result<(Spec, Destination)> {
-    fork::check()?;
-    let (default_class, inherited, destination) = choose(&mut options)?;
-    let Options { name, stack_size, kind, scheduler, supervisor, .. } = options;
-    let class: Class = stack_size.map_or(Ok(default_class), Class::for_size)?;
-    let kind = kind.unwrap_or(inherited);
-    let (id, reservation, block) = Dispatcher::provide(class, kind != Kind::Sharing)?;
-    #[cfg(feature = "intercept")]
-    if block.is_some() {
-        crate::intercept::start()?;
-    }
-    let name: Option<Box<str>> = name.map(String::into_boxed_str);
-    let extras: Option<Box<Extras>> =
-        (name.is_some() || scheduler.is_some() || supervisor.is_some())
-            .then(|| Box::new(Extras { name, scheduler, supervisor, ..Extras::default() }));
-    Ok((Spec { id, kind, stack: Some(reservation), block, spawned_at, extras }, destination))
-}
-
-/// The default stack, whether the thread roams by default, and where it goes.
-#[inline]
-fn choose(options: &mut Options) -> io::Result<(Class, Kind, Destination)> {
     if options.runtime.is_none()
         && options.scheduler.is_none()
-        && let Some(parent) = current::virtual_thread()
-        && let Some(class) = Worker::with(|worker, _| worker.shared.settings.stack)
+        && let Some(mut spec) = prepare_here(options.kind, options.stack_size, spawned_at)
     {
-        return Ok((class, parent.kind, Destination::Here));
+        spec.extras = options.take_extras();
+        return Ok((spec, Destination::Here));
     }
-    choose_elsewhere(options)
+    prepare_elsewhere(options, spawned_at)
+}
+
+/// The short way, from the caches of the parent's worker. If anything is amiss, the long way says what.
+#[inline(always)]
+fn prepare_here(
+    kind: Option<Kind>,
+    stack_size: Option<usize>,
+    spawned_at: &'static Location<'static>,
+) -> Option<Spec> {
+    let kind = kind.unwrap_or(current::virtual_thread().filter(|_| !fork::forked())?.kind);
+    current::with_worker(|worker| {
+        let class = stack_size.map_or(Ok(worker.sched.config.stack), Class::for_size).ok()?;
+        let (id, stack, block) = worker.provide(class, kind != Kind::Sharing)?;
+        Some(Spec { id, kind, class, stack: Some(stack), block, spawned_at, extras: None })
+    })?
 }
 
 #[inline(never)]
-fn choose_elsewhere(options: &mut Options) -> io::Result<(Class, Kind, Destination)> {
-    let inherited: Option<Context> =
-        if options.runtime.is_some() { None } else { Context::current()? };
-    let kind: Option<Kind> = inherited.as_ref().map(|context| context.kind);
-    let (runtime, scheduler) =
-        inherited.map_or((None, None), |context| (Some(context.runtime), context.scheduler));
-    options.scheduler = options.scheduler.take().or(scheduler);
-    let runtime: Arc<Shared> = match options.runtime.take().or(runtime) {
-        _ if options.scheduler.is_some() => context::driver()?.clone(),
-        Some(runtime) => runtime,
-        None => context::default_runtime()?.clone(),
-    };
-    let Settings { stack, kind: by_default, .. } =
-        *if options.scheduler.is_some() { context::custom_settings()? } else { &runtime.settings };
-    let destination = if options.scheduler.is_some() {
-        Destination::Custom
+fn prepare_elsewhere(
+    mut options: Options,
+    spawned_at: &'static Location<'static>,
+) -> io::Result<(Spec, Destination)> {
+    fork::check()?;
+    let parent = current::known_thread().filter(|_| options.runtime.is_none());
+    let inherited = parent.as_ref().and_then(|parent| Some((parent.sched()?, parent.kind)));
+    options.scheduler = options.scheduler.or_else(|| parent?.scheduler().cloned());
+    let (sched, config) = if options.scheduler.is_some() {
+        (global::background()?.clone(), *global::custom_config()?)
     } else {
-        Destination::Runtime(runtime)
+        let chosen = options.runtime.take().or(inherited.as_ref().map(|(sched, _)| sched.clone()));
+        let sched = chosen.map_or_else(|| global::default_runtime().cloned(), Ok)?;
+        let config = sched.config;
+        (sched, config)
     };
-    Ok((stack, kind.unwrap_or(by_default), destination))
+    let class = options.stack_size.map_or(Ok(config.stack), Class::for_size)?;
+    let kind = options.kind.or(inherited.map(|(_, kind)| kind)).unwrap_or(config.kind);
+    let kind = possible_kind(kind, options.scheduler.is_some())?;
+    let (stack, block) = Critical::during(|| -> io::Result<_> {
+        let stack = (kind != Kind::Os).then(|| Reservation::new(class)).transpose()?;
+        let has_block = matches!(kind, Kind::Roaming | Kind::Anchored);
+        Ok((stack, has_block.then(Block::acquire).transpose()?))
+    })?;
+    let (id, extras) = (current::new_ids(1), options.take_extras());
+    Ok((Spec { id, kind, class, stack, block, spawned_at, extras }, Destination::Sched(sched)))
+}
+
+/// Where no block can be made, a thread that would roam is an OS thread, and so are its children.
+fn possible_kind(wanted: Kind, is_custom: bool) -> io::Result<Kind> {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if wanted == Kind::Sharing {
+        return Ok(wanted);
+    }
+    match Critical::during(tcb::support) {
+        Err(cause)
+            if cause.kind() == ErrorKind::Unsupported && wanted != Kind::Anchored && !is_custom =>
+        {
+            if !WARNED.swap(true, Relaxed) {
+                sys::warn(format!("each thread is an OS thread here, which is slower: {cause}"));
+            }
+            Ok(Kind::Os)
+        }
+        outcome => outcome.map(|()| wanted),
+    }
 }
 
 /// Makes a thread and starts it.
@@ -164,20 +182,7 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let (spec, destination) = match options.is_plain().then(prepare_plain).flatten() {
-        Some((id, stack)) => (
-            Spec {
-                id,
-                kind: Kind::Sharing,
-                stack: Some(stack),
-                block: None,
-                spawned_at,
-                extras: None,
-            },
-            Destination::Here,
-        ),
-        None => prepare(options, spawned_at)?,
-    };
+    let (spec, destination) = prepare(options, spawned_at)?;
     // SAFETY: the caller's promise.
     let (runnable, joiner) = unsafe { sched::create(spec, body) };
     if let Some(supervisor) = runnable.control().supervisor() {

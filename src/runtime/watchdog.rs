@@ -1,18 +1,13 @@
-//! Says which thread is keeping a carrier to itself. The monitor looks; carriers do nothing for it.
+//! Says which thread is keeping a carrier to itself. The monitor notices the stall, and this times it.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use log::LevelFilter;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::carrier::Carrier;
-use super::reporter::Reporter;
-use super::shared::Shared;
-use crate::sched::Thread;
 use crate::sched::state::State;
-use crate::sys::Deadline;
+use crate::sched::{Carrier, Sched, Thread};
+use crate::sys::{self, Deadline};
 
 pub(super) const DEFAULT_THRESHOLD: Duration = Duration::from_millis(500);
 
@@ -23,100 +18,72 @@ const LOOKS_PER_THRESHOLD: u32 = 4;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
-/// A carrier's time between two switches.
+/// One stall of a carrier.
 #[derive(Clone, Copy, Default)]
-struct Stretch {
-    switches: u64,
+struct Stall {
+    /// As `Carrier::stalled_by` gives it.
+    cause: Option<(u64, u64)>,
     /// Since it was first seen, so it is never too long.
     length: Duration,
     reported: bool,
 }
 
-pub(super) struct Watchdog<'a> {
-    shared: &'a Shared,
-    stretches: Vec<Stretch>,
+pub(super) struct Watchdog {
+    threshold: Duration,
+    stalls: Vec<Stall>,
     looked: Deadline,
-    reporter: Reporter,
 }
 
-impl<'a> Watchdog<'a> {
-    pub(super) fn new(shared: &'a Shared) -> Self {
-        let stretches: Vec<Stretch> = vec![Stretch::default(); shared.carriers.len()];
-        Self { shared, stretches, looked: Deadline::PAST, reporter: Reporter::default() }
+impl Watchdog {
+    pub(super) fn new(threshold: Duration, carriers: usize) -> Self {
+        Self { threshold, stalls: vec![Stall::default(); carriers], looked: Deadline::PAST }
     }
 
     /// Looks at the carriers if it is time to. Returns when to call again, if any is awake.
-    pub(super) fn tick(&mut self, now: Deadline) -> Deadline {
-        let Some(mut threshold) = self.shared.settings.watchdog else { return Deadline::NEVER };
-        let has_logger: bool = log::max_level() != LevelFilter::Off;
-        if !has_logger {
-            threshold = threshold.max(UNASKED_THRESHOLD);
-        }
+    pub(super) fn tick(&mut self, sched: &Sched, now: Deadline) -> Deadline {
+        let has_logger = sys::has_logger();
+        let threshold =
+            if has_logger { self.threshold } else { self.threshold.max(UNASKED_THRESHOLD) };
         let period = (threshold / LOOKS_PER_THRESHOLD).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
-        if now >= self.looked.plus(period) {
-            // A longer gap means that the whole process stood still, as it does in a debugger.
-            self.advance(now.since(self.looked).min(2 * period));
-            // Read afresh, since a stretch that was just seen may have begun after `now`.
-            self.looked = Deadline::now();
-            if self.reporter.is_free() {
-                let lines: Vec<String> = self.findings(threshold, has_logger);
-                self.reporter.warn(lines, has_logger);
-            }
+        if now < self.looked.plus(period) {
+            return self.looked.plus(period);
         }
-        self.looked.plus(period)
-    }
-
-    fn advance(&mut self, elapsed: Duration) {
-        for (carrier, stretch) in self.shared.carriers.iter().zip(&mut self.stretches) {
-            let switches: u64 = carrier.pulse.switches.load(Relaxed);
-            if switches == stretch.switches && carrier.pulse.running.load(Relaxed) != 0 {
-                stretch.length += elapsed;
-            } else {
-                *stretch = Stretch { switches, ..Stretch::default() };
-            }
-        }
-    }
-
-    fn findings(&mut self, threshold: Duration, has_logger: bool) -> Vec<String> {
-        let (shared, mut lines) = (self.shared, Vec::new());
-        for (index, stretch) in self.stretches.iter_mut().enumerate() {
-            if stretch.reported || stretch.length < threshold {
+        // A longer gap means that the whole process stood still, as it does in a debugger.
+        let elapsed = now.since(self.looked).min(2 * period);
+        for (index, (carrier, stall)) in sched.carriers.iter().zip(&mut self.stalls).enumerate() {
+            let cause = carrier.stalled_by();
+            let Some((id, _)) = cause.filter(|_| cause == stall.cause) else {
+                *stall = Stall { cause, ..Stall::default() };
+                continue;
+            };
+            stall.length += elapsed;
+            if stall.reported || stall.length < threshold {
                 continue;
             }
-            let carrier: &Carrier = &shared.carriers[index];
-            let others_wait: bool = keeps_others_waiting(carrier);
+            let others_wait = keeps_others_waiting(carrier);
             if (has_logger || others_wait)
-                && let Some(thread) = mounted_on(shared, index)
-                && carrier.pulse.switches.load(Relaxed) == stretch.switches
+                && let Some(thread) = sched.find(id)
+                && carrier.stalled_by() == cause
             {
-                stretch.reported = true;
-                let hint: &str = if has_logger { "" } else { " (PARKWAY_WATCHDOG=off hides this)" };
-                lines.push(describe(&thread, index, stretch.length, others_wait) + hint);
+                stall.reported = true;
+                let hint = if has_logger { "" } else { " (PARKWAY_WATCHDOG=off hides this)" };
+                sys::warn(describe(&thread, index, stall.length, others_wait) + hint);
             }
         }
-        lines
+        // Read afresh, since a stall that was just seen may have begun after `now`.
+        self.looked = Deadline::now();
+        self.looked.plus(period)
     }
 }
 
-/// Whether a thread is queued there, or would be if the carrier saw to its timers and sockets.
+/// Whether a thread is queued there, or would be if the carrier fired its timers and polled.
 fn keeps_others_waiting(carrier: &Carrier) -> bool {
     let has_events = || {
         carrier.poller.as_fd().is_some_and(|epoll| {
             poll(&mut [PollFd::new(epoll.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
         })
     };
-    carrier.pulse.ready.load(Relaxed) > 0
-        || carrier.offers.any()
-        || !carrier.offers.ring.is_empty()
-        || carrier.timers.earliest() <= Deadline::now()
-        || carrier.poller.has_sources() && has_events()
-}
-
-/// A roaming thread is in the roster of the carrier that mounted it first, which may be another.
-fn mounted_on(shared: &Shared, index: usize) -> Option<Thread> {
-    let id: u64 = shared.carriers[index].pulse.running.load(Relaxed);
-    let mut carriers = shared.carriers[index..].iter().chain(&shared.carriers[..index]);
-    carriers.find_map(|carrier| carrier.lock().roster.find(id))
+    carrier.has_waiting_threads() || carrier.poller.has_sources() && has_events()
 }
 
 fn describe(thread: &Thread, carrier: usize, length: Duration, others_wait: bool) -> String {

@@ -1,13 +1,12 @@
-//! A thread's closure and then its outcome, which share one allocation with its control block.
+//! A thread's closure and then its outcome, which share one allocation with its [`Control`].
 
 use std::cell::Cell;
-use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
 use std::thread::Result as Outcome;
 
-use super::{Control, Joiner, Runnable, Spec, Thread, packets};
+use super::{Control, Joiner, Runnable, Spec, Thread, free_list, visit};
 use crate::sys;
 
 /// The panic payload that joining an abandoned thread gives.
@@ -15,7 +14,7 @@ pub(super) const ABANDONED: &str = "the thread was abandoned: its scheduler drop
 
 /// The operations that depend on the types of the closure and its result.
 pub(super) struct Vtable {
-    /// Calls the closure, or drops it if the flag is off, and stores the outcome. For the holder.
+    /// Calls the closure, or drops it if the flag is off, and stores the outcome. For the owner.
     pub(super) run: unsafe fn(NonNull<Control>, bool),
     /// Moves the outcome to the `Option<Outcome<T>>` at the second address.
     pub(super) take: unsafe fn(NonNull<Control>, *mut ()),
@@ -28,7 +27,7 @@ enum Stage<F, T> {
     Empty,
 }
 
-/// `stage` belongs to the holder until the outcome is stored. Then it belongs to the handle if
+/// `stage` belongs to the owner until the outcome is stored. Then it belongs to the handle if
 /// the thread is Terminated, or else to whoever finds `half_done` set.
 #[repr(C)]
 struct Packet<F, T> {
@@ -41,7 +40,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
 
     #[inline(always)]
     fn allocate(spec: Spec, stage: Stage<F, T>) -> NonNull<Control> {
-        let packet: NonNull<Self> = packets::allocate();
+        let packet: NonNull<Self> = free_list::allocate();
         // SAFETY: the memory is fresh, and fits.
         unsafe {
             (&raw mut (*packet.as_ptr()).control).write(Control::new(spec, &Self::VTABLE));
@@ -51,7 +50,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     }
 
     unsafe fn run(control: NonNull<Control>, call: bool) {
-        // SAFETY: this vtable is only ever put in a packet of this type, which the holder keeps.
+        // SAFETY: this vtable is only ever put in a packet of this type, which the owner keeps.
         let packet: &Self = unsafe { control.cast().as_ref() };
         let outcome: Outcome<T> =
             panic::catch_unwind(AssertUnwindSafe(|| match packet.stage.replace(Stage::Empty) {
@@ -84,12 +83,11 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         // SAFETY: nothing refers to the packet. The end of the thread and of its handle have left
         // nothing to drop but the extras.
         unsafe {
-            if let Some(extras) = (&raw const (*control.as_ptr()).extras).read() {
-                // A user's scheduler may go with them, and scopes drop handles where they must not
-                // unwind. The panic hook has reported it.
-                mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(extras))));
+            let extras = (&raw const (*control.as_ptr()).extras).read();
+            if let Some(scheduler) = extras.and_then(|extras| extras.scheduler) {
+                visit::call_out(|| drop(scheduler));
             }
-            packets::free(control.cast::<Self>());
+            free_list::free(control.cast::<Self>());
         }
     }
 }
@@ -115,16 +113,14 @@ where
     T: Send,
 {
     let control: NonNull<Control> = Packet::allocate(spec, Stage::Body(body));
-    // SAFETY: a new block has one reference for each of these.
+    // SAFETY: a new thread has one reference for each of these.
     unsafe { (Runnable::from_raw(control), Joiner::new(Thread::from_raw(control))) }
 }
 
-/// A control block for an OS thread, which has no body.
-pub(super) fn create_bodiless(spec: Spec) -> Thread {
-    let control: NonNull<Control> = Packet::<fn(), ()>::allocate(spec, Stage::Empty);
-    // SAFETY: a new block has two references, and this needs only one.
-    unsafe {
-        drop(Thread::from_raw(control));
-        Thread::from_raw(control)
-    }
+/// Makes a thread that has no body and no joiner. The caller is its owner.
+pub(super) fn create_bodiless(spec: Spec) -> NonNull<Control> {
+    let control = Packet::<fn(), ()>::allocate(spec, Stage::Empty);
+    // SAFETY: this is the reference that a joiner would have.
+    drop(unsafe { Thread::from_raw(control) });
+    control
 }

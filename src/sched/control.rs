@@ -1,14 +1,15 @@
-//! The control block: what a thread is, apart from its stack.
+//! What a thread is, apart from its stack and its thread-locals.
 //!
-//! Who may touch what:
+//! A thread's *owner* is whoever has its [`Runnable`]: a run queue, a waker, or the thread itself
+//! while it runs. Who may touch what:
 //!
 //! 1. The atomics, `ended`, and the fields that are not cells: anyone with a reference.
-//! 2. The `queue` links, `ticket` and `placed`: the holder, which is the queue while it is in one.
-//! 3. The `roster` links: whoever holds the lock around that roster.
-//! 4. Every other cell: the holder, which is the thread itself while it runs. An inspector may
-//!    read `frozen`, `root`, `waiting` and `top` while it has a hold on the state word.
+//! 2. The `registry` links: whoever holds the lock around that registry.
+//! 3. The `queue` links of a Pinned thread: a notifier that has a hold on the state word.
+//! 4. Every other cell: the owner. An inspector may read `frozen`, `root`, `waiting` and `top`
+//!    while it has a hold on the state word.
 //!
-//! A started thread owns one reference to its block until it ends, so a holder needs none.
+//! A started thread keeps one reference to itself until it ends, so its owner needs none.
 
 use std::cell::Cell;
 use std::panic::Location;
@@ -20,9 +21,9 @@ use std::task::Waker;
 
 use super::body::Vtable;
 use super::state::{Owed, State, StateWord};
-use super::{Dispatcher, Home, Runnable, Scheduler, Supervisor, Turn};
+use super::wait::{Signal, Wait, WaitQueue};
+use super::{Carrier, Priority, Runnable, Scheduler, Supervisor};
 use crate::continuation::chain::{self, Frame};
-use crate::sched::wait::{Signal, Wait, WaitQueue};
 use crate::stack::{Class, Reservation};
 use crate::switch::Sp;
 use crate::sys::list::{Linked, Links};
@@ -31,9 +32,9 @@ use crate::tcb::Block;
 
 /// The kinds of list that a thread can be in.
 pub(super) const QUEUE: u8 = 0;
-pub(super) const ROSTER: u8 = 1;
+pub(super) const REGISTRY: u8 = 1;
 
-/// In `carrier`, for a thread that no runtime's carrier has mounted.
+/// In `carrier`, for a thread that is not on one of a runtime's carriers.
 pub(super) const NO_CARRIER: u32 = u32::MAX;
 
 /// Where a thread may run, and whose thread-locals it has.
@@ -43,7 +44,7 @@ pub(crate) enum Kind {
     Roaming,
     /// It stays on one carrier, with its own thread-locals.
     Anchored,
-    /// It stays on one carrier, and uses that carrier's thread-locals.
+    /// It is anchored, and uses its carrier's thread-locals.
     Sharing,
     /// It is an OS thread.
     Os,
@@ -71,9 +72,10 @@ pub(crate) struct Extras {
 pub(crate) struct Spec {
     pub(crate) id: u64,
     pub(crate) kind: Kind,
+    pub(crate) class: Class,
     /// `None` for an OS thread.
     pub(crate) stack: Option<Reservation>,
-    /// `Some` for a roaming thread.
+    /// `None` for a sharing thread or an OS thread.
     pub(crate) block: Option<Block>,
     pub(crate) spawned_at: &'static Location<'static>,
     pub(crate) extras: Option<Box<Extras>>,
@@ -87,42 +89,44 @@ pub(crate) struct Control {
     /// Null until the first mount.
     pub(super) frozen: Cell<Sp>,
     queue: Links<Self>,
-    /// The carrier's dispatcher, once an anchored thread has run on one.
-    pub(super) anchor: Cell<*const Dispatcher>,
-    /// A roaming thread's thread pointer, or zero.
+    /// Says which workers may run the thread, so that a wake needs one comparison. It is the address
+    /// of an anchored thread's carrier or a roaming thread's scheduler, and otherwise zero.
+    pub(super) affinity: Cell<usize>,
+    /// That of the thread's block, or zero if it has none.
     pub(super) thread_pointer: usize,
     /// The outermost frame of the thread's chain.
-    pub(crate) root: Cell<*const Frame>,
+    pub(super) root: Cell<*const Frame>,
     pub(crate) id: u64,
     /// What the thread is waiting for, while it is Parked or Pinned.
-    pub(crate) waiting: Cell<*const Wait<'static>>,
+    pub(super) waiting: Cell<*const Wait<'static>>,
     /// The top of the chain during that wait. It may be null if that is the root.
-    pub(crate) top: Cell<*const Frame>,
+    pub(super) top: Cell<*const Frame>,
 
     pub(super) references: AtomicU32,
-    /// When the thread joined the queue that it is in, by that queue's count.
-    pub(crate) ticket: Cell<u32>,
+    /// The epoch of the inbox that the thread is in, when it got there.
+    pub(super) queued_in: Cell<u32>,
     /// Whether a carrier has been chosen for this unstarted thread already.
-    pub(crate) placed: Cell<bool>,
+    pub(super) placed: Cell<bool>,
     pub(crate) kind: Kind,
     /// Set by the thread when it has its outcome, and by its handle when that is dropped.
     /// Whichever comes second drops the outcome.
     pub(super) half_done: AtomicBool,
-    pub(super) class: Option<Class>,
-    /// Names the queue from which a joiner may claim this unstarted thread, or is zero. Written
-    /// under that queue's lock.
-    pub(crate) claimable_from: AtomicUsize,
-    pub(super) home: Cell<Option<NonNull<dyn Home>>>,
-    pub(super) roster: Links<Self>,
+    pub(super) class: Class,
+    /// The address of the inbox from which a joiner may claim this unstarted thread, or zero.
+    /// Written under that inbox's lock.
+    pub(super) claimable_from: AtomicUsize,
+    /// The carrier in whose registry the thread is. Set once, before the thread first runs.
+    pub(super) home: Cell<Option<NonNull<Carrier>>>,
+    pub(super) registry: Links<Self>,
     pub(super) reservation: Cell<Option<Reservation>>,
     pub(super) block: Cell<Option<Block>>,
-    /// The joiner that took the thread out of turn. It waits until this is notified, not in `ended`.
+    /// The joiner that has claimed the thread. It waits until this is notified, not in `ended`.
     pub(super) claimant: Cell<Option<NonNull<Signal>>>,
     /// Joiners wait here, and an awaiting task leaves its waker.
     pub(super) ended: WaitQueue<Option<Waker>>,
     pub(super) vtable: &'static Vtable,
     pub(crate) spawned_at: &'static Location<'static>,
-    pub(crate) extras: Option<Box<Extras>>,
+    pub(super) extras: Option<Box<Extras>>,
 }
 
 impl Linked<QUEUE> for Control {
@@ -132,10 +136,10 @@ impl Linked<QUEUE> for Control {
     }
 }
 
-impl Linked<ROSTER> for Control {
+impl Linked<REGISTRY> for Control {
     #[inline(always)]
     fn links(&self) -> &Links<Self> {
-        &self.roster
+        &self.registry
     }
 }
 
@@ -144,25 +148,25 @@ impl Control {
     #[inline(always)]
     pub(super) fn new(spec: Spec, vtable: &'static Vtable) -> Self {
         Self {
-            state: StateWord::new(if spec.stack.is_some() { State::New } else { State::Running }),
+            state: StateWord::new(State::New),
             carrier: AtomicU32::new(NO_CARRIER),
             frozen: Cell::new(Sp::NULL),
             queue: Links::new(),
-            anchor: Cell::new(ptr::null()),
+            affinity: Cell::new(0),
             thread_pointer: spec.block.as_ref().map_or(0, Block::thread_pointer),
             root: Cell::new(ptr::null()),
             id: spec.id,
             waiting: Cell::new(ptr::null()),
             top: Cell::new(ptr::null()),
             references: AtomicU32::new(2),
-            ticket: Cell::new(0),
+            queued_in: Cell::new(0),
             placed: Cell::new(false),
             kind: spec.kind,
             half_done: AtomicBool::new(false),
-            class: spec.stack.as_ref().map(Reservation::class),
+            class: spec.class,
             claimable_from: AtomicUsize::new(0),
             home: Cell::new(None),
-            roster: Links::new(),
+            registry: Links::new(),
             reservation: Cell::new(spec.stack),
             block: Cell::new(spec.block),
             claimant: Cell::new(None),
@@ -175,7 +179,7 @@ impl Control {
 
     #[inline]
     pub(crate) fn is_virtual(&self) -> bool {
-        self.class.is_some()
+        self.kind != Kind::Os
     }
 
     #[inline]
@@ -188,9 +192,9 @@ impl Control {
         self.thread_pointer != 0
     }
 
-    /// Whether the thread has yet to be mounted. Only its holder may ask.
+    /// Whether the thread has yet to be mounted. Only its owner may ask.
     #[inline]
-    pub(crate) fn is_fresh(&self) -> bool {
+    pub(super) fn is_fresh(&self) -> bool {
         self.frozen.get() == Sp::NULL
     }
 
@@ -213,22 +217,17 @@ impl Control {
         Some(self.carrier.load(Relaxed)).filter(|&index| index != NO_CARRIER).map(|i| i as usize)
     }
 
-    /// Only the holder may ask.
+    /// `None` for a thread that has not started, or that parkway did not start. Only the owner may
+    /// ask.
     #[inline]
-    pub(crate) fn has_home(&self) -> bool {
-        self.home.get().is_some()
-    }
-
-    /// Only the holder of a started thread may ask.
-    #[inline]
-    pub(crate) fn home(&self) -> &dyn Home {
-        // SAFETY: a home outlives its threads, as `Runnable::set_home` requires.
-        unsafe { self.home.get().expect("a thread has a home before it is mounted").as_ref() }
+    pub(super) fn home(&self) -> Option<&Carrier> {
+        // SAFETY: a scheduler does not stop while a thread is in one of its registries.
+        self.home.get().map(|home| unsafe { home.as_ref() })
     }
 
     /// Where the innermost pin was made, if the thread is pinned. Only the thread itself may ask.
     #[inline]
-    pub(crate) fn pinned_at(&self) -> Option<&'static Location<'static>> {
+    pub(super) fn pinned_at(&self) -> Option<&'static Location<'static>> {
         // SAFETY: the chain is this thread's, and does not change during the call.
         unsafe { chain::pin_between(chain::top(), self.root.get()) }
     }
@@ -241,21 +240,21 @@ impl Control {
 
     /// Whether the thread is in no pin, mark or continuation. Only the thread itself may ask.
     #[inline]
-    pub(crate) fn is_at_root(&self) -> bool {
+    pub(super) fn is_at_root(&self) -> bool {
         chain::top() == self.root.get()
     }
 
-    /// Pays what a transition of this thread's state word said is owed.
+    /// Does what a transition of this thread's state word said is owed.
     ///
     /// # Safety
     /// `owed` came from the state word of `thread`, and is paid once.
     #[inline]
-    pub(crate) unsafe fn settle(thread: NonNull<Self>, owed: Owed) {
+    pub(super) unsafe fn settle(thread: NonNull<Self>, owed: Owed) {
         match owed {
             Owed::Nothing => {}
-            // SAFETY: the transition has made the caller the holder.
-            Owed::Submit => unsafe { Runnable::from_raw(thread) }.submit(Turn::Last),
-            // The word is at the start of the block, which may be gone by now.
+            // SAFETY: the transition has made the caller the owner.
+            Owed::Submit => unsafe { Runnable::from_raw(thread) }.submit(Priority::Normal),
+            // The word is the first field. The thread may be gone by now, which does no harm.
             Owed::Unblock => sys::futex_wake(thread.as_ptr().cast()),
         }
     }

@@ -1,30 +1,48 @@
-//! Which thread is calling, and on which dispatcher.
+//! Which thread is calling, and on which worker.
 //!
-//! A roaming thread has its own copy of these thread-locals, which every mount brings up to date.
-//! So their addresses may be kept across a park, but the dispatcher may not.
+//! A thread with a block has its own copy of this thread-local, which every mount brings up to date.
+//! So its address may be kept across a park, but the worker that it names may not.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::ops::Deref;
-use std::panic::Location;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Control, Dispatcher, Extras, Roster, Spec, Thread, body};
-use crate::sys::{Critical, StaticLock, fork, os_thread_local};
+use super::pin::PinnedParks;
+use super::{Control, Sched, Thread, Worker, os_thread};
+use crate::continuation::chain::{self, Frame};
+use crate::sys::{Critical, os_thread_local};
 
-struct Here {
+pub(super) struct Here {
     /// The mounted virtual thread.
     thread: Cell<Option<NonNull<Control>>>,
-    dispatcher: Cell<*const Dispatcher>,
-    /// The id of the OS thread itself, or zero before it has needed one.
-    os_id: Cell<u64>,
+    worker: Cell<*const Worker<'static>>,
+    /// The OS thread itself, once it has needed a handle.
+    pub(super) os_thread: Cell<Option<NonNull<Control>>>,
+    /// Its id, or zero before it has needed one.
+    pub(super) os_id: Cell<u64>,
+    pub(super) pinned_parks: Cell<Option<PinnedParks>>,
+    /// The caller is inside a call that `intercept` has taken over, where no user's code may run.
+    pub(super) intercepted: Cell<bool>,
 }
 
 os_thread_local! {
     static HERE: Here = const {
-        Here { thread: Cell::new(None), dispatcher: Cell::new(ptr::null()), os_id: Cell::new(0) }
+        Here {
+            thread: Cell::new(None),
+            worker: Cell::new(ptr::null()),
+            os_thread: Cell::new(None),
+            os_id: Cell::new(0),
+            pinned_parks: Cell::new(None),
+            intercepted: Cell::new(false),
+        }
     };
-    static ADOPTED: OnceCell<Adopted> = const { OnceCell::new() };
+}
+
+#[inline(always)]
+pub(super) fn here<R>(f: impl FnOnce(&Here) -> R) -> R {
+    HERE.with(f)
 }
 
 /// The first of `count` ids that nobody else has.
@@ -33,54 +51,78 @@ pub(crate) fn new_ids(count: u64) -> u64 {
     NEXT.fetch_add(count, Relaxed)
 }
 
-/// # Safety
-/// `thread` is the virtual thread that runs from now on, if any.
-#[inline(always)]
-pub(super) unsafe fn set_thread(thread: Option<NonNull<Control>>) {
-    HERE.with(|here| here.thread.set(thread));
+/// The part of the thread-locals that a mount writes.
+#[derive(Clone, Copy)]
+pub(super) struct Mounted {
+    pub(super) thread: Option<NonNull<Control>>,
+    pub(super) worker: *const Worker<'static>,
+    pub(super) top: *const Frame,
 }
 
-/// Returns the dispatcher that was set before.
-///
-/// # Safety
-/// `dispatcher` is null, or is this OS thread's and stays in place until it is replaced.
-#[inline(always)]
-pub(super) unsafe fn set_dispatcher(dispatcher: *const Dispatcher) -> *const Dispatcher {
-    HERE.with(|here| here.dispatcher.replace(dispatcher))
+impl Mounted {
+    #[inline(always)]
+    pub(super) fn get() -> Self {
+        here(|here| Self {
+            thread: here.thread.get(),
+            worker: here.worker.get(),
+            top: chain::top(),
+        })
+    }
+
+    /// The worker's own code, with no thread and no chain.
+    #[inline(always)]
+    pub(super) fn nobody(worker: &Worker<'_>) -> Self {
+        Self { thread: None, worker: ptr::from_ref(worker).cast(), top: ptr::null() }
+    }
+
+    /// # Safety
+    /// The fields describe the caller, and stay valid until the next call on these thread-locals.
+    #[inline(always)]
+    pub(super) unsafe fn set(self) {
+        here(|here| (here.thread.set(self.thread), here.worker.set(self.worker)));
+        // SAFETY: the caller's promise.
+        unsafe { chain::set_top(self.top) };
+    }
 }
 
-/// Calls `f`, which must not park, if this OS thread has a dispatcher.
+/// Calls `f`, which must not park, if this OS thread is a worker.
 #[inline(always)]
-pub(crate) fn with_dispatcher<R>(f: impl FnOnce(&Dispatcher) -> R) -> Option<R> {
+pub(crate) fn with_worker<R>(f: impl FnOnce(&Worker<'_>) -> R) -> Option<R> {
     let _critical = Critical::enter();
-    // SAFETY: see `set_dispatcher`.
-    unsafe { dispatcher().as_ref() }.map(f)
+    // SAFETY: see `Mounted::set`.
+    unsafe { here(|here| here.worker.get()).as_ref() }.map(f)
 }
 
-/// Not null while a virtual thread is mounted.
+/// Runs the runtime's side of an intercepted call. The library that made the call may be holding
+/// any of its locks, so a wake in `f` leaves a custom scheduler's `execute` to another OS thread.
+#[cfg(feature = "intercept")]
 #[inline(always)]
-pub(super) fn dispatcher() -> *const Dispatcher {
-    HERE.with(|here| here.dispatcher.get())
+pub(crate) fn intercepted<R>(f: impl FnOnce() -> R) -> R {
+    let before = here(|here| here.intercepted.replace(true));
+    let result = f();
+    here(|here| here.intercepted.set(before));
+    result
 }
 
-/// The calling thread's control block. It must not be kept across a call into users' code, which
-/// could suspend a continuation and have another thread resume it.
-pub(crate) struct Me {
-    control: NonNull<Control>,
-    /// Set for an OS thread that is past its thread-local destructors.
-    _stand_in: Option<Thread>,
-}
+/// The calling thread. It must not be kept across a call into users' code, which could suspend a
+/// continuation and have another thread resume it.
+pub(crate) struct Me(NonNull<Control>);
 
 impl Me {
     #[inline(always)]
     pub(crate) fn as_raw(&self) -> NonNull<Control> {
-        self.control
+        self.0
     }
 
     #[inline]
     pub(crate) fn handle(&self) -> Thread {
-        // SAFETY: a thread's block lives while it runs.
-        unsafe { Thread::cloned_from(self.control) }
+        // SAFETY: a thread lives while it runs.
+        unsafe { Thread::cloned_from(self.0) }
+    }
+
+    /// The scheduler that counts the thread. For one with a custom scheduler, the background one.
+    pub(crate) fn sched(&self) -> Option<Arc<Sched>> {
+        self.home().map(|home| home.sched())
     }
 }
 
@@ -89,20 +131,26 @@ impl Deref for Me {
 
     #[inline(always)]
     fn deref(&self) -> &Control {
-        // SAFETY: a thread's block lives while it runs.
-        unsafe { self.control.as_ref() }
+        // SAFETY: a thread lives while it runs.
+        unsafe { self.0.as_ref() }
     }
 }
 
 #[inline(always)]
 pub(crate) fn virtual_thread() -> Option<Me> {
-    HERE.with(|here| here.thread.get()).map(|control| Me { control, _stand_in: None })
+    here(|here| here.thread.get()).map(Me)
+}
+
+/// The calling thread, unless it is an OS thread that parkway has not met.
+#[inline(always)]
+pub(crate) fn known_thread() -> Option<Me> {
+    here(|here| here.thread.get().or_else(|| here.os_thread.get())).map(Me)
 }
 
 /// The calling thread, of whichever kind.
 #[inline(always)]
 pub(crate) fn me() -> Me {
-    virtual_thread().unwrap_or_else(os_thread)
+    known_thread().unwrap_or_else(|| Me(os_thread::adopt()))
 }
 
 /// The calling thread's id. It allocates nothing.
@@ -112,68 +160,11 @@ pub(crate) fn thread_id() -> u64 {
 }
 
 #[inline]
-fn os_id() -> u64 {
-    HERE.with(|here| {
+pub(super) fn os_id() -> u64 {
+    here(|here| {
         if here.os_id.get() == 0 {
             here.os_id.set(new_ids(1));
         }
         here.os_id.get()
     })
-}
-
-#[inline(never)]
-fn os_thread() -> Me {
-    let adopt = || Adopted::new(block_for_os_thread(std::thread::current().name()));
-    match ADOPTED.try_with(|adopted| adopted.get_or_init(adopt).0.as_raw()) {
-        Ok(control) => Me { control, _stand_in: None },
-        Err(_) => {
-            let stand_in: Thread = block_for_os_thread(None);
-            Me { control: stand_in.as_raw(), _stand_in: Some(stand_in) }
-        }
-    }
-}
-
-fn block_for_os_thread(name: Option<&str>) -> Thread {
-    let extras = name.map(|name| Box::new(Extras { name: Some(name.into()), ..Extras::default() }));
-    let spawned_at = Location::caller();
-    body::create_bodiless(Spec {
-        id: os_id(),
-        kind: super::Kind::Os,
-        stack: None,
-        block: None,
-        spawned_at,
-        extras,
-    })
-}
-
-/// An OS thread's own handle, which ends the thread when the OS thread exits.
-struct Adopted(Thread);
-
-/// The OS threads that have been adopted, for dumps. In the child of a fork it may be locked for
-/// good, and is left alone.
-static OS_THREADS: StaticLock<Roster> = StaticLock::new(Roster::new());
-
-pub(crate) fn os_threads() -> Vec<Thread> {
-    if fork::is_child() { Vec::new() } else { OS_THREADS.lock().threads().collect() }
-}
-
-impl Adopted {
-    fn new(thread: Thread) -> Self {
-        fork::notice();
-        if !fork::is_child() {
-            // SAFETY: the block is new, and the handle is kept until `drop` has taken it out.
-            unsafe { OS_THREADS.lock().add_os_thread(&thread) };
-        }
-        Self(thread)
-    }
-}
-
-impl Drop for Adopted {
-    fn drop(&mut self) {
-        if !fork::is_child() {
-            // SAFETY: this was no child when `new` ran either, so that added it.
-            unsafe { OS_THREADS.lock().remove(self.0.as_raw()) };
-        }
-        self.0.control().state.terminate();
-    }
 }

@@ -1,6 +1,6 @@
 //! What an interrupt spreads to: the task scopes that the thread has open.
 //!
-//! They are kept in a table and not in the control block, so that other threads pay nothing.
+//! They are kept in a table and not in the thread, so that other threads pay nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 
 use super::state::{Owed, Wake};
 use super::{Control, Thread};
-use crate::sys::StaticLock;
+use crate::sys::Mutex;
 
 pub(crate) trait Dependent: Send + Sync {
     /// Adds the threads that are to be interrupted in turn to `next`. It must not park.
@@ -17,7 +17,7 @@ pub(crate) trait Dependent: Send + Sync {
 }
 
 /// By the owner's id, and then the dependent's address.
-type Shard = StaticLock<BTreeMap<(u64, usize), Arc<dyn Dependent>>>;
+type Shard = Mutex<BTreeMap<(u64, usize), Arc<dyn Dependent>>>;
 
 /// A prime, since carriers take their ids in batches of a power of two.
 const SHARDS: usize = 61;

@@ -1,4 +1,4 @@
-//! [`Thread`], a counted reference to a control block.
+//! [`Thread`], a counted reference to a thread.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -29,8 +29,8 @@ impl ThreadId {
 /// ended.
 pub struct Thread(NonNull<Control>);
 
-// SAFETY: a handle reaches only the parts of the block that anyone may touch, and what is left to
-// drop with the block is `Send`.
+// SAFETY: a handle reaches only the parts of the thread that anyone may touch, and what is left to
+// drop with the thread is `Send`.
 unsafe impl Send for Thread {}
 // SAFETY: as above.
 unsafe impl Sync for Thread {}
@@ -39,14 +39,14 @@ impl RefUnwindSafe for Thread {}
 
 impl Thread {
     /// # Safety
-    /// The caller gives up one reference to the block. The pointer covers the whole allocation.
+    /// The caller gives up one reference to the thread. The pointer covers the whole allocation.
     #[inline]
     pub(super) unsafe fn from_raw(control: NonNull<Control>) -> Self {
         Self(control)
     }
 
     /// # Safety
-    /// The block is alive. The pointer covers the whole allocation.
+    /// The thread is alive. The pointer covers the whole allocation.
     #[inline]
     pub(crate) unsafe fn cloned_from(control: NonNull<Control>) -> Self {
         Self::clone(&ManuallyDrop::new(Self(control)))
@@ -59,7 +59,7 @@ impl Thread {
 
     #[inline]
     pub(crate) fn control(&self) -> &Control {
-        // SAFETY: this handle keeps the block alive.
+        // SAFETY: this handle keeps the thread alive.
         unsafe { self.0.as_ref() }
     }
 
@@ -116,7 +116,7 @@ impl Thread {
         self.control().is_virtual()
     }
 
-    /// Whether the thread has thread-locals of its own and may change carrier.
+    /// Whether the thread is a virtual one that may change carrier.
     #[must_use]
     pub fn is_roaming(&self) -> bool {
         self.control().is_roaming()
@@ -147,7 +147,7 @@ impl Drop for Thread {
     #[inline]
     fn drop(&mut self) {
         let references = &self.control().references;
-        // Each handle releases its uses of the block, and the last acquires them all. Nobody can
+        // Each handle releases its uses of the thread, and the last acquires them all. Nobody can
         // clone the only handle, so that case needs no write.
         if references.load(Acquire) == 1 || references.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: that was the last reference.

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result as Outcome;
 
 use super::body::{ABANDONED, discard};
-use super::{Control, Runnable, Thread, Turn, current};
+use super::{Control, Priority, Thread, current};
 use crate::sched::wait::{Blocker, Cancel, Signal, Wait};
 use crate::sys::Deadline;
 
@@ -110,15 +110,15 @@ impl<T> Drop for Joiner<T> {
 }
 
 fn wait_to_the_end(thread: &Thread) {
-    let claimed: Option<Runnable> = current::virtual_thread().and_then(|me| {
+    let claimed = current::virtual_thread().and_then(|me| {
         assert!(me.id != thread.control().id, "a thread cannot join itself");
-        me.can_unmount().then(|| current::with_dispatcher(|here| here.claim(thread)))??
+        me.can_unmount().then(|| current::with_worker(|worker| worker.claim(thread)))??
     });
     let ended: Result<(), Cancel> = match claimed {
-        // As the child's holder, the caller can say whom to notify without taking a lock.
+        // As the child's owner, the caller can say whom to notify without taking a lock.
         Some(child) => Signal::with(|signal| {
             child.control().claimant.set(Some(signal.into()));
-            current::with_dispatcher(|here| here.enqueue(child, Turn::Next));
+            child.submit(Priority::Next);
             signal.wait(&Wait::new(Blocker::Join { thread: thread.control().id }))
         }),
         None => wait_for(thread.control(), Deadline::NEVER, false),

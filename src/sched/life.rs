@@ -1,189 +1,123 @@
 //! The first frame of every thread: its start, its body and its end.
 
-use std::fmt;
-use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
-use std::task::Waker;
+use std::{fmt, mem};
 
-use super::{Control, Dispatcher, Runnable, Thread, Turn, current};
-use crate::continuation::chain::{self, Frame, Owner};
-use crate::sched::wait::{Signal, Wakeups};
+use super::current::Mounted;
+use super::wait::{Signal, Wakeups};
+use super::{Control, Priority, Runnable, Thread, Worker, visit};
+use crate::continuation::chain::{Frame, Owner};
 use crate::stack::{Stack, overflow};
-use crate::switch::Landing;
+use crate::switch::{Landing, Sp};
 use crate::sys;
-use crate::tcb::{self, Block};
+use crate::tcb;
 
-/// What a thread cannot free while it is still using it.
-pub(super) struct Remains {
-    pub(super) stack: Stack,
-    pub(super) block: Option<Block>,
-}
-
-/// Runs on a new thread's stack, with its thread pointer. Like the other switch that changes the
-/// thread pointer, it uses no thread-local itself.
+/// Runs on a new thread's stack, with its thread pointer. When the thread ends and an unstarted one
+/// is next, that one takes the stack over. As it changes the thread pointer, this function uses no
+/// thread-local itself.
 ///
 /// # Safety
-/// `dispatcher` is this OS thread's, and has just mounted a fresh thread.
-pub(super) unsafe extern "C" fn entry(dispatcher: usize) -> Landing {
-    // SAFETY: the caller's promise. `live` returns the pointer that the next thread runs with.
+/// `worker` is this OS thread's, and has just mounted a fresh thread.
+pub(super) unsafe extern "C" fn entry(worker: usize) -> Landing {
+    let mut landing = Landing { to: Sp::NULL, arg: worker };
+    // SAFETY: the caller's promise, which `live` renews for as long as it lands nowhere. It returns
+    // the pointer that the next thread runs with.
     unsafe {
-        let (landing, thread_pointer) = live(ptr::with_exposed_provenance(dispatcher));
-        if thread_pointer != 0 {
-            tcb::set_thread_pointer(thread_pointer);
+        let worker = |landing: &Landing| ptr::with_exposed_provenance::<Worker<'_>>(landing.arg);
+        let mut stack = (*worker(&landing)).switch.fresh_stack.take();
+        while landing.to == Sp::NULL {
+            let thread_pointer;
+            (landing, thread_pointer) = live(worker(&landing), &mut stack);
+            if thread_pointer != 0 {
+                tcb::set_thread_pointer(thread_pointer);
+            }
         }
-        landing
+        mem::forget(stack);
     }
+    landing
 }
 
-/// Runs the mounted thread to its end, and then any fresh ones that can take over its stack.
-/// Returns where to go next, and the thread pointer to go there with if that has to change.
+/// Runs the mounted thread to its end, and mounts the next. Returns where that is frozen, with the
+/// worker as the argument, and the thread pointer to write, if any. `stack` is taken unless the next
+/// thread is to start on it.
 ///
 /// # Safety
-/// As for [`entry`].
+/// As for [`entry`]. The caller is on `stack`.
 #[inline(never)]
-unsafe fn live(mut dispatcher: *const Dispatcher) -> (Landing, usize) {
-    // SAFETY: a dispatcher stays in place while it has a thread mounted. It is looked up again
-    // after the body, in which a roaming thread may have moved.
+unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing, usize) {
+    // SAFETY: a worker stays in place while it has a thread mounted. It is looked up again after the
+    // body, in which a roaming thread may have moved. A block is fresh at the start, and none of its
+    // thread-locals is borrowed once the body is over.
     unsafe {
-        let mut me: NonNull<Control> = (*dispatcher).running.get().expect("a thread is mounted");
-        let stack: Stack = (*dispatcher).fresh_stack.take().expect("the mount gave it a stack");
-        loop {
-            let thread: &Control = me.as_ref();
-            let roaming: bool = thread.is_roaming();
-            let root = Frame::root(&stack, Owner { data: me.as_ptr().cast(), describe });
-            thread.root.set(&root);
-            if (*dispatcher).is_carrier() && !roaming {
-                thread.anchor.set(dispatcher);
-            }
-            (*dispatcher).arrive(me, &root);
-            run_body(me, &root);
-
-            dispatcher = current::dispatcher();
-            if thread.has_block() {
-                current::set_thread(None);
-                current::set_dispatcher(ptr::null());
-                chain::set_top(ptr::null());
-                return leave_block(&*dispatcher, me, &root, stack);
-            }
-            match end(&*dispatcher, me) {
-                Some(next)
-                    if next.control().is_fresh() && can_take_over(next.control(), &stack) =>
-                {
-                    let reservation = next.control().reservation.take();
-                    (*dispatcher).release(reservation.expect("a stack is reserved at spawn"));
-                    me = next.as_raw();
-                    (*dispatcher).set_running(next);
-                }
-                next => return land(&*dispatcher, next, Remains { stack, block: None }),
-            }
-        }
-    }
-}
-
-/// Ends a roaming thread on its OS thread's own block: its own thread-locals are destroyed, and a
-/// user's waker or scheduler may need some. As it changes the thread pointer, this uses none itself.
-///
-/// # Safety
-/// As for [`end`]. The thread roams, and `root` and `stack` are its own.
-#[inline(never)]
-unsafe fn leave_block(
-    dispatcher: &Dispatcher,
-    me: NonNull<Control>,
-    root: &Frame,
-    stack: Stack,
-) -> (Landing, usize) {
-    #[inline(never)]
-    unsafe fn rest(
-        dispatcher: &Dispatcher,
-        me: NonNull<Control>,
-        root: &Frame,
-        stack: Stack,
-    ) -> (Landing, usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            chain::set_top(root);
-            let block: Option<Block> = me.as_ref().block.take();
-            land(dispatcher, end(dispatcher, me), Remains { stack, block })
-        }
-    }
-
-    // SAFETY: the caller's promise. Nothing else is using this OS thread's own block.
-    unsafe {
-        tcb::set_thread_pointer(dispatcher.own_thread_pointer);
-        rest(dispatcher, me, root, stack)
-    }
-}
-
-/// Ends the thread, and picks the next. This is the OS thread's own code, on the thread's stack.
-///
-/// # Safety
-/// `me` is mounted by `dispatcher`, this OS thread's, and has run all of its code.
-#[inline(always)]
-unsafe fn end(dispatcher: &Dispatcher, me: NonNull<Control>) -> Option<Runnable> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        current::set_thread(None);
-        let own_reference: Thread = terminate(me, Turn::Next);
-        chain::set_top(ptr::null());
-        drop(own_reference);
-    }
-    dispatcher.next()
-}
-
-/// Mounts `next`, or the base, for a thread that has ended. Returns what [`live`] does.
-#[inline(always)]
-fn land(dispatcher: &Dispatcher, mut next: Option<Runnable>, remains: Remains) -> (Landing, usize) {
-    // A return cannot start a thread on another stack, so the base does that.
-    if let Some(fresh) = next.take_if(|next| next.control().is_fresh()) {
-        dispatcher.enqueue(fresh, Turn::Next);
-    }
-    let target = dispatcher.mount(next);
-    dispatcher.remains.set(Some(remains));
-    let arg: usize = ptr::from_ref(dispatcher).expose_provenance();
-    (Landing { to: target.frozen, arg }, target.thread_pointer)
-}
-
-#[inline]
-fn can_take_over(thread: &Control, stack: &Stack) -> bool {
-    !thread.has_block() && thread.class == Some(stack.class())
-}
-
-/// Runs all of the user's code that belongs to the thread.
-///
-/// # Safety
-/// The caller is `me`, at its first mount, and `root` is its frame.
-#[inline(always)]
-unsafe fn run_body(me: NonNull<Control>, root: &Frame) {
-    // SAFETY: the caller's promise. A roaming thread is on its own fresh block, and has no
-    // thread-local borrowed once its body is over.
-    unsafe {
-        let thread: &Control = me.as_ref();
-        if thread.has_block() {
+        let me = (*worker).switch.running.get().expect("a thread is mounted");
+        let (thread, own) = (me.as_ref(), me.as_ref().thread_pointer);
+        let owner = Owner { data: me.as_ptr().cast(), describe };
+        let root = Frame::root(stack.as_ref().expect("the mount gave it a stack"), owner);
+        thread.root.set(&root);
+        (*worker).arrive(me, &root);
+        if own != 0 {
             tcb::begin(root.bounds());
             overflow::assume_protected();
         }
         (thread.vtable.run)(me, true);
-        if thread.has_block() {
+        if own != 0 {
             tcb::run_destructors();
         }
+
+        // From here on this is the worker's own code, on the thread's stack and block.
+        let mounted = Mounted { thread: None, ..Mounted::get() };
+        mounted.set();
+        let (worker, block, class) = (&*mounted.worker, thread.block.take(), thread.class);
+        let own_reference = terminate(me, Priority::Next);
+        Mounted::nobody(worker).set();
+        drop(own_reference);
+        if own != 0 {
+            // Freeing the thread may have made the allocator set up its thread-locals again.
+            tcb::run_destructors();
+        }
+
+        let (to, thread_pointer) = match worker.find_runnable() {
+            Some(next) if next.control().is_fresh() && next.control().class == class => {
+                let next = worker.set_running(next);
+                worker.release(next.reservation.take().expect("it is reserved at spawn"));
+                worker.leave_behind(None, block);
+                (Sp::NULL, next.thread_pointer)
+            }
+            next => {
+                let target = worker.mount(next.and_then(unless_fresh));
+                worker.leave_behind(stack.take(), block);
+                (target.frozen, target.thread_pointer)
+            }
+        };
+        let landing = Landing { to, arg: mounted.worker.expose_provenance() };
+        (landing, worker.switch.thread_pointer_between(own, thread_pointer))
     }
+}
+
+/// A return cannot start a thread on another stack, so the base does that.
+#[inline(always)]
+fn unless_fresh(next: Runnable) -> Option<Runnable> {
+    if next.control().is_fresh() {
+        next.submit(Priority::Next);
+        return None;
+    }
+    Some(next)
 }
 
 /// Makes the thread Terminated and tells those who wait for that. Returns its own reference.
 ///
 /// # Safety
-/// The caller is the holder, and none of the thread's code will run again.
+/// The caller is the owner, and none of the thread's code will run again.
 #[inline(always)]
-pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
-    // SAFETY: the holder has the thread's own reference to give away.
+pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Priority) -> Thread {
+    // SAFETY: the owner has the thread's own reference to give away.
     let handle = unsafe { Thread::from_raw(me) };
-    let thread: &Control = handle.control();
-    if thread.has_home() {
-        // SAFETY: the caller's promise.
-        unsafe { thread.home().retire(me) };
+    let thread = handle.control();
+    if let Some(home) = thread.home() {
+        // SAFETY: the caller's promise, and a thread is registered at its home.
+        unsafe { home.lock().retire(me) };
     }
-    let mut waker: Option<Waker> = None;
+    let mut waker = None;
     if let Some(claimant) = thread.claimant.get() {
         thread.state.terminate();
         // SAFETY: a claimant keeps its signal until it is notified, which only this does.
@@ -198,8 +132,7 @@ pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Turn) -> Thread {
         supervisor.ended(thread);
     }
     if let Some(waker) = waker {
-        // The panic hook has reported it, and there is no thread left for it to end.
-        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
+        visit::call_out(|| waker.wake());
     }
     handle
 }
@@ -216,10 +149,10 @@ pub(super) fn leak_frozen(thread: &Control) {
 }
 
 /// # Safety
-/// `data` points at a live control block.
+/// `data` points at a live thread.
 unsafe fn describe(data: *const (), out: &mut dyn fmt::Write) -> fmt::Result {
     // SAFETY: the caller's promise.
-    let thread: &Control = unsafe { &*data.cast() };
+    let thread = unsafe { &*data.cast::<Control>() };
     match thread.name() {
         Some(name) => write!(out, "thread '{}'", name.escape_debug()),
         None => write!(out, "thread '<unnamed>' (spawned at {})", thread.spawned_at),

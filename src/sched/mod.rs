@@ -1,46 +1,78 @@
-//! The virtual thread: its state, its control block, and how it gets on and off an OS thread.
+//! The scheduler: the thread, its waits, and the workers that run it.
 //!
-//! This layer knows schedulers only as traits. A thread's [`Home`] takes it back when it is woken,
-//! and a [`Feed`] gives an OS thread's [`Dispatcher`] more to run.
+//! | Files | Job |
+//! |---|---|
+//! | `control`, `state`, `body`, `free_list` | What a thread is: its fields, its state machine, its closure. |
+//! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
+//! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
+//! | `mount`, `life` | The switch from thread to thread, and a thread's first frame. |
+//! | `wait`, `timers`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
+//! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
+//! | `run_queue`, `inbox`, `ring`, `queue` | Where runnable threads wait, and which goes next. |
+//! | `event_loop`, `idle`, `balance` | A worker's loop, its sleep, and stealing. |
+//! | `monitor`, `spare` | Noticing a stalled carrier, and standing in for it. |
+//! | `visit`, `pool`, `custom` | Running a thread's code elsewhere. |
+//! | `registry`, `inspect`, `supervisor` | What dumps, debuggers and scopes see. |
+//!
+//! `docs/architecture.md` has the map, the glossary and the invariants.
 
-mod atlas;
+mod balance;
 mod body;
+mod carrier;
 mod control;
 pub(crate) mod current;
+pub(crate) mod custom;
 pub(crate) mod dependents;
-mod dispatcher;
+mod event_loop;
+mod free_list;
 mod handle;
-mod home;
+mod idle;
+mod inbox;
 mod inspect;
+mod join_handle;
 mod joiner;
 mod life;
 #[cfg(all(test, parkway_loom))]
 mod loom_tests;
 pub(crate) mod marks;
+pub(crate) mod monitor;
 mod mount;
-pub(crate) mod netpoll;
-mod packets;
+pub(crate) mod os_thread;
 mod pin;
+mod pool;
 #[cfg(all(test, not(parkway_loom)))]
 mod properties;
 mod queue;
+pub(crate) mod registry;
 mod ring;
+mod run_queue;
 mod runnable;
+mod shared;
+pub(crate) mod spare;
 pub(crate) mod state;
-pub(crate) mod timers;
+mod supervisor;
+#[cfg(all(test, not(parkway_loom)))]
+mod tests;
+mod timers;
+mod visit;
 pub(crate) mod wait;
+mod worker;
 
-pub(crate) use atlas::Listing;
 pub(crate) use body::create;
+pub(crate) use carrier::Carrier;
 pub(crate) use control::{Control, Extras, Kind, Spec};
-pub(crate) use dispatcher::{Dispatcher, Offers, Pulse};
+pub(crate) use event_loop::run_carrier;
 pub use handle::{Thread, ThreadId};
-pub(crate) use home::{Alarms, Feed, Home, Origin, Supervisor, Turn};
 pub(crate) use inspect::Held;
+pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;
-pub(crate) use mount::{give_way, park, unlock_and_park, yield_now};
+pub(crate) use mount::{give_way, yield_now};
 pub use pin::pinned;
-pub(crate) use pin::{park_pinned, pinned_quietly};
-pub(crate) use queue::{Batch, Roster, RunQueue};
-pub(crate) use ring::Ring;
+pub(crate) use pin::pinned_quietly;
+use run_queue::Priority;
 pub use runnable::{RunError, Runnable, Scheduler};
+pub(crate) use shared::{Config, Counts, Phase, Sched};
+pub(crate) use supervisor::{Origin, Supervisor};
+pub(crate) use visit::offload;
+pub use visit::on_carrier;
+pub(crate) use worker::Worker;

@@ -1,17 +1,19 @@
 //! Mounting and unmounting: the switch from one thread to the next.
 //!
 //! A thread cannot publish that it is parked while it is still on its stack, since another OS
-//! thread could then thaw it. So it leaves a note, a [`Leaving`], and whoever runs next on the same
-//! OS thread finishes the transition for it.
+//! thread could then thaw it. So it leaves a [`Note`], and whoever runs next on the same OS thread
+//! finishes the transition for it.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::state::{Hears, Owed, ParkingWord, StateWord};
-use super::{Control, Dispatcher, Runnable, Turn, current, life};
+use super::current::{self, Mounted};
+use super::state::{Hears, Owed, ParkingWord};
+use super::wait::Wait;
+use super::{Control, Priority, Runnable, Worker, life};
 use crate::continuation::chain::{self, Frame};
-use crate::sched::wait::Wait;
+use crate::stack::Stack;
 use crate::switch::{self, Sp};
 use crate::sys::{Critical, LockGuard, Unlock};
 use crate::tcb;
@@ -19,15 +21,41 @@ use crate::tcb;
 /// What a thread may spend on calls that do not wait, before it gives way.
 const BUDGET: i32 = 1024;
 
-/// The note that the last thread left. It is the holder until the note is acted on.
+/// What one side of a switch leaves in the worker for the other.
 ///
 /// The fields are written and read one by one: a copy of the whole would be a wide load of narrow
 /// stores, which stalls for as long as the rest of a switch takes.
-#[derive(Default)]
-pub(super) struct Leaving {
-    /// `None` if the last thread has ended, or was the base.
-    thread: Cell<Option<NonNull<Control>>>,
+pub(super) struct Switch {
+    /// The thread that is mounted, or is being switched to.
+    pub(super) running: Cell<Option<NonNull<Control>>>,
+    /// The thread that is being switched from, unless it has ended. The worker owns it.
+    leaving: Cell<Option<NonNull<Control>>>,
     note: Cell<Note>,
+    /// The stack of a thread that is being mounted for the first time, until its first frame owns it.
+    pub(super) fresh_stack: Cell<Option<Stack>>,
+    base: Cell<Sp>,
+    /// The thread pointer that the base and sharing threads run with.
+    host: usize,
+}
+
+impl Switch {
+    pub(super) fn new() -> Self {
+        let (running, leaving, note, fresh_stack) = Default::default();
+        let (base, host) = (Cell::new(Sp::NULL), tcb::thread_pointer());
+        Self { running, leaving, note, fresh_stack, base, host }
+    }
+
+    #[inline]
+    pub(super) fn is_at_base(&self) -> bool {
+        self.running.get().is_none()
+    }
+
+    /// What to write to the register between two sides, each of which gives its block's thread
+    /// pointer or zero. Zero means that nothing is to be written.
+    #[inline(always)]
+    pub(super) fn thread_pointer_between(&self, from: usize, to: usize) -> usize {
+        if from != 0 && to == 0 { self.host } else { to }
+    }
 }
 
 /// The transition that a thread has begun.
@@ -38,6 +66,7 @@ enum Note {
     Parking(ParkingWord),
     /// Parking, with a lock that whoever would wake it must take first.
     ParkingUnder(Unlock),
+    Offloading,
 }
 
 /// Where a switch goes.
@@ -47,130 +76,110 @@ pub(super) struct Target {
     pub(super) frozen: Sp,
     /// The top of the stack, for a first mount.
     top: *mut u8,
-    /// A roaming thread's, or zero.
+    /// That of the target's block, or zero.
     pub(super) thread_pointer: usize,
 }
 
-impl Dispatcher {
-    /// Runs threads from the base until there is none or the fuel is gone. Returns whether any ran.
-    pub(crate) fn run(&self) -> bool {
-        self.warm_run();
-        let Some(runnable) = self.next() else { return false };
-        self.switch_from_base(runnable);
-        if let Some(runnable) = self.finish_leaving() {
-            self.requeue(runnable);
-        }
-        true
-    }
-
-    /// Runs one thread until it leaves, on an OS thread that has no dispatcher.
-    pub(super) fn run_alone(runnable: Runnable) {
-        let this = Self::bare();
-        this.install(|| this.switch_from_base(runnable));
-        if let Some(runnable) = this.finish_leaving() {
-            runnable.submit_home(Turn::Last);
-        }
-    }
-
-    fn switch_from_base(&self, runnable: Runnable) {
-        let top: *const Frame = chain::top();
+impl Worker<'_> {
+    /// Switches from the base to `runnable`, and returns when some thread has switched back. That
+    /// thread is returned if it can run again.
+    pub(super) fn run(&self, runnable: Runnable) -> Option<Runnable> {
+        let before = Mounted::get();
         // SAFETY: the base is thawed once, by the last thread of the run, on this OS thread. Its
         // chain has stayed in place meanwhile.
         unsafe {
-            self.switch(self.base.as_ptr(), 0, self.mount(Some(runnable)));
-            chain::set_top(top);
-            current::set_thread(None);
+            self.switch_to(self.switch.base.as_ptr(), 0, self.mount(Some(runnable)));
+            before.set();
         }
+        self.publish_progress(0);
+        self.finish_leaving()
     }
 
     /// Makes `next`, or the base, the one that runs. The caller must then switch to it.
     #[inline(always)]
     pub(super) fn mount(&self, next: Option<Runnable>) -> Target {
         let Some(runnable) = next else {
-            self.running.set(None);
-            self.beat(0);
-            return Target { frozen: self.base.get(), top: ptr::null_mut(), thread_pointer: 0 };
+            self.switch.running.set(None);
+            let frozen = self.switch.base.get();
+            return Target { frozen, top: ptr::null_mut(), thread_pointer: 0 };
         };
-        let thread: &Control = self.set_running(runnable);
-        let top: *mut u8 =
-            if thread.is_fresh() { self.give_stack(thread) } else { ptr::null_mut() };
+        let thread = self.set_running(runnable);
+        let top = if thread.is_fresh() { self.give_stack(thread) } else { ptr::null_mut() };
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer }
     }
 
     #[inline(always)]
     pub(super) fn set_running(&self, runnable: Runnable) -> &Control {
-        let pointer: NonNull<Control> = runnable.into_raw();
+        let pointer = runnable.into_raw();
         // SAFETY: the thread cannot end before it has been switched to.
-        let thread: &Control = unsafe { pointer.as_ref() };
+        let thread = unsafe { pointer.as_ref() };
         thread.carrier.store(self.index, Relaxed);
         thread.state.run();
-        self.running.set(Some(pointer));
+        self.switch.running.set(Some(pointer));
         self.budget.set(BUDGET);
         thread
     }
 
     #[inline(never)]
     fn give_stack(&self, thread: &Control) -> *mut u8 {
-        let stack =
-            self.take_stack(thread.reservation.take().expect("a stack is reserved at spawn"));
-        let top: *mut u8 = stack.top();
-        self.fresh_stack.set(Some(stack));
+        let stack = self.take_stack(thread.reservation.take().expect("it is reserved at spawn"));
+        let top = stack.top();
+        self.switch.fresh_stack.set(Some(stack));
         top
     }
 
-    /// Freezes the caller into `*save` and goes to `target`. Returns the dispatcher that thaws it.
+    /// Freezes the caller into `*save` and goes to `target`. Returns the worker that thaws it.
     ///
     /// # Safety
-    /// `target` has just come from [`mount`](Self::mount). `thread_pointer` is the caller's if it
-    /// roams, or else zero.
+    /// `target` has just come from [`mount`](Self::mount). `own` is the thread pointer of the
+    /// caller's block, or zero.
     #[inline(always)]
-    unsafe fn switch(&self, save: *mut Sp, thread_pointer: usize, target: Target) -> *const Self {
-        let this: usize = ptr::from_ref(self).expose_provenance();
-        // SAFETY: the caller holds the target, so its stack is thawed only here.
-        let thawed_by: usize = unsafe {
-            if thread_pointer | target.thread_pointer == 0 {
+    unsafe fn switch_to(
+        &self,
+        save: *mut Sp,
+        own: usize,
+        target: Target,
+    ) -> *const Worker<'static> {
+        let this = ptr::from_ref(self).expose_provenance();
+        // SAFETY: the caller owns the target, so its stack is thawed only here.
+        let thawed_by = unsafe {
+            if own | target.thread_pointer == 0 {
                 jump(save, target.frozen, target.top, this)
             } else {
-                if thread_pointer == 0 {
-                    current::set_thread(None);
-                    chain::set_top(ptr::null());
+                if own == 0 {
+                    // Code that visits the host's thread-locals must find no sharing thread there.
+                    Mounted::nobody(self).set();
                 }
-                let thread_pointer: usize = self.or_own(target.thread_pointer);
-                jump_with_block(save, target.frozen, target.top, this, thread_pointer)
+                let pointer = self.switch.thread_pointer_between(own, target.thread_pointer);
+                jump_to_block(save, target.frozen, target.top, this, pointer)
             }
         };
         ptr::with_exposed_provenance(thawed_by)
     }
 
-    #[inline(always)]
-    fn or_own(&self, thread_pointer: usize) -> usize {
-        if thread_pointer == 0 { self.own_thread_pointer } else { thread_pointer }
-    }
-
     /// Acts on the last thread's note. Returns that thread if it can run again.
     #[inline(always)]
-    pub(super) fn finish_leaving(&self) -> Option<Runnable> {
-        // SAFETY: the note holds the thread, and this OS thread is off its stack and its block.
+    fn finish_leaving(&self) -> Option<Runnable> {
+        let thread = self.switch.leaving.take()?;
+        // SAFETY: the worker owns the thread, and this OS thread is off its stack and its block.
         // Once the thread is Parked it may be gone, and is not touched again.
         unsafe {
-            let Some(thread) = self.leaving.thread.take() else {
-                self.recycle_remains();
-                return None;
-            };
-            let state: &StateWord = &thread.as_ref().state;
-            let runs_again: bool = match self.leaving.note.get() {
-                Note::Yielding => {
-                    state.finish_yield();
-                    true
-                }
-                Note::Parking(word) => state.finish_park(word) == Owed::Submit,
+            let state = &thread.as_ref().state;
+            match self.switch.note.get() {
+                Note::Yielding => state.finish_yield(),
+                Note::Parking(word) if state.finish_park(word) == Owed::Submit => {}
+                Note::Parking(_) => return None,
                 Note::ParkingUnder(lock) => {
                     state.finish_park_under_lock();
                     lock.release();
-                    false
+                    return None;
                 }
-            };
-            runs_again.then(|| Runnable::from_raw(thread))
+                Note::Offloading => {
+                    state.finish_offload();
+                    return None;
+                }
+            }
+            Some(Runnable::from_raw(thread))
         }
     }
 
@@ -180,32 +189,29 @@ impl Dispatcher {
     /// The caller is `thread`, mounted here, and `top` is the top of its chain.
     #[inline(always)]
     pub(super) unsafe fn arrive(&self, thread: NonNull<Control>, top: *const Frame) {
-        // SAFETY: the caller's promise. A dispatcher stays in place while it has a thread mounted.
-        unsafe {
-            chain::set_top(top);
-            current::set_thread(Some(thread));
-            current::set_dispatcher(self);
-        }
+        // SAFETY: the caller's promise. A worker stays in place while it has a thread mounted.
+        unsafe { Mounted { thread: Some(thread), top, ..Mounted::nobody(self) }.set() };
         let _critical = Critical::enter();
-        if let Some(runnable) = self.finish_leaving() {
-            self.requeue(runnable);
+        if let Some(runnable) = self.finish_leaving()
+            && let Err(runnable) = self.try_push(runnable, Priority::Normal)
+        {
+            runnable.submit_slowly();
         }
-        // Only now does the queue have the thread that yielded.
         // SAFETY: the caller's promise.
-        self.beat(unsafe { thread.as_ref() }.id);
+        self.publish_progress(unsafe { thread.as_ref() }.id);
     }
 }
 
 /// # Safety
 /// `to` is frozen and is thawed once, or is null and `top` is an unused stack.
 #[inline(always)]
-unsafe fn jump(save: *mut Sp, to: Sp, top: *mut u8, dispatcher: usize) -> usize {
+unsafe fn jump(save: *mut Sp, to: Sp, top: *mut u8, worker: usize) -> usize {
     // SAFETY: the caller's promise.
     unsafe {
         if to == Sp::NULL {
-            switch::launch(save, top, life::entry, dispatcher)
+            switch::launch(save, top, life::entry, worker)
         } else {
-            switch::transfer(save, to, dispatcher)
+            switch::transfer(save, to, worker)
         }
     }
 }
@@ -216,17 +222,17 @@ unsafe fn jump(save: *mut Sp, to: Sp, top: *mut u8, dispatcher: usize) -> usize 
 /// # Safety
 /// As for [`jump`], and `thread_pointer` is the one that the target runs with.
 #[inline(never)]
-unsafe fn jump_with_block(
+unsafe fn jump_to_block(
     save: *mut Sp,
     to: Sp,
     top: *mut u8,
-    dispatcher: usize,
+    worker: usize,
     thread_pointer: usize,
 ) -> usize {
     // SAFETY: the caller's promise. One of the two sides has a block, so the CPU allows this.
     unsafe {
         tcb::set_thread_pointer(thread_pointer);
-        jump(save, to, top, dispatcher)
+        jump(save, to, top, worker)
     }
 }
 
@@ -238,15 +244,15 @@ unsafe fn jump_with_block(
 /// The caller is `me`, a virtual thread that is not pinned, and has begun the transition in `note`.
 #[inline(never)]
 unsafe fn leave(me: NonNull<Control>, note: Note) {
-    // SAFETY: a mounted thread is alive and has a dispatcher, before the switch and after it.
+    // SAFETY: a mounted thread is alive and has a worker, before the switch and after it.
     unsafe {
-        let (thread, dispatcher) = (me.as_ref(), &*current::dispatcher());
-        let top: *const Frame = chain::top();
-        dispatcher.leaving.thread.set(Some(me));
-        dispatcher.leaving.note.set(note);
-        let target: Target = Critical::during(|| dispatcher.mount(dispatcher.next()));
-        let dispatcher = dispatcher.switch(thread.frozen.as_ptr(), thread.thread_pointer, target);
-        (*dispatcher).arrive(me, top);
+        let Mounted { worker, top, .. } = Mounted::get();
+        let (thread, worker) = (me.as_ref(), &*worker);
+        worker.switch.leaving.set(Some(me));
+        worker.switch.note.set(note);
+        let target = Critical::during(|| worker.mount(worker.find_runnable()));
+        let worker = worker.switch_to(thread.frozen.as_ptr(), thread.thread_pointer, target);
+        (*worker).arrive(me, top);
     }
 }
 
@@ -255,7 +261,7 @@ unsafe fn leave(me: NonNull<Control>, note: Note) {
 /// # Safety
 /// The caller is `me`, and [can unmount](Control::can_unmount).
 #[inline]
-pub(crate) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
+pub(super) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
@@ -274,20 +280,38 @@ pub(crate) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
 /// As for [`park`]. The caller is not notified, and goes on borrowing the lock, until somebody else
 /// has taken it.
 #[inline(always)]
-pub(crate) unsafe fn unlock_and_park<T>(
+pub(super) unsafe fn unlock_and_park<T>(
     me: NonNull<Control>,
     guard: LockGuard<'_, T>,
     wait: &Wait<'_>,
 ) {
     // SAFETY: the caller's promise, by which the lock outlasts the note.
     unsafe {
-        let hears = Hears { permit: false, interrupt: false };
+        let (worker, hears) = (&*Mounted::get().worker, Hears { permit: false, interrupt: false });
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
-        if (*current::dispatcher()).next_is_at_hand()
-            && me.as_ref().state.begin_park(hears).is_some()
-        {
+        if worker.choose_next_without_lock() && me.as_ref().state.begin_park(hears).is_some() {
             leave(me, Note::ParkingUnder(guard.hand_over()));
+        } else {
+            let _critical = Critical::enter();
+            drop(guard);
+            worker.demote_next();
         }
+    }
+}
+
+/// Freezes the thread until the OS thread that runs its offloaded call submits it again.
+///
+/// # Safety
+/// As for [`park`], and such an OS thread will come.
+pub(super) unsafe fn leave_for_pool(me: NonNull<Control>, wait: &Wait<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let thread = me.as_ref();
+        thread.waiting.set(ptr::from_ref(wait).cast());
+        thread.top.set(chain::top());
+        thread.state.begin_offload();
+        leave(me, Note::Offloading);
+        thread.top.set(ptr::null());
     }
 }
 
@@ -296,7 +320,7 @@ pub(crate) unsafe fn unlock_and_park<T>(
 pub(crate) fn yield_now() -> bool {
     let Some(me) = current::virtual_thread() else { return false };
     if me.pinned_at().is_none() {
-        current::with_dispatcher(|dispatcher| dispatcher.owe_turns(&me));
+        current::with_worker(|worker| worker.favour_unstarted());
         me.state.begin_yield();
         // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
         unsafe { leave(me.as_raw(), Note::Yielding) };
@@ -310,20 +334,19 @@ pub(crate) fn yield_now() -> bool {
 pub(crate) fn give_way(cost: u32) {
     #[cold]
     fn spent() {
-        // A thread that froze in mid-unwind would leave its siblings unsure who is panicking.
-        let yields: bool = !std::thread::panicking();
-        current::with_dispatcher(|dispatcher| {
-            dispatcher.budget.set(BUDGET);
-            dispatcher.refuel(0);
+        current::with_worker(|worker| {
+            worker.budget.set(BUDGET);
+            worker.run_out_of_fuel();
         });
-        if yields {
+        // A sharing thread that froze in mid-unwind would make its siblings seem to panic.
+        if !std::thread::panicking() {
             yield_now();
         }
     }
 
-    let left = current::with_dispatcher(|dispatcher| {
-        dispatcher.budget.set(dispatcher.budget.get() - cost as i32);
-        dispatcher.budget.get()
+    let left = current::with_worker(|worker| {
+        worker.budget.set(worker.budget.get() - cost as i32);
+        worker.budget.get()
     });
     if left.is_some_and(|left| left <= 0) {
         spent();

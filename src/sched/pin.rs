@@ -1,33 +1,29 @@
 //! Parking without unmounting, and reporting that.
 
-use std::cell::Cell;
 use std::panic::Location;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::state::Hears;
+use super::wait::Wait;
 use super::{Control, current};
 use crate::continuation;
-use crate::sched::wait::Wait;
-use crate::sys::Deadline;
+use crate::sys::{self, Deadline};
 
-/// The parks of the present pinned stretch.
+/// The parks inside the present outermost pin.
 #[derive(Clone, Copy)]
-struct Parks {
+pub(super) struct PinnedParks {
     /// The innermost pin around the first of them.
     place: &'static Location<'static>,
     length: Duration,
 }
 
-thread_local! {
-    // A pinned thread keeps its OS thread, so these are that thread's.
-    static PARKS: Cell<Option<Parks>> = const { Cell::new(None) };
-}
-
 /// Runs `f` without letting the thread unmount.
 ///
-/// Use it around code that borrows an OS thread-local, or holds a lock that belongs to the OS
-/// thread. Inside, a park blocks the carrier and a yield does nothing. Parks are reported through
+/// Use it around code that must stay on one OS thread, or in which a thread that
+/// [shares](crate::thread::Builder::share_thread_locals) thread-locals must not switch.
+/// Inside, a park blocks the carrier and a yield does nothing. Parks are reported through
 /// [`log`] as a warning, with their place and length, when the outermost call returns.
 ///
 /// A [`Continuation`](crate::Continuation) that was running when `pinned` was called cannot be
@@ -57,7 +53,7 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
     impl Drop for Report {
         #[inline]
         fn drop(&mut self) {
-            if PARKS.get().is_some() {
+            if current::here(|here| here.pinned_parks.get()).is_some() {
                 report();
             }
         }
@@ -67,38 +63,41 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
     continuation::pinned(f)
 }
 
-/// The report waits until now because a logger may itself want to park.
 #[cold]
 fn report() {
     let Some(me) = current::virtual_thread().filter(|me| me.can_unmount()) else { return };
-    let thread = me.handle();
-    if let Some(Parks { place, length }) = PARKS.take() {
-        log::warn!(target: "parkway", "{thread:?} parked for {length:?} while pinned at {place}");
+    if let Some(PinnedParks { place, length }) = current::here(|here| here.pinned_parks.take())
+        && log::max_level() >= log::Level::Warn
+    {
+        sys::warn(format!("{:?} parked for {length:?} while pinned at {place}", me.handle()));
     }
 }
 
-/// Pins for the crate's own purposes, where no logger may be called. `f` must not unwind.
+/// Pins for the crate's own purposes, with no warning. `f` must not unwind.
 #[inline]
 #[track_caller]
 pub(crate) fn pinned_quietly<T>(f: impl FnOnce() -> T) -> T {
-    let before: Option<Parks> = PARKS.get();
-    let result: T = continuation::pinned(f);
-    PARKS.set(before);
+    let before = current::here(|here| here.pinned_parks.get());
+    let result = continuation::pinned(f);
+    current::here(|here| here.pinned_parks.set(before));
     result
 }
 
 /// Blocks the OS thread under `me`, the caller, until a wake that `hears` includes. Returns `false`
 /// if the wait's deadline came first.
-pub(crate) fn park_pinned(me: &Control, hears: Hears, wait: &Wait<'_>) -> bool {
+pub(super) fn park_pinned(me: &Control, hears: Hears, wait: &Wait<'_>) -> bool {
     me.waiting.set(ptr::from_ref(wait).cast());
     let Some(place) = me.is_virtual().then(|| me.pinned_at()).flatten() else {
         return me.state.park_pinned(hears, wait.deadline);
     };
-    current::with_dispatcher(|dispatcher| dispatcher.count_pinned_park());
+    current::with_worker(|worker| worker.carrier.pinned_parks.fetch_add(1, Relaxed));
     let start = Deadline::now();
-    let woken: bool = me.state.park_pinned(hears, wait.deadline);
-    let mut parks: Parks = PARKS.get().unwrap_or(Parks { place, length: Duration::ZERO });
-    parks.length += Deadline::now().since(start);
-    PARKS.set(Some(parks));
+    let woken = me.state.park_pinned(hears, wait.deadline);
+    current::here(|here| {
+        let mut parks =
+            here.pinned_parks.get().unwrap_or(PinnedParks { place, length: Duration::ZERO });
+        parks.length += Deadline::now().since(start);
+        here.pinned_parks.set(Some(parks));
+    });
     woken
 }

@@ -7,13 +7,11 @@ use super::{Control, Runnable};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 
-const CAPACITY: usize = if cfg!(all(test, parkway_loom)) { 2 } else { 256 };
-
 /// Positions only ever go up. It has no destructor: its owner empties it.
-pub(crate) struct Ring {
+pub(super) struct Ring {
     head: AtomicUsize,
     tail: AtomicUsize,
-    slots: [AtomicPtr<Control>; CAPACITY],
+    slots: [AtomicPtr<Control>; Ring::CAPACITY],
 }
 
 impl Default for Ring {
@@ -24,26 +22,28 @@ impl Default for Ring {
 }
 
 impl Ring {
+    pub(super) const CAPACITY: usize = if cfg!(all(test, parkway_loom)) { 2 } else { 256 };
+
     /// Only a hint, while others use the ring.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.tail.load(Relaxed).saturating_sub(self.head.load(Relaxed))
     }
 
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// How many pushes in a row will succeed.
+    /// The position of the first thread.
     #[inline]
-    pub(crate) fn room(&self) -> usize {
-        CAPACITY.saturating_sub(self.len())
+    pub(super) fn start(&self) -> usize {
+        self.head.load(Relaxed)
     }
 
     /// The position that the next thread will have.
     #[inline]
-    pub(crate) fn end(&self) -> usize {
+    pub(super) fn end(&self) -> usize {
         self.tail.load(Relaxed)
     }
 
@@ -52,29 +52,44 @@ impl Ring {
     /// # Safety
     /// Only one OS thread ever pushes.
     #[inline]
-    pub(crate) unsafe fn push(&self, runnable: Runnable) -> Result<(), Runnable> {
+    pub(super) unsafe fn push(&self, runnable: Runnable) -> Result<(), Runnable> {
         let tail: usize = self.tail.load(Relaxed);
         // Acquire pairs with the exchange in `pop_if`, whose reading of the slot is then over.
-        if tail - self.head.load(Acquire) == CAPACITY {
+        if tail - self.head.load(Acquire) == Self::CAPACITY {
             return Err(runnable);
         }
-        self.slots[tail % CAPACITY].store(runnable.into_raw().as_ptr(), Relaxed);
+        self.slots[tail % Self::CAPACITY].store(runnable.into_raw().as_ptr(), Relaxed);
         // Release publishes the slot and the frozen thread to `pop_if`.
         self.tail.store(tail + 1, Release);
         Ok(())
     }
 
+    /// Takes every thread, with its position, by one read-modify-write.
+    ///
+    /// # Safety
+    /// The caller is the OS thread that pushes, and `take` does not push.
     #[inline]
-    pub(crate) fn pop(&self) -> Option<Runnable> {
+    pub(super) unsafe fn drain(&self, mut take: impl FnMut(usize, Runnable)) {
+        let tail = self.tail.load(Relaxed);
+        // Acquire is for the next push, as in `push`.
+        for position in self.head.swap(tail, Acquire)..tail {
+            let thread = self.slots[position % Self::CAPACITY].load(Relaxed);
+            // SAFETY: the swap has won these positions, and only the caller writes their slots.
+            take(position, unsafe { Runnable::from_raw(NonNull::new_unchecked(thread)) });
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&self) -> Option<Runnable> {
         self.pop_if(|_| true)
     }
 
     /// Takes the first thread, if `wanted` agrees to its position.
     #[inline]
-    pub(crate) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
+    pub(super) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
         let mut head: usize = self.head.load(Relaxed);
         while head < self.tail.load(Acquire) && wanted(head) {
-            let thread: *mut Control = self.slots[head % CAPACITY].load(Relaxed);
+            let thread: *mut Control = self.slots[head % Self::CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
                 Ok(_) => {
                     // SAFETY: a slot is not written again until the head has passed it, so this is
@@ -90,7 +105,6 @@ impl Ring {
 
 #[cfg(all(test, parkway_loom))]
 mod loom_tests {
-    use std::iter;
     use std::sync::Arc;
 
     use super::*;
@@ -111,7 +125,9 @@ mod loom_tests {
                     taken.push(number(refused));
                 }
             }
-            taken.extend(iter::from_fn(|| ring.pop().map(number)));
+            taken.extend(ring.pop().map(number));
+            // SAFETY: as above.
+            unsafe { ring.drain(|_, runnable| taken.push(number(runnable))) };
             taken.extend(thief.join().unwrap().into_iter().flatten());
             taken.sort_unstable();
             assert_eq!(taken, [1, 2, 3, 4]);

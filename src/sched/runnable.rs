@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::{fmt, io};
 
 use super::state::State;
-use super::{Control, Dispatcher, Home, Thread, Turn, current, life};
+use super::{Control, Priority, Thread, current, custom, life};
 use crate::stack::overflow;
 use crate::sys::Critical;
 
@@ -42,9 +42,10 @@ use crate::sys::Critical;
 pub trait Scheduler: Send + Sync + 'static {
     /// Takes a thread that can run, and sees to it that [`Runnable::run`] is called later.
     ///
-    /// It is called once for each start, wake and yield, by whichever thread caused that. The
-    /// caller is [pinned](crate::pinned) meanwhile, so this may take a lock but must be quick. If
-    /// it panics, the caller goes on, and the runnable is dropped unless it has been stored.
+    /// It is called once for each start, wake and yield, by whichever thread caused that, or by a
+    /// background thread if that was inside an intercepted call. The caller is
+    /// [pinned](crate::pinned) meanwhile, so this may take a lock but must be quick. If it panics,
+    /// the caller goes on, and the runnable is dropped unless it has been stored.
     fn execute(&self, runnable: Runnable);
 }
 
@@ -63,7 +64,7 @@ unsafe impl Sync for Runnable {}
 
 impl Runnable {
     /// # Safety
-    /// The caller is the thread's holder, and hands that on.
+    /// The caller is the thread's owner, and hands that on.
     #[inline(always)]
     pub(crate) unsafe fn from_raw(thread: NonNull<Control>) -> Self {
         Self(thread)
@@ -85,48 +86,52 @@ impl Runnable {
         unsafe { self.0.as_ref() }
     }
 
-    /// # Safety
-    /// `home` stays in place until the thread has retired from it.
+    /// Sends a thread that has a home to where it will be run.
     #[inline]
-    pub(crate) unsafe fn set_home(&self, home: &(dyn Home + 'static)) {
-        self.control().home.set(Some(NonNull::from(home)));
-    }
-
-    /// Sends a woken or yielded thread to where it will be run.
-    #[inline]
-    pub(crate) fn submit(self, turn: Turn) {
-        if let Err(runnable) = self.submit_here(turn) {
-            runnable.submit_home(turn);
+    pub(super) fn submit(self, priority: Priority) {
+        if let Err(runnable) = self.try_submit(priority) {
+            runnable.submit_slowly();
         }
     }
 
-    /// Queues the thread if it is anchored to the caller's carrier, and otherwise gives it back.
+    /// Queues the thread on the caller's worker if that takes no lock and no system call.
     #[inline(always)]
-    pub(crate) fn submit_here(self, turn: Turn) -> Result<(), Self> {
-        let _critical = Critical::enter();
-        // SAFETY: this OS thread's dispatcher is valid during the call.
-        match unsafe { current::dispatcher().as_ref() } {
-            Some(here) if ptr::eq(self.control().anchor.get(), here) => {
-                here.enqueue(self, turn);
-                Ok(())
-            }
-            _ => Err(self),
-        }
+    pub(super) fn try_submit(self, priority: Priority) -> Result<(), Self> {
+        let thread = self.into_raw();
+        // SAFETY: the runnable is put together again once.
+        let runnable = || unsafe { Self::from_raw(thread) };
+        current::with_worker(|worker| worker.try_push(runnable(), priority))
+            .unwrap_or_else(|| Err(runnable()))
     }
 
+    /// A roaming thread goes to its waker's carrier if that is of the same runtime, and otherwise
+    /// back to the carrier that ran it last.
     #[inline(never)]
-    pub(crate) fn submit_home(self, turn: Turn) {
+    pub(super) fn submit_slowly(self) {
         let _critical = Critical::enter();
-        // SAFETY: the home is there while the thread is; its `submit` looks after itself from the
-        // moment that the thread can end.
-        let home: &dyn Home = unsafe { self.0.as_ref() }.home();
-        home.submit(self, turn);
+        // SAFETY: the thread and its home last until it has been queued, and `push` allows for that.
+        let thread = unsafe { self.0.as_ref() };
+        let home = thread.home().expect("a thread has a home before it is submitted");
+        if thread.scheduler().is_some() {
+            return custom::submit(self, home);
+        } else if !thread.is_roaming() {
+            return home.push([self]);
+        }
+        let mut runnable = Some(self);
+        current::with_worker(|worker| {
+            let is_ours = thread.affinity.get() == ptr::from_ref(worker.sched).addr();
+            runnable.take_if(|_| is_ours).map(|runnable| worker.push_roaming(runnable))
+        });
+        if runnable.is_some() {
+            let sched = home.sched();
+            thread.last_carrier().map_or(home, |index| &sched.carriers[index]).push(runnable);
+        }
     }
 
     /// The thread that this runs.
     #[must_use]
     pub fn thread(&self) -> Thread {
-        // SAFETY: the block is alive.
+        // SAFETY: the thread is alive.
         unsafe { Thread::cloned_from(self.0) }
     }
 
@@ -143,7 +148,7 @@ impl Runnable {
     /// If the caller is a virtual thread or a runtime's carrier, or is not the
     /// [`anchor`](Self::anchor). The error holds the runnable.
     pub fn run(self) -> Result<(), RunError> {
-        if !current::dispatcher().is_null() {
+        if current::virtual_thread().is_some() || current::with_worker(|_| ()).is_some() {
             return Err(RunError { runnable: self, reason: Reason::Nested });
         }
         if let Err(error) = overflow::protect_this_thread() {
@@ -156,7 +161,7 @@ impl Runnable {
                 return Err(RunError { runnable: self, reason: Reason::Anchored });
             }
         }
-        Dispatcher::run_alone(self);
+        custom::run(self);
         Ok(())
     }
 }
@@ -165,16 +170,16 @@ impl Drop for Runnable {
     #[cold]
     fn drop(&mut self) {
         let thread: &Control = self.control();
-        // SAFETY: this is the holder, and is not used again.
+        // SAFETY: this is the owner, and is not used again.
         unsafe {
             if matches!(thread.state.get(), State::New | State::Started) {
                 drop((thread.reservation.take(), thread.block.take()));
                 (thread.vtable.run)(self.0, false);
-                drop(life::terminate(self.0, Turn::Last));
+                drop(life::terminate(self.0, Priority::Normal));
             } else {
                 life::leak_frozen(thread);
-                // The leaked stack may be in a wait queue, from where it points at the block.
-                mem::forget(life::terminate(self.0, Turn::Last));
+                // The leaked stack may be in a wait queue, from where it points at the thread.
+                mem::forget(life::terminate(self.0, Priority::Normal));
             }
         }
     }

@@ -5,12 +5,12 @@
 //!   held   notice   interrupt   permit | hears interrupt   hears permit | state
 //! ```
 //!
-//! The *holder* of a thread is whoever has its `Runnable`, or the thread itself while it runs.
+//! The *owner* of a thread is whoever has its `Runnable`, or the thread itself while it runs.
 //!
 //! 1. In Parked and Pinned anyone may change the state, so it is left only by compare-and-swap.
 //!    It is entered that way too, so that a wake that came first is seen, unless a lock keeps
 //!    the wake from coming.
-//! 2. In every other state only the holder changes the low byte, and it does so by a plain store.
+//! 2. In every other state only the owner changes the low byte, and it does so by a plain store.
 //!    Other threads change only the flags, by a compare-and-swap that fails if the byte moved.
 //! 3. Every wake writes the word with release ordering, even one that changes nothing, and every
 //!    transition that takes a wake acquires it.
@@ -49,14 +49,18 @@ pub enum State {
 
 use State::*;
 
-const STATES: [State; 10] =
-    [New, Started, Running, Parking, Parked, Unparked, Yielding, Yielded, Pinned, Terminated];
+const STATES: [State; 11] = [
+    New, Started, Running, Parking, Parked, Unparked, Yielding, Yielded, Pinned, Terminated, Parked,
+];
+/// The eleventh state, which shows as Parked. The thread is frozen and no wake resumes it, while
+/// its `blocking` call runs on the pool. The pool's OS thread is the owner, and must outwait a hold.
+const OFFLOADED: u32 = 10;
 const STATE: u32 = 0x0f;
 /// The state, and what the present wait hears.
 const LOW_BYTE: u32 = 0xff;
 /// From a flag down to the bit that says that it is heard.
 const HEARS_SHIFT: u32 = 4;
-/// An inspector is reading the waiting thread's stack, so wakes are only recorded.
+/// The waiting thread is held: wakes are only recorded. An inspector holds it to read its stack.
 const HELD: u32 = 1 << 11;
 
 /// One of the three things that can end a wait.
@@ -94,7 +98,7 @@ impl Hears {
 #[must_use]
 pub(crate) enum Owed {
     Nothing,
-    /// The caller has become the holder, and must hand the thread to its scheduler.
+    /// The caller has become the owner, and must hand the thread to its scheduler.
     Submit,
     /// The caller must wake the futex on which the thread's OS thread is blocked.
     Unblock,
@@ -228,7 +232,7 @@ impl StateWord {
         self.update(parking.0 as u32, |word| settled(word & !STATE | Parked as u32))
     }
 
-    /// Parking to Parked for a wait that hears only notices, by a holder who has kept, since before
+    /// Parking to Parked for a wait that hears only notices, by a owner who has kept, since before
     /// Parking, a lock that this wait's notifier must take. A stray notice is left for the next wake.
     #[inline]
     pub(crate) fn finish_park_under_lock(&self) {
@@ -239,6 +243,35 @@ impl StateWord {
     #[inline]
     pub(crate) fn wake(&self, wake: Wake) -> Owed {
         self.update(self.0.load(Relaxed), |word| settled(word | wake as u32))
+    }
+
+    /// As a [`wake`](Self::wake) with a notice, for a caller that must make no system call yet. A
+    /// Pinned thread is held instead of resumed, and `None` says that the caller must release it.
+    #[inline]
+    pub(crate) fn notify(&self) -> Option<Owed> {
+        self.update(self.0.load(Relaxed), |word| {
+            if word & (STATE | HELD) == Pinned as u32 {
+                return (word | NOTICE | HELD, None);
+            }
+            let (word, owed) = settled(word | NOTICE);
+            (word, Some(owed))
+        })
+    }
+
+    /// Running to Parking, for an offloaded call.
+    pub(crate) fn begin_offload(&self) {
+        self.advance(Parking);
+    }
+
+    /// To offloaded, once off the thread's stack.
+    pub(crate) fn finish_offload(&self) {
+        sys::store_low_byte(&self.0, OFFLOADED as u8);
+    }
+
+    /// Acquire pairs with [`finish_offload`](Self::finish_offload).
+    #[inline]
+    pub(crate) fn is_offloaded(&self) -> bool {
+        self.0.load(Acquire) & STATE == OFFLOADED
     }
 
     /// Running to Pinned and back, blocking the OS thread between. Returns `false` if it was the
@@ -252,22 +285,22 @@ impl StateWord {
                 return true;
             }
             if !sys::futex_wait(&self.0, word, deadline) {
-                self.unpin();
+                self.stop_waiting(Running);
                 return false;
             }
         }
     }
 
-    /// Pinned to Running by the thread itself, as soon as no inspector holds it.
-    fn unpin(&self) {
+    /// Leaves Pinned or offloaded without a wake, as soon as nobody holds the thread.
+    pub(crate) fn stop_waiting(&self, to: State) {
         let mut backoff = Backoff::default();
-        let leave = |word: u32| (word & HELD == 0).then_some(resumed(word, Running));
+        let leave = |word: u32| (word & HELD == 0).then_some(resumed(word, to));
         while self.0.fetch_update(AcqRel, Relaxed, leave).is_err() {
             backoff.snooze();
         }
     }
 
-    /// To Terminated, by the holder. Nothing leaves it, since there is no holder afterwards.
+    /// To Terminated, by the owner. Nothing leaves it, since there is no owner afterwards.
     #[inline]
     pub(crate) fn terminate(&self) {
         self.advance(Terminated);
@@ -277,7 +310,8 @@ impl StateWord {
     /// it is. Fails in any other state, or if another inspector holds it.
     pub(crate) fn hold(&self) -> Option<State> {
         let hold = |word: u32| {
-            ((is(word, Parked) || is(word, Pinned)) && word & HELD == 0).then_some(word | HELD)
+            let is_waiting = matches!(STATES[(word & STATE) as usize], Parked | Pinned);
+            (is_waiting && word & HELD == 0).then_some(word | HELD)
         };
         let word: u32 = self.0.fetch_update(AcqRel, Relaxed, hold).ok()?;
         Some(STATES[(word & STATE) as usize])

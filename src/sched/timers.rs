@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::driver::Wheel;
-use crate::sched::Turn;
+use crate::sched::Priority;
 use crate::sched::wait::{Signal, Wakeups};
 use crate::sys::{Deadline, Lock, LockGuard};
 
@@ -15,22 +15,22 @@ struct Alarm(NonNull<Signal>);
 unsafe impl Send for Alarm {}
 
 /// The lock is uncontended unless a roaming thread has moved, or a spare has taken over.
-pub(crate) struct Timers {
+pub(super) struct Timers {
     wheel: Lock<Wheel<Alarm>>,
     /// No timer is due before this. Written under the lock.
     earliest: AtomicU64,
 }
 
 impl Timers {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { wheel: Lock::new(Wheel::new()), earliest: AtomicU64::new(Deadline::NEVER.0) }
     }
 
     /// Returns a key, and whether whoever sleeps until the earliest deadline must think again.
     ///
     /// # Safety
-    /// As for [`Alarms::set`](crate::sched::Alarms::set).
-    pub(crate) unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> (u32, bool) {
+    /// `signal` has no other notifier, and stays in place until it is notified or cancelled.
+    pub(super) unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> (u32, bool) {
         let mut wheel = self.wheel.lock();
         while wheel.is_full() {
             drop(wheel);
@@ -44,9 +44,11 @@ impl Timers {
         (wheel.insert(deadline, Alarm(signal.into())), sooner)
     }
 
+    /// Afterwards the signal is left alone, whether or not it has been notified.
+    ///
     /// # Safety
-    /// As for [`Alarms::cancel`](crate::sched::Alarms::cancel).
-    pub(crate) unsafe fn cancel(&self, signal: &Signal, key: u32) {
+    /// `key` came from setting `signal` here, and is cancelled once.
+    pub(super) unsafe fn cancel(&self, signal: &Signal, key: u32) {
         let mut wheel = self.wheel.lock();
         // Signals are notified under this lock, so the key is good exactly if this one has not been.
         if !signal.is_notified() {
@@ -56,7 +58,7 @@ impl Timers {
     }
 
     /// How long the caller may sleep, unless a later [`set`](Self::set) says otherwise.
-    pub(crate) fn earliest(&self) -> Deadline {
+    pub(super) fn earliest(&self) -> Deadline {
         let wheel = self.wheel.lock();
         let earliest: Deadline = wheel.earliest();
         self.earliest.store(earliest.0, Relaxed);
@@ -64,18 +66,20 @@ impl Timers {
     }
 
     #[inline]
-    pub(crate) fn may_be_due(&self, now: Deadline) -> bool {
+    pub(super) fn may_be_due(&self, now: Deadline) -> bool {
         self.earliest.load(Relaxed) <= now.0
     }
 
     /// Wakes the threads whose deadlines have passed.
     #[inline]
-    pub(crate) fn expire(&self, now: Deadline) {
+    pub(super) fn expire(&self, now: Deadline) {
         if self.may_be_due(now) {
             let mut wakeups = Wakeups::new();
             let mut wheel = self.wheel.lock();
             // SAFETY: a waiter that has not seen its alarm notified cancels it, under this lock.
-            wheel.expire(now, |alarm| unsafe { Signal::notify(alarm.0, &mut wakeups, Turn::Last) });
+            wheel.expire(now, |alarm| unsafe {
+                Signal::notify(alarm.0, &mut wakeups, Priority::Normal)
+            });
             self.earliest.store(wheel.earliest().0, Relaxed);
             self.unlock_and_shrink(wheel);
         }

@@ -1,9 +1,10 @@
-//! What every layer stands on: atomics that loom can replace, a short lock, an intrusive list,
-//! futexes and the clock.
+//! What every layer stands on: atomics that loom can replace, locks, an intrusive list, futexes,
+//! the clock, OS threads, and the crate's warnings and last words.
 
 mod backoff;
 mod clock;
 mod critical;
+mod event;
 mod fatal;
 pub(crate) mod fork;
 pub(crate) mod kernel;
@@ -12,9 +13,12 @@ pub(crate) mod list;
 mod lock;
 #[cfg(all(test, parkway_loom))]
 mod modelled;
+mod mutex;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
 mod prefetch;
+pub(crate) mod thread;
+mod warn;
 
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
@@ -24,8 +28,18 @@ pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]
 pub(crate) use modelled::*;
 pub(crate) use prefetch::prefetch;
+pub(crate) use {event::Event, mutex::Mutex, warn::has_logger, warn::warn};
 #[cfg(not(all(test, parkway_loom)))]
 pub(crate) use {lock::*, native::*};
+
+/// Calls `f`, and ends the process with `message` if it panics.
+#[inline(always)]
+pub(crate) fn abort_on_panic<R>(message: &str, f: impl FnOnce() -> R) -> R {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)) {
+        Ok(result) => result,
+        Err(_payload) => fatal(format_args!("{message}")),
+    }
+}
 
 /// Declares a `const fn`, except under loom, whose atomics cannot be made at compile time.
 macro_rules! const_fn {

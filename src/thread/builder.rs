@@ -86,13 +86,13 @@ impl Builder {
     ///
     /// | Where | Calls that may switch |
     /// |---|---|
-    /// | [`thread`](super) | `yield_now`, every `park`, `sleep` and `join`, and the end of `scope` |
+    /// | [`thread`](super) | `yield_now`, every `spawn`, `start`, `park`, `sleep` and `join`, and the end of `scope` |
     /// | [`sync`](crate::sync) | every call that locks, waits, acquires, sends, receives, selects or initialises, and its `try_` form; iterating over a receiver; using a `LazyLock` |
     /// | [`net`](crate::net), [`io`](crate::io) | every call that connects, accepts, reads, writes, peeks, waits for a descriptor or looks up a name |
-    /// | [`task`](crate::task) | every call that joins or waits for tasks, the end of a scope, and `timeout` |
+    /// | [`task`](crate::task) | every call that spawns, joins or waits for tasks, the end of a scope, and `timeout` |
     /// | the crate's root | [`blocking`](crate::blocking), [`block_on`](crate::block_on), [`Runtime::run`](crate::Runtime::run), and shutting down or dropping a `Runtime` |
     ///
-    /// A spawn, an unlock, a notification and an `unpark` never switch.
+    /// An unlock, a notification and an `unpark` never switch.
     pub unsafe fn share_thread_locals(mut self) -> Self {
         self.options.kind = Some(Kind::Sharing);
         self
@@ -108,8 +108,11 @@ impl Builder {
     ///
     /// # Errors
     /// If the stack size is over the limit, the process is out of address space or mappings, the
-    /// default runtime cannot start, or the thread is to roam and that is `Unsupported` here. The
-    /// message names the cause, and other threads are not affected.
+    /// default runtime cannot start, or the system refuses an OS thread. The message names the
+    /// cause, and other threads are not affected.
+    ///
+    /// Where a thread cannot be given thread-locals of its own, it is an OS thread. If it is to be
+    /// anchored or has a custom scheduler, the spawn fails there with `Unsupported` instead.
     #[inline]
     #[track_caller]
     pub fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>

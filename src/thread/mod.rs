@@ -22,7 +22,6 @@
 
 mod builder;
 mod interrupt;
-mod join;
 mod scope;
 
 use std::time::{Duration, Instant};
@@ -32,10 +31,9 @@ pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, pani
 
 pub use crate::sched::state::State;
 pub use crate::sched::wait::Interrupted;
-pub use crate::sched::{Thread, ThreadId};
+pub use crate::sched::{JoinFuture, JoinHandle, Thread, ThreadId};
 pub use builder::{Builder, Unstarted};
 pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninterruptible};
-pub use join::{JoinFuture, JoinHandle};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
 use crate::sched::{self, wait};

@@ -4,8 +4,12 @@
 mod bounded;
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/limit.rs"]
+mod limit;
 #[path = "../common/seccomp.rs"]
 mod seccomp;
+
+mod context;
 
 use std::collections::HashSet;
 use std::panic;
@@ -74,7 +78,12 @@ fn a_panic_reaches_the_caller_and_spares_the_worker() {
 #[test]
 fn an_interrupt_of_one_job_does_not_reach_the_next() {
     with_pool_of(1, || {
-        blocking(thread::current).interrupt();
+        let first = thread::spawn(|| {
+            blocking(thread::current).interrupt();
+            assert!(blocking(|| thread::sleep_interruptibly(Duration::from_millis(1))).is_ok());
+            thread::is_interrupted()
+        });
+        assert!(first.join().unwrap());
         assert!(!blocking(thread::is_interrupted));
     });
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parkway::sync::{Mutex, mpsc};
 use parkway::{Runtime, thread};
 
-use crate::limit::{in_single_file, limited, ms, on_carriers, runtime, until, until_waiting};
+use crate::limit::{in_single_file, limited, ms, runtime, until, until_waiting};
 use crate::socket_pair;
 
 /// The most laps that a busy loop may make while another thread waits. The scheduler's bounds are
@@ -223,15 +223,71 @@ fn threads_start_in_order_and_woken_ones_run_in_order() {
 }
 
 #[test]
-fn a_flood_of_spawns_does_not_starve_a_woken_thread() {
-    on_carriers(1, || {
+fn a_flood_of_spawns_does_not_starve_a_thread_that_yields() {
+    in_single_file(|| {
         let started = AtomicU64::new(0);
         thread::scope(|scope| {
             (0..2000).for_each(|_| _ = scope.spawn(|| started.fetch_add(1, SeqCst)));
-            if !thread::current().is_roaming() {
-                thread::yield_now();
-                assert!(started.load(SeqCst) <= 64);
-            }
+            thread::yield_now();
+            assert!((1..=64).contains(&started.load(SeqCst)));
         });
+    });
+}
+
+#[test]
+fn a_woken_thread_waits_for_one_unstarted_thread_at_most() {
+    in_single_file(|| {
+        let started = AtomicU64::new(0);
+        thread::scope(|scope| {
+            let woken = scope.spawn(|| (thread::park(), started.load(SeqCst)).1);
+            until_waiting(woken.thread());
+            (0..2000).for_each(|_| _ = scope.spawn(|| started.fetch_add(1, SeqCst)));
+            woken.thread().unpark();
+            assert!(woken.join().unwrap() <= 1);
+        });
+    });
+}
+
+#[test]
+fn a_spawner_that_never_pauses_lets_its_children_run() {
+    /// The most children that were waiting to start at once.
+    fn longest_backlog() -> u64 {
+        let started = AtomicU64::new(0);
+        thread::scope(|scope| {
+            let spawn = |spawned| {
+                let builder = thread::Builder::new().stack_size(64 << 10);
+                builder.spawn_scoped(scope, || started.fetch_add(1, SeqCst)).unwrap();
+                spawned - started.load(SeqCst)
+            };
+            (1..=20_000).map(spawn).max().unwrap()
+        })
+    }
+    in_single_file(|| assert!(longest_backlog() <= 4096 + 32));
+}
+
+#[test]
+fn equal_workers_on_two_carriers_get_about_equal_turns() {
+    limited(|| {
+        let (start, warmed_up) = (Instant::now(), AtomicU64::new(0));
+        let all = parkway::sync::Barrier::new(201);
+        // Long enough for the kernel, too, to have been fair to the carriers.
+        let work = || {
+            all.wait();
+            let mut turns = 0_u64;
+            while warmed_up.load(SeqCst) < 201 || start.elapsed() < ms(1500) {
+                turns += 1;
+                warmed_up.fetch_add(u64::from(turns == 1000), SeqCst);
+                thread::yield_now();
+            }
+            turns
+        };
+        let mut turns: Vec<u64> = runtime(2, true).run(|| {
+            thread::scope(|scope| {
+                let workers: Vec<_> = (0..201).map(|_| scope.spawn(work)).collect();
+                workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+            })
+        });
+        turns.sort_unstable();
+        assert!(turns[200] <= 3 * turns[100], "{turns:?}");
     });
 }

@@ -2,11 +2,12 @@
 
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parkway::sync::{Barrier, Mutex};
+use parkway::sync::RwLock;
 use parkway::thread;
 
+use crate::limit::{Kind, on_kinds};
 use crate::limit::{hog_until, limited, ms, on_carriers, on_drop, runtime, until, with_runtimes};
 use crate::socket_pair;
 
@@ -121,62 +122,15 @@ fn a_roaming_thread_that_is_woken_by_a_hog_runs_elsewhere() {
     });
 }
 
-/// How many of an acceptor's 400 long-lived threads each of four carriers gets.
-fn shares(pause: fn()) -> [usize; 4] {
-    let (counts, all) = (Mutex::new([0; 4]), Barrier::new(400));
-    runtime(4, false).run(|| {
+/// Even shares depend on the kernel's running every carrier, so the scheduler's unit tests check those.
+#[test]
+fn an_acceptor_does_not_keep_all_its_anchored_children() {
+    on_kinds(&Kind::STAYING, 2, || {
+        let (home, has_left, gate) = (carrier(), AtomicBool::new(false), RwLock::new(()));
+        let serve = || (has_left.fetch_or(carrier() != home, SeqCst), drop(gate.read())).1;
         thread::scope(|scope| {
-            for _ in 0..400 {
-                scope.spawn(|| {
-                    counts.lock().unwrap()[carrier()] += 1;
-                    all.wait();
-                });
-                pause();
-            }
-        });
-    });
-    counts.into_inner().unwrap()
-}
-
-/// A carrier that the kernel leaves waiting is passed over, as it should be. So on a loaded machine
-/// only the best of many tries shows the policy.
-fn spread_evenly(pause: fn()) {
-    let (mut tries, start) = (vec![limited(move || shares(pause))], Instant::now());
-    while !tries.last().unwrap().iter().all(|share| (75..=125).contains(share)) {
-        assert!(start.elapsed() < Duration::from_secs(150), "{tries:?}");
-        tries.push(limited(move || shares(pause)));
-    }
-}
-
-#[test]
-fn long_lived_threads_spread_evenly_when_spawned_slowly() {
-    spread_evenly(|| thread::sleep(Duration::from_micros(100)));
-    spread_evenly(thread::yield_now);
-}
-
-#[test]
-fn long_lived_threads_spread_evenly_when_spawned_in_a_burst() {
-    spread_evenly(|| ());
-}
-
-#[test]
-fn a_few_children_stay_with_their_parent() {
-    /// One that has waited this long may be stolen, as many are on a slow machine.
-    const GRACE: Duration = Duration::from_micros(50);
-    on_carriers(4, || {
-        until(|| {
-            let (mut stayed, mut left_early) = (0, 0);
-            for _ in 0..500 {
-                let (home, start) = (carrier(), Instant::now());
-                for child in [(); 3].map(|()| thread::spawn(move || (carrier(), start.elapsed()))) {
-                    let (ran_on, waited) = child.join().unwrap();
-                    stayed += usize::from(ran_on == home);
-                    left_early += usize::from(ran_on != home && waited < GRACE);
-                }
-            }
-            assert!(left_early < 15, "{left_early} left early");
-            // Chance alone would keep a quarter.
-            stayed > 1500 / 2
+            let _closed = gate.write().unwrap();
+            until(|| (scope.spawn(serve), has_left.load(SeqCst)).1);
         });
     });
 }
@@ -184,11 +138,11 @@ fn a_few_children_stay_with_their_parent() {
 #[test]
 fn an_anchored_thread_never_changes_carrier() {
     let wanderer = || {
-        let home = (carrier(), std::thread::current().id());
+        let home = (carrier(), nix::unistd::gettid());
         for _ in 0..20 {
             thread::yield_now();
             thread::spawn(|| thread::sleep(Duration::from_micros(50))).join().unwrap();
-            assert_eq!((carrier(), std::thread::current().id()), home);
+            assert_eq!((carrier(), nix::unistd::gettid()), home);
         }
     };
     let family = move || thread::scope(|scope| (0..50).for_each(|_| _ = scope.spawn(wanderer)));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parkway::sync::mpsc;
 use parkway::thread;
 
-use crate::limit::{HOUR, ms, runtime};
+use crate::limit::{HOUR, Kind, ms, runtime};
 use crate::{Manual, child, socket_pair, usage};
 
 #[test]
@@ -40,29 +40,39 @@ fn an_idle_process_uses_no_cpu_and_has_no_tick() {
     .assert_success();
 }
 
+/// `tests/roaming` has the same for threads that roam.
 #[test]
 fn a_ping_pong_pair_wakes_no_other_carrier_for_each_message() {
     const ROUND_TRIPS: usize = 5_000;
-    /// Leaves out the looks of the watcher and the monitor, which go by the clock.
-    fn sleeps_during_a_rally() -> usize {
-        let ((ping, pings), (pong, pongs)) = (mpsc::channel(), mpsc::channel());
-        let echo = thread::spawn(move || pings.iter().for_each(|()| pong.send(()).unwrap()));
-        let (before, start) = (usage::sleeps(), Instant::now());
-        thread::spawn(move || {
-            (0..ROUND_TRIPS).for_each(|_| (ping.send(()).unwrap(), pongs.recv().unwrap()).1);
-        });
-        echo.join().unwrap();
-        (usage::sleeps() - before).saturating_sub(start.elapsed().as_micros() as usize / 500)
-    }
+    type Job = Box<dyn FnOnce() + Send>;
     child::run(|| {
-        for roaming in [false, true] {
-            // If the machine is loaded the two may start on different carriers.
-            let mut tries = Vec::new();
-            let quiet = (0..10).any(|_| {
-                tries.push(runtime(3, roaming).run(sleeps_during_a_rally));
-                tries.last().unwrap() < &(ROUND_TRIPS / 10)
+        for runtime in Kind::STAYING.map(|kind| kind.runtime(3)) {
+            // Of four threads on three carriers, two share one.
+            let mut players = [(); 4].map(|()| {
+                let ((hire, jobs), (tell, told)) = (mpsc::channel::<Job>(), mpsc::channel());
+                let player = runtime.spawn(move || {
+                    tell.send(thread::current().carrier()).unwrap();
+                    jobs.iter().take(1).for_each(|job| job());
+                });
+                (told.recv().unwrap(), hire, player)
             });
-            assert!(quiet, "{tries:?}");
+            players.sort_by_key(|(carrier, ..)| *carrier);
+            let pair = players.windows(2).find(|pair| pair[0].0 == pair[1].0).unwrap();
+
+            let ((ping, pings), (pong, pongs)) = (mpsc::channel(), mpsc::channel());
+            let (before, start) = (usage::sleeps(), Instant::now());
+            let rally = move |_| (ping.send(()).unwrap(), pongs.recv().unwrap()).1;
+            pair[0].1.send(Box::new(|| (0..ROUND_TRIPS).for_each(rally))).unwrap();
+            pair[1]
+                .1
+                .send(Box::new(move || pings.iter().for_each(|()| _ = pong.send(()))))
+                .unwrap();
+            players
+                .into_iter()
+                .for_each(|(_, hire, player)| (drop(hire), player.join().unwrap()).1);
+            // The watcher and the monitor look by the clock, however few the messages.
+            let (sleeps, looks) = (usage::sleeps() - before, start.elapsed().as_micros() / 500);
+            assert!(sleeps < ROUND_TRIPS / 10 + looks as usize, "{sleeps} sleeps");
         }
     })
     .assert_success();

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parkway::sync::{Condvar, Mutex};
 use parkway::thread::{self, State};
 
-use crate::limit::{OnDrop, everywhere, hog_until, limited, ms, on_carriers, on_drop, runtime};
-use crate::limit::{until, until_waiting, with_runtimes};
+use crate::limit::{Kind, OnDrop, hog_until, limited, ms, on_carriers, on_drop, runtime};
+use crate::limit::{on_kinds, until, until_waiting, with_own_thread_locals, with_runtimes};
 
 fn spin_for(span: Duration) {
     let start = Instant::now();
@@ -115,7 +115,7 @@ fn a_runtime_may_stop_while_its_last_waker_is_still_in_unpark() {
 
 #[test]
 fn parking_in_mid_unwind_poisons_no_lock_of_another_thread() {
-    on_carriers(1, || {
+    on_kinds(&Kind::WITH_BLOCKS, 1, || {
         let (own, others, released) = (Mutex::new(()), Mutex::new(()), AtomicBool::new(false));
         thread::scope(|scope| {
             let taken_before = others.lock().unwrap();
@@ -141,7 +141,7 @@ fn parking_in_mid_unwind_poisons_no_lock_of_another_thread() {
 #[test]
 fn a_destructor_that_waits_for_a_lock_ends_before_join_returns() {
     parkway::thread_local!(static KEY: RefCell<Option<OnDrop<Box<dyn FnOnce()>>>> = None.into());
-    everywhere(|| {
+    with_own_thread_locals(|| {
         let total = Arc::new(Mutex::new(0));
         let (guard, shared) = (total.lock().unwrap(), total.clone());
         let farewell = move || {

@@ -28,8 +28,8 @@ use super::call::Stop;
 use super::table::Table;
 use crate::driver::{Event, Poller, explain};
 use crate::runtime::with_poller;
+use crate::sched::current;
 use crate::sched::wait::{Locked, Wait, WaitQueue};
-use crate::sched::{Dispatcher, current};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU32, AtomicU64};
 use crate::sys::{fork, prefetch};
@@ -182,7 +182,7 @@ impl Source {
         self.last_waiter[1].store(ptr::from_ref(&wait).addr(), Relaxed);
         let woken = state.wait(direction as usize, &mut (), &wait);
         // The system calls that follow give the next thread's stack time to reach the cache.
-        current::with_dispatcher(Dispatcher::warm_next);
+        current::with_worker(|worker| worker.warm_next());
         woken.map_err(Stop::Cancelled)
     }
 

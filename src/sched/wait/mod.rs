@@ -3,8 +3,8 @@
 //! These waits neither take nor leave the user's permit. They work on virtual threads, pinned or
 //! not, and on OS threads.
 
-mod block;
 mod interrupted;
+mod park_loop;
 mod queue;
 mod roster;
 mod signal;
@@ -12,15 +12,15 @@ mod wakeups;
 
 pub(crate) use crate::sched::current::thread_id;
 pub(crate) use crate::sched::give_way;
-pub(crate) use block::{check_interrupt, park, sleep};
 pub use interrupted::Interrupted;
+pub(crate) use park_loop::{check_interrupt, park, sleep};
 pub(crate) use queue::{Locked, WaitQueue};
 pub(crate) use roster::Roster;
 pub(crate) use signal::Signal;
-pub(crate) use wakeups::Wakeups;
+pub(super) use wakeups::Wakeups;
 
+use crate::sched::current;
 use crate::sched::marks::Exposure;
-use crate::sched::{Dispatcher, current};
 use crate::sys::Deadline;
 use crate::sys::atomic::AtomicU64;
 
@@ -104,5 +104,5 @@ pub(crate) fn is_pinned() -> bool {
 /// Whether other threads are waiting for the caller's carrier, so that spinning would be a waste.
 #[inline]
 pub(crate) fn carrier_is_contended() -> bool {
-    current::with_dispatcher(Dispatcher::has_work).unwrap_or(false)
+    current::with_worker(|worker| worker.has_work()).unwrap_or(false)
 }

@@ -6,9 +6,9 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::block::{after_cancel, is_plain};
+use super::park_loop::{after_cancel, is_plain};
 use super::{Cancel, Signal, Wait, Wakeups};
-use crate::sched::{self, Turn, current};
+use crate::sched::{Priority, current, mount};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn};
 
@@ -148,7 +148,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
                 if chosen(node.as_ref().message.cast().as_mut()) {
                     list.remove(node);
                     node.as_ref().queued.set(false);
-                    Signal::notify(node.as_ref().signal, &mut self.wakeups, Turn::Last);
+                    Signal::notify(node.as_ref().signal, &mut self.wakeups, Priority::Normal);
                     count += 1;
                 }
             }
@@ -159,29 +159,29 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
     /// Notifies the longest waiter of `line`, if there is one. Its wait will not report a `Cancel`.
     #[inline(always)]
     pub(crate) fn notify_one(&mut self, line: usize) -> bool {
-        self.notify_one_with(line, Turn::Last)
+        self.notify_one_with(line, Priority::Normal)
     }
 
     #[inline(always)]
-    fn notify_one_with(&mut self, line: usize, turn: Turn) -> bool {
+    fn notify_one_with(&mut self, line: usize, priority: Priority) -> bool {
         let Some(node) = self.inner.lines[line].pop_front() else { return false };
         // SAFETY: the waiter stays until it has seen the notification or has taken this lock.
         unsafe {
             node.as_ref().queued.set(false);
-            Signal::notify(node.as_ref().signal, &mut self.wakeups, turn);
+            Signal::notify(node.as_ref().signal, &mut self.wakeups, priority);
         }
         true
     }
 
     #[inline]
     pub(crate) fn notify_all(&mut self, line: usize) {
-        self.notify_all_with(line, Turn::Last);
+        self.notify_all_with(line, Priority::Normal);
     }
 
-    /// As [`notify_all`](Self::notify_all), and asks for `turn` for them.
+    /// As [`notify_all`](Self::notify_all), and asks for `priority` for them.
     #[inline]
-    pub(crate) fn notify_all_with(&mut self, line: usize, turn: Turn) {
-        while self.notify_one_with(line, turn) {}
+    pub(in crate::sched) fn notify_all_with(&mut self, line: usize, priority: Priority) {
+        while self.notify_one_with(line, priority) {}
     }
 
     /// Joins the back of `line`, unlocks, and waits to be notified.
@@ -224,7 +224,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) {
                 let Self { inner, wakeups } = self;
                 mem::forget(wakeups);
-                sched::unlock_and_park(me.as_raw(), inner, wait);
+                mount::unlock_and_park(me.as_raw(), inner, wait);
             } else {
                 drop(self);
             }

@@ -2,10 +2,9 @@
 
 use std::ptr::NonNull;
 
-use super::block::{after_cancel, block};
+use super::park_loop::{after_cancel, wait_until};
 use super::{Cancel, Wait, Wakeups};
-use crate::sched::state::{Owed, Wake};
-use crate::sched::{Control, Turn, current};
+use crate::sched::{Control, Priority, current};
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff};
@@ -67,22 +66,26 @@ impl Signal {
     #[inline(always)]
     pub(super) fn wait_without_yield(&self, wait: &Wait<'_>) -> Result<(), Cancel> {
         // SAFETY: only the signal's own thread has a reference to it.
-        unsafe { block(self.thread, wait, false, || self.is_notified()) }
+        unsafe { wait_until(self.thread, wait, false, || self.is_notified()) }
     }
 
     /// # Safety
     /// The caller holds a lock that the waiter takes before it drops the signal, unless it has seen
     /// the signal notified and has no other notifier.
     #[inline(always)]
-    pub(crate) unsafe fn notify(this: NonNull<Self>, wakeups: &mut Wakeups, turn: Turn) {
-        // SAFETY: the waiter stays, and so does its block, until the last store here.
+    pub(in crate::sched) unsafe fn notify(
+        this: NonNull<Self>,
+        wakeups: &mut Wakeups,
+        priority: Priority,
+    ) {
+        // SAFETY: the waiter stays until the last store here.
         unsafe {
             let (thread, state) = (this.as_ref().thread, &raw const (*this.as_ptr()).state);
             // The wake releases this store to the thread, which takes the wake before it looks.
             sys::store_racing(&*state, NOTIFYING, Relaxed);
-            let owed: Owed = thread.as_ref().state.wake(Wake::Notice);
+            let owed = thread.as_ref().state.notify();
             sys::store_racing(&*state, NOTIFIED, Release);
-            wakeups.add(thread, owed, turn);
+            wakeups.add(thread, owed, priority);
         }
     }
 }

@@ -1,21 +1,16 @@
 //! What a notifier still owes to the threads that it has woken under a lock.
 
-use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
-use crate::sched::state::Owed;
-use crate::sched::{Batch, Control, Runnable, Turn};
+use crate::sched::control::QUEUE;
+use crate::sched::state::{Owed, State};
+use crate::sched::{Control, Priority, Runnable};
+use crate::sys::list::List;
 
-/// The word is the address of a thread whose OS thread must be unblocked, and not a [`Batch`].
-const BLOCKED: usize = 1;
-/// The batch is submitted with [`Turn::Next`].
-const NEXT: usize = 2;
-
-/// Threads that are sent on their way when this is dropped. Submitting may make a system call or
-/// call a user's scheduler, so the lock goes first. A thread that is anchored to the waker's own
-/// carrier needs neither, and is never kept here.
+/// Threads that are sent on their way when this is dropped. That may make a system call or call a
+/// user's scheduler, so the lock is released first. Most threads need neither, and are never kept.
 ///
-/// It is one tagged pointer, so that a locked queue fits two registers and is never copied.
+/// It is the head of a list, so that a locked queue fits two registers and is never copied.
 pub(crate) struct Wakeups(Option<NonNull<Control>>);
 
 impl Wakeups {
@@ -30,17 +25,25 @@ impl Wakeups {
     }
 
     /// # Safety
-    /// `owed` came from the state word of `thread`, and is paid once.
+    /// `owed` is what a `notify` on the state word of `thread` has just returned.
     #[inline(always)]
-    pub(super) unsafe fn add(&mut self, thread: NonNull<Control>, owed: Owed, turn: Turn) {
-        // SAFETY: the caller's promise. A transition that owes a submission makes it the holder.
+    pub(super) unsafe fn add(
+        &mut self,
+        thread: NonNull<Control>,
+        owed: Option<Owed>,
+        priority: Priority,
+    ) {
+        // SAFETY: the caller owns the thread if it owes a submission, and holds it if it owes a
+        // release. Either way the thread is in no queue, and stays until that is done.
         unsafe {
-            if owed == Owed::Submit {
-                if let Err(runnable) = Runnable::from_raw(thread).submit_here(turn) {
-                    self.0 = Some(with_runnable(self.0, runnable, turn));
+            match owed {
+                Some(Owed::Submit) => {
+                    if let Err(runnable) = Runnable::from_raw(thread).try_submit(priority) {
+                        self.0 = with(self.0, runnable.into_raw(), false);
+                    }
                 }
-            } else if owed == Owed::Unblock {
-                self.0 = Some(with_blocked(self.0, thread));
+                None => self.0 = with(self.0, thread, true),
+                Some(_) => {}
             }
         }
     }
@@ -49,73 +52,46 @@ impl Wakeups {
 impl Drop for Wakeups {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(word) = self.0 {
-            // SAFETY: the word is not used again.
-            unsafe { deliver(word) };
+        if let Some(head) = self.0 {
+            // SAFETY: the list is not used again.
+            unsafe { deliver(head) };
         }
     }
 }
 
-fn has(word: NonNull<Control>, tag: usize) -> bool {
-    word.addr().get() & tag != 0
-}
-
-fn untagged(word: NonNull<Control>) -> NonNull<Control> {
-    const { assert!(align_of::<Control>() > BLOCKED | NEXT) };
-    word.map_addr(|at| NonZeroUsize::new(at.get() & !(BLOCKED | NEXT)).expect("a block is there"))
-}
-
-/// # Safety
-/// `word` is that of a [`Wakeups`], which gives it up for the result.
-#[cold]
-unsafe fn with_runnable(
-    word: Option<NonNull<Control>>,
-    runnable: Runnable,
-    turn: Turn,
-) -> NonNull<Control> {
-    // SAFETY: the caller's promise. A word without the tag came from `Batch::into_raw`.
-    let mut batch: Batch = unsafe {
-        match word {
-            Some(word) if !has(word, BLOCKED) => Batch::from_raw(untagged(word)),
-            blocked => {
-                blocked.inspect(|&word| deliver(word));
-                Batch::new()
-            }
-        }
-    };
-    batch.push(runnable);
-    let tag: usize = if turn == Turn::Next { NEXT } else { 0 };
-    batch.into_raw().expect("it is not empty").map_addr(|at| at | tag)
-}
-
-/// There is room for a batch or for one blocked thread. Any other is unblocked under the lock.
+/// Pinned threads go first: a user's scheduler, called for a later one, may want a lock of theirs.
 ///
 /// # Safety
-/// As for [`with_runnable`], and `thread` is owed an unblocking.
+/// `head` is that of a [`Wakeups`], which gives it up for the result. `thread` is in no queue.
 #[cold]
-unsafe fn with_blocked(
-    word: Option<NonNull<Control>>,
+unsafe fn with(
+    head: Option<NonNull<Control>>,
     thread: NonNull<Control>,
-) -> NonNull<Control> {
-    let blocked: NonNull<Control> = thread.map_addr(|at| at | BLOCKED);
-    let Some(earlier) = word else { return blocked };
-    let (now, later) = if has(earlier, BLOCKED) { (earlier, blocked) } else { (blocked, earlier) };
+    is_pinned: bool,
+) -> Option<NonNull<Control>> {
     // SAFETY: the caller's promise.
-    unsafe { deliver(now) };
-    later
+    unsafe {
+        let list = head.map_or(List::<Control, QUEUE>::new(), |head| List::from_head(head));
+        if is_pinned {
+            list.push_front(thread)
+        } else {
+            list.push_back(thread)
+        }
+        list.into_head()
+    }
 }
 
 /// # Safety
-/// `word` is that of a [`Wakeups`], which gives it up.
+/// `head` is that of a [`Wakeups`], which gives it up.
 #[cold]
-unsafe fn deliver(word: NonNull<Control>) {
-    let turn: Turn = if has(word, NEXT) { Turn::Next } else { Turn::Last };
-    // SAFETY: the caller's promise, and the tag says which of the two the word is.
+unsafe fn deliver(head: NonNull<Control>) {
+    // SAFETY: the caller's promise. A thread that is held is still Pinned, and the rest are owned.
     unsafe {
-        if has(word, BLOCKED) {
-            Control::settle(untagged(word), Owed::Unblock);
-        } else {
-            Batch::from_raw(untagged(word)).for_each(|runnable| runnable.submit_home(turn));
+        let list = List::<Control, QUEUE>::from_head(head);
+        while let Some(thread) = list.pop_front() {
+            let state = &thread.as_ref().state;
+            let owed = if state.get() == State::Pinned { state.release() } else { Owed::Submit };
+            Control::settle(thread, owed);
         }
     }
 }

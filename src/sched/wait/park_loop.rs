@@ -5,8 +5,8 @@ use std::ptr::{self, NonNull};
 use super::{Blocker, Cancel, Interrupted, Signal, Wait};
 use crate::continuation::chain;
 use crate::sched::marks::{self, Exposure};
-use crate::sched::state::{Hears, Wake};
-use crate::sched::{self, Control, current};
+use crate::sched::state::{Hears, State, Wake};
+use crate::sched::{self, Control, current, mount, pin};
 use crate::sys::Deadline;
 
 /// What a wait that timed out at once is charged, so that a polling loop gives way.
@@ -17,7 +17,7 @@ const POLL_COST: u32 = 16;
 /// # Safety
 /// The caller is `me`.
 #[inline(always)]
-pub(super) unsafe fn block(
+pub(super) unsafe fn wait_until(
     me: NonNull<Control>,
     wait: &Wait<'_>,
     permit: bool,
@@ -27,7 +27,7 @@ pub(super) unsafe fn block(
     let thread: &Control = unsafe { me.as_ref() };
     if !is_plain(thread, wait) {
         // SAFETY: the caller's promise.
-        return unsafe { block_otherwise(me, wait, permit, &done) };
+        return unsafe { wait_otherwise(me, wait, permit, &done) };
     }
     let hears = Hears { permit, interrupt: wait.interruptible };
     loop {
@@ -35,7 +35,7 @@ pub(super) unsafe fn block(
             return result;
         }
         // SAFETY: the caller is `me`, and can unmount.
-        unsafe { sched::park(me, hears, wait) };
+        unsafe { mount::park(me, hears, wait) };
     }
 }
 
@@ -61,7 +61,7 @@ fn look(thread: &Control, hears: Hears, done: impl Fn() -> bool) -> Option<Resul
 /// # Safety
 /// The caller is `me`.
 #[inline(never)]
-unsafe fn block_otherwise(
+unsafe fn wait_otherwise(
     me: NonNull<Control>,
     wait: &Wait<'_>,
     permit: bool,
@@ -69,10 +69,21 @@ unsafe fn block_otherwise(
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
     let thread: &Control = unsafe { me.as_ref() };
+    if thread.state.is_offloaded() {
+        // The closure of a `blocking` call waits. Meanwhile the thread shows this wait instead.
+        thread.state.stop_waiting(State::Running);
+        let (waiting, top) = (thread.waiting.get(), thread.top.get());
+        // SAFETY: the caller's promise.
+        let result = unsafe { wait_otherwise(me, wait, permit, done) };
+        thread.waiting.set(waiting);
+        thread.top.set(top);
+        thread.state.finish_offload();
+        return result;
+    }
     if thread.is_at_root() {
         // SAFETY: the caller's promise.
         return unsafe {
-            block_until(me, Hears { permit, interrupt: wait.interruptible }, wait, done)
+            wait_with_deadline(me, Hears { permit, interrupt: wait.interruptible }, wait, done)
         };
     }
     let exposure: Exposure = if wait.interruptible { Exposure::here() } else { Exposure::NONE };
@@ -84,7 +95,7 @@ unsafe fn block_otherwise(
     thread.top.set(chain::top());
     // SAFETY: the caller's promise.
     let result =
-        unsafe { block_until(me, Hears { permit, interrupt: exposure.flag }, &wait, done) };
+        unsafe { wait_with_deadline(me, Hears { permit, interrupt: exposure.flag }, &wait, done) };
     thread.top.set(ptr::null());
     match result {
         Err(Cancel::TimedOut) if limited && marks::out_of_time() => Err(Cancel::Interrupted),
@@ -95,7 +106,7 @@ unsafe fn block_otherwise(
 /// # Safety
 /// The caller is `me`.
 #[inline]
-unsafe fn block_until(
+unsafe fn wait_with_deadline(
     me: NonNull<Control>,
     hears: Hears,
     wait: &Wait<'_>,
@@ -110,7 +121,7 @@ unsafe fn block_until(
             if let Some(result) = look().or((!in_time).then_some(Err(Cancel::TimedOut))) {
                 return result;
             }
-            in_time = sched::park_pinned(thread, hears, wait);
+            in_time = pin::park_pinned(thread, hears, wait);
         }
     }
     if let Some(result) = look() {
@@ -119,15 +130,23 @@ unsafe fn block_until(
     // SAFETY: the caller is `me`, and can unmount. The alarm is notified or cancelled before it
     // goes, since nothing here unwinds.
     unsafe {
-        let (alarms, alarm) = (thread.home().alarms(), Signal::new(me));
-        let key: Option<u32> =
-            (wait.deadline != Deadline::NEVER).then(|| alarms.set(&alarm, wait.deadline));
+        let alarm = Signal::new(me);
+        // The carrier is of the thread's own scheduler, so it lasts as long as the thread does.
+        let carrier = current::with_worker(|worker| ptr::from_ref(worker.carrier));
+        let carrier = &*carrier.expect("a thread that can unmount is on a worker");
+        let key = (wait.deadline != Deadline::NEVER).then(|| {
+            let (key, is_earliest) = carrier.timers.set(&alarm, wait.deadline);
+            if is_earliest {
+                carrier.wake_sleeper();
+            }
+            key
+        });
         loop {
-            sched::park(me, hears, wait);
+            mount::park(me, hears, wait);
             let rang: bool = alarm.is_notified();
             if let Some(result) = look().or(rang.then_some(Err(Cancel::TimedOut))) {
                 if let Some(key) = key.filter(|_| !rang) {
-                    alarms.cancel(&alarm, key);
+                    carrier.timers.cancel(&alarm, key);
                 }
                 return result;
             }
@@ -169,7 +188,8 @@ pub(crate) fn park(deadline: Deadline) {
     let (me, wait) =
         (current::me(), Wait::new(Blocker::Permit).until(deadline).interruptible(true));
     // SAFETY: `me` is the caller.
-    if let Err(cancel) = unsafe { block(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) }
+    if let Err(cancel) =
+        unsafe { wait_until(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) }
     {
         after_cancel(cancel);
     }
@@ -178,7 +198,8 @@ pub(crate) fn park(deadline: Deadline) {
 pub(crate) fn sleep(deadline: Deadline, interruptible: bool) -> Result<(), Interrupted> {
     let (me, wait) = (current::me(), Wait::new(Blocker::Sleep).until(deadline));
     // SAFETY: `me` is the caller.
-    let result = unsafe { block(me.as_raw(), &wait.interruptible(interruptible), false, || false) };
+    let result =
+        unsafe { wait_until(me.as_raw(), &wait.interruptible(interruptible), false, || false) };
     let interrupted: bool = result == Err(Cancel::Interrupted);
     if interrupted || deadline == Deadline::PAST {
         sched::yield_now();

@@ -1,5 +1,5 @@
-//! The memory of control blocks. A carrier keeps some that it has freed, since `malloc`'s own cache
-//! holds seven of a size and spawning comes in bursts of hundreds.
+//! The memory that threads are allocated in. A worker keeps some that it has freed, since `malloc`'s
+//! own cache holds seven of a size and spawning comes in bursts of hundreds.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -13,7 +13,7 @@ const STEP: usize = 32;
 const CLASSES: usize = 16;
 const ALIGN: usize = 16;
 
-/// The most bytes that a carrier keeps.
+/// The most bytes that a worker keeps.
 const LIMIT: usize = 512 << 10;
 
 /// How far ahead of a burst the heap is grown. It is under the size that glibc maps separately.
@@ -23,7 +23,7 @@ const RESERVE: usize = 96 << 10;
 type Link = Option<NonNull<u8>>;
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct FreeLists {
     lists: [Cell<Link>; CLASSES],
     bytes: Cell<usize>,
     /// Bytes that the cache has failed to supply since the heap was last grown.
@@ -52,7 +52,7 @@ pub(super) fn allocate<T>() -> NonNull<T> {
     const { assert!(size_of::<T>() > 0) };
     let (class, layout) = classify(Layout::new::<T>());
     let kept: Link =
-        class.and_then(|class| current::with_dispatcher(|here| here.packets.supply(class))?);
+        class.and_then(|class| current::with_worker(|worker| worker.free_lists.supply(class))?);
     // SAFETY: the size is not zero.
     let memory: Link = kept.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
     memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
@@ -65,15 +65,16 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
     let (class, layout) = classify(Layout::new::<T>());
     // SAFETY: the caller gives up the memory, which was allocated with its class's layout.
     unsafe {
-        let keep =
-            |class: usize| current::with_dispatcher(|here| here.packets.keep(class, memory.cast()));
+        let keep = |class: usize| {
+            current::with_worker(|worker| worker.free_lists.keep(class, memory.cast()))
+        };
         if class.and_then(keep) != Some(true) {
             alloc::dealloc(memory.as_ptr().cast(), layout);
         }
     }
 }
 
-impl Cache {
+impl FreeLists {
     #[inline(always)]
     fn supply(&self, class: usize) -> Link {
         let memory: Link = self.take(class);
@@ -135,7 +136,7 @@ impl Cache {
     }
 }
 
-impl Drop for Cache {
+impl Drop for FreeLists {
     #[inline]
     fn drop(&mut self) {
         if !self.is_empty() {

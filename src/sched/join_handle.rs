@@ -3,10 +3,10 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::thread::Result;
 use std::time::Duration;
 
-use super::{Result, Thread};
-use crate::sched::Joiner;
+use super::{Joiner, Thread};
 use crate::sys::Deadline;
 
 /// The right to a thread's result. Dropping it lets the thread run on, detached.

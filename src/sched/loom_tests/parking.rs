@@ -5,16 +5,11 @@
 //! a thread that has not ended, and a missing ordering as a race on a [`Data`].
 
 use std::cell::Cell;
-use std::panic::Location;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::state::State;
-use super::{Alarms, Control, Dispatcher, Home, Joiner, Runnable, Spec, Thread, Turn, current};
-use crate::sched::timers::Timers;
-use crate::sched::wait::Signal;
-use crate::stack::{Class, Reservation};
+use crate::sched::state::State;
+use crate::sched::{Control, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Thread, custom};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::{Data, Deadline, model, model_within, os_thread};
 use crate::{pinned, thread};
@@ -25,9 +20,9 @@ loom::thread_local! {
     static HANDED: Cell<Option<Runnable>> = Cell::new(None);
 }
 
-/// A home, and what the threads of a model share.
+/// A custom scheduler, and what the threads of a model share.
 struct Stage {
-    timers: Timers,
+    background: Arc<Sched>,
     /// Written before the flag of the same number is raised and the thread is woken.
     messages: [Data; 2],
     flags: [AtomicBool; 2],
@@ -35,30 +30,12 @@ struct Stage {
     stack: Data,
 }
 
-impl Home for Stage {
-    fn submit(&self, runnable: Runnable, _: Turn) {
-        // The caller has just become the holder, with nothing but the transition to order that.
+impl Scheduler for Stage {
+    fn execute(&self, runnable: Runnable) {
+        // The caller has just become the owner, with nothing but the transition to order that.
         self.stack.get();
         let earlier: Option<Runnable> = HANDED.with(|handed| handed.replace(Some(runnable)));
         assert!(earlier.is_none(), "the thread was submitted twice");
-    }
-
-    unsafe fn retire(&self, _: NonNull<Control>) {}
-
-    fn alarms(&self) -> &dyn Alarms {
-        self
-    }
-}
-
-impl Alarms for Stage {
-    unsafe fn set(&self, signal: &Signal, deadline: Deadline) -> u32 {
-        // SAFETY: the caller's promise.
-        unsafe { self.timers.set(signal, deadline).0 }
-    }
-
-    unsafe fn cancel(&self, signal: &Signal, key: u32) {
-        // SAFETY: the caller's promise.
-        unsafe { self.timers.cancel(signal, key) };
     }
 }
 
@@ -81,7 +58,7 @@ impl Stage {
 
 fn run_what_is_handed() {
     while let Some(runnable) = HANDED.with(Cell::take) {
-        Dispatcher::run_alone(runnable);
+        custom::run(runnable);
     }
 }
 
@@ -89,22 +66,16 @@ fn create<T: Send + 'static>(
     stage: &Arc<Stage>,
     body: impl FnOnce(&Stage) -> T + Send + 'static,
 ) -> (Runnable, Joiner<T>) {
-    let stack = Some(Reservation::new(Class::DEFAULT).unwrap());
-    let (id, spawned_at) = (current::new_ids(1), Location::caller());
-    let spec = Spec { id, stack, block: None, spawned_at, extras: None };
-    let own: Arc<Stage> = stage.clone();
-    // SAFETY: nothing is borrowed, and a model keeps its stage until its threads have ended.
-    unsafe {
-        let (runnable, joiner) = super::create(spec, move || body(&own));
-        runnable.set_home(&**stage);
-        runnable.control().state.start();
-        (runnable, joiner)
-    }
+    let extras = Extras { scheduler: Some(stage.clone()), ..Extras::default() };
+    let own = stage.clone();
+    let (runnable, joiner) = super::create(Kind::Roaming, Some(extras), move || body(&own));
+    stage.background.admit_elsewhere(&runnable).unwrap();
+    (runnable, joiner)
 }
 
 fn stage() -> Arc<Stage> {
     let (messages, flags, stack) = Default::default();
-    Arc::new(Stage { timers: Timers::new(), messages, flags, stack })
+    Arc::new(Stage { background: super::sched(1), messages, flags, stack })
 }
 
 /// Runs `body` as a virtual thread, against `others`, each on an OS thread.
@@ -117,12 +88,16 @@ fn explore(body: fn(&Stage), others: &'static [fn(&Stage, &Thread)]) {
             os_thread(move || (other(&stage, &thread), run_what_is_handed()))
         };
         let others: Vec<_> = others.iter().map(spawn).collect();
-        stage.submit(runnable, Turn::Last);
+        stage.execute(runnable);
         run_what_is_handed();
         others.into_iter().for_each(|other| _ = other.join().unwrap());
         assert_eq!(joiner.thread().state(), State::Terminated, "a wake-up was lost");
         joiner.join().unwrap();
-        assert_eq!(stage.timers.earliest(), Deadline::NEVER, "a timer was left behind");
+        assert_eq!(
+            stage.background.carriers[0].timers.earliest(),
+            Deadline::NEVER,
+            "a timer was left behind"
+        );
     });
 }
 
@@ -142,8 +117,8 @@ fn interrupt(stage: &Stage, thread: &Thread) {
 }
 
 fn expire(stage: &Stage, _: &Thread) {
-    stage.timers.earliest();
-    stage.timers.expire(Deadline::after(2 * SOON));
+    stage.background.carriers[0].timers.earliest();
+    stage.background.carriers[0].timers.expire(Deadline::after(2 * SOON));
 }
 
 /// One park, with no loop around it to make up for an early return.
@@ -248,8 +223,8 @@ fn a_join_against_the_end() {
         let (child, childs) = create(&stage, |stage| stage.messages[0].bump());
         let (parent, parents) =
             create(&stage, |stage| (childs.join().unwrap(), stage.messages[0].get()).1);
-        let other = os_thread(|| (Dispatcher::run_alone(child), run_what_is_handed()));
-        Dispatcher::run_alone(parent);
+        let other = os_thread(|| (custom::run(child), run_what_is_handed()));
+        custom::run(parent);
         run_what_is_handed();
         other.join().unwrap();
         assert!(parents.is_finished(), "a wake-up was lost");
@@ -272,7 +247,7 @@ fn a_dropped_handle_against_the_end() {
         let outcome = Outcome(stage.clone());
         let (runnable, joiner) = create(&stage, |stage| (stage.messages[0].bump(), outcome).1);
         let other = os_thread(|| drop(joiner));
-        Dispatcher::run_alone(runnable);
+        custom::run(runnable);
         other.join().unwrap();
         assert_eq!(stage.messages[0].get(), 2, "the outcome was not dropped exactly once");
     });

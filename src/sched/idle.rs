@@ -1,6 +1,6 @@
 //! Who is asleep, and who watches for threads that a busy carrier is keeping waiting.
 //!
-//! While any carrier has movable threads queued and any is idle, one idle carrier is the *watcher*:
+//! While any carrier has threads that could be stolen and any is idle, one idle carrier is the *watcher*:
 //! it sleeps only briefly, and steals what has waited too long. The rest sleep until they are woken.
 //! So queueing a thread wakes nobody when there is a watcher already, however often it happens.
 //!
@@ -13,28 +13,28 @@ use crate::sys::Lock;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicBool, fence};
 
-struct Roll {
+struct Sleepers {
     watcher: Option<usize>,
     /// The latest to fall asleep is the first to be woken.
-    sleepers: Vec<usize>,
+    others: Vec<usize>,
 }
 
 pub(super) struct Idle {
-    /// There are sleepers, and no watcher. Written under the lock.
+    /// Some carrier is idle, and none is the watcher. Written under the lock.
     vacant: CachePadded<AtomicBool>,
-    roll: Lock<Roll>,
+    idle: Lock<Sleepers>,
 }
 
 impl Idle {
     pub(super) fn new(carriers: usize) -> Self {
-        let roll = Roll { watcher: None, sleepers: Vec::with_capacity(carriers) };
-        Self { vacant: CachePadded::new(AtomicBool::new(false)), roll: Lock::new(roll) }
+        let idle = Sleepers { watcher: None, others: Vec::with_capacity(carriers) };
+        Self { vacant: CachePadded::new(AtomicBool::new(false)), idle: Lock::new(idle) }
     }
 
-    fn edit<R>(&self, f: impl FnOnce(&mut Roll) -> R) -> R {
-        let mut roll = self.roll.lock();
-        let result: R = f(&mut roll);
-        let vacant: bool = roll.watcher.is_none() && !roll.sleepers.is_empty();
+    fn edit<R>(&self, f: impl FnOnce(&mut Sleepers) -> R) -> R {
+        let mut idle = self.idle.lock();
+        let result: R = f(&mut idle);
+        let vacant: bool = idle.watcher.is_none() && !idle.others.is_empty();
         if self.vacant.load(Relaxed) != vacant {
             self.vacant.store(vacant, Relaxed);
         }
@@ -46,40 +46,39 @@ impl Idle {
     #[must_use]
     pub(super) fn work_appeared(&self) -> Option<usize> {
         fence(SeqCst);
-        self.appoint_if_vacant()
+        if self.needs_watcher() { self.appoint() } else { None }
     }
 
-    /// As [`work_appeared`](Self::work_appeared), but may miss a carrier that is just falling asleep.
+    /// Without a fence before it, this may miss a carrier that is just falling asleep.
     #[inline]
-    #[must_use]
-    pub(super) fn appoint_if_vacant(&self) -> Option<usize> {
-        if self.vacant.load(Relaxed) { self.appoint() } else { None }
+    pub(super) fn needs_watcher(&self) -> bool {
+        self.vacant.load(Relaxed)
     }
 
     #[cold]
     fn appoint(&self) -> Option<usize> {
-        self.edit(|roll| {
-            if roll.watcher.is_some() {
+        self.edit(|idle| {
+            if idle.watcher.is_some() {
                 return None;
             }
-            roll.watcher = roll.sleepers.pop();
-            roll.watcher
+            idle.watcher = idle.others.pop();
+            idle.watcher
         })
     }
 
     /// Enters carrier `me` as idle, or renews that. Returns whether it is the watcher, which it
     /// becomes if there is none and it `volunteers` or there is work.
     #[must_use]
-    pub(super) fn rest(&self, me: usize, volunteers: bool, any_work: impl Fn() -> bool) -> bool {
+    pub(super) fn enter(&self, me: usize, volunteers: bool, any_work: impl Fn() -> bool) -> bool {
         let enter = |volunteers: bool| {
-            self.edit(|roll| {
-                roll.remove(me);
-                if volunteers && roll.watcher.is_none() {
-                    roll.watcher = Some(me);
+            self.edit(|idle| {
+                idle.remove(me);
+                if volunteers && idle.watcher.is_none() {
+                    idle.watcher = Some(me);
                 } else {
-                    roll.sleepers.push(me);
+                    idle.others.push(me);
                 }
-                roll.watcher
+                idle.watcher
             })
         };
         let mut watcher: Option<usize> = enter(volunteers);
@@ -95,7 +94,7 @@ impl Idle {
     /// Carrier `me` is busy again. Returns a carrier that it must wake to take over the watch.
     #[must_use]
     pub(super) fn leave(&self, me: usize, any_work: impl Fn() -> bool) -> Option<usize> {
-        if !self.edit(|roll| roll.remove(me) && !roll.sleepers.is_empty()) {
+        if !self.edit(|idle| idle.remove(me) && !idle.others.is_empty()) {
             return None;
         }
         fence(SeqCst);
@@ -103,11 +102,11 @@ impl Idle {
     }
 }
 
-impl Roll {
+impl Sleepers {
     /// Returns whether `carrier` was the watcher.
     fn remove(&mut self, carrier: usize) -> bool {
-        if let Some(place) = self.sleepers.iter().rposition(|&sleeper| sleeper == carrier) {
-            self.sleepers.remove(place);
+        if let Some(place) = self.others.iter().rposition(|&sleeper| sleeper == carrier) {
+            self.others.remove(place);
         }
         self.watcher.take_if(|watcher| *watcher == carrier).is_some()
     }

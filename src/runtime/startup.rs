@@ -1,0 +1,71 @@
+//! Starting a scheduler's OS threads.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use super::housekeeper;
+use super::settings::Settings;
+use crate::sched::{self, Config, Sched, current, monitor};
+use crate::stack::overflow;
+use crate::sys::{self, Critical, fork};
+
+/// Starts a runtime: its carriers, its monitor and its housekeeper, which joins the others.
+pub(super) fn start(settings: Settings) -> io::Result<(Arc<Sched>, JoinHandle<()>)> {
+    let (sched, mut handles) = start_carriers(settings.config)?;
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let own = sched.clone();
+    let keep_house = move || {
+        if let Ok(others) = receiver.recv() {
+            housekeeper::run(&own, settings.watchdog, others);
+        }
+    };
+    let started = sys::thread::spawn("parkway-monitor", monitor::prepare(sched.clone()))
+        .map(|monitor| handles.push(monitor))
+        .and_then(|()| sys::thread::spawn("parkway-upkeep", keep_house));
+    match started {
+        Ok(housekeeper) => {
+            sender.send(handles).expect("the housekeeper waits for them");
+            Ok((sched, housekeeper))
+        }
+        Err(error) => Err(abandon(&sched, handles, error)),
+    }
+}
+
+/// Starts a scheduler that has carriers and nothing else.
+pub(super) fn start_carriers(config: Config) -> io::Result<(Arc<Sched>, Vec<JoinHandle<()>>)> {
+    extern "C" fn in_child() {
+        // The parent's other threads must not run here too.
+        current::with_worker(|worker| worker.run_out_of_fuel());
+    }
+    fork::check()?;
+    fork::watch(in_child);
+
+    let (sched, mut handles) = (Sched::new(config)?, Vec::new());
+    for index in 0..config.carriers {
+        let (own, (report, outcome)) = (sched.clone(), mpsc::sync_channel(1));
+        let carry = move || {
+            let protected = overflow::protect_this_thread();
+            let goes_on = protected.is_ok();
+            if report.send(protected).is_ok() && goes_on {
+                sched::run_carrier(&own, index);
+            }
+        };
+        let started = sys::thread::spawn(&format!("parkway-{index}"), carry).and_then(|handle| {
+            handles.push(handle);
+            Critical::during(|| outcome.recv()).map_err(io::Error::other)?
+        });
+        if let Err(error) = started {
+            return Err(abandon(&sched, handles, error));
+        }
+    }
+    Ok((sched, handles))
+}
+
+/// Undoes a start that has failed, and passes its error on.
+fn abandon(sched: &Arc<Sched>, handles: Vec<JoinHandle<()>>, error: io::Error) -> io::Error {
+    sched.close();
+    handles.into_iter().for_each(|handle| handle.join().expect("a panic ends the process"));
+    sched.finish(|| ());
+    error
+}

@@ -1,0 +1,254 @@
+//! A worker's loop: run threads for a round, fire timers and poll sockets, and sleep when idle.
+
+use std::hint;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::balance::{BALANCE_PERIOD, GRACE};
+use super::inbox::Lines;
+use super::worker::Role;
+use super::{Priority, Sched, Worker};
+use crate::driver::Events;
+use crate::sys::{self, Backoff, Deadline, fork};
+
+/// How often a busy worker aims to be back at its base, and the most switches between two visits.
+const ROUND: Duration = Duration::from_micros(50);
+const MAX_FUEL: u32 = 64;
+
+/// A busy worker polls once a round, and less often by this much for each thread that is queued:
+/// what a poll finds would only queue behind those.
+const POLL_DELAY: Duration = Duration::from_micros(10);
+const MAX_POLL_DELAYS: usize = 100;
+
+/// How long joiners and their children may keep going first.
+const PRIORITY: Duration = Duration::from_micros(200);
+
+/// How long an idle carrier spins, when another OS thread has lately been waking it straight away.
+const SPIN: Duration = Duration::from_micros(30);
+
+/// A watcher that finds nothing to steal looks half as often each time, down to this.
+const LONGEST_WATCH: Duration = Duration::from_micros(800);
+
+/// How long a worker keeps its cached stacks. Only in the shared pool can unused ones be trimmed.
+const KEEP_CACHES: Duration = Duration::from_secs(1);
+
+/// A poll that wakes this many threads suggests that the next would not have to block.
+const BUSY_POLL: usize = 4;
+
+/// The whole life of the OS thread of carrier number `index`.
+pub(crate) fn run_carrier(sched: &Sched, index: usize) {
+    Worker::with((sched, index), Role::Carrier, &sched.carriers[index].progress, |worker| {
+        EventLoop::new(worker).run(|| !sched.try_stop());
+    });
+}
+
+/// The state of the loop, which lives at the base.
+pub(super) struct EventLoop<'a> {
+    worker: &'a Worker<'a>,
+    events: Events,
+    /// How many switches a round gets. Counting them spares each switch a reading of the clock.
+    fuel: u32,
+    /// When each chore was last done.
+    polled: Deadline,
+    demoted: Deadline,
+    flushed: Deadline,
+    balanced: Deadline,
+    /// How many times this worker has compared its queue with another's.
+    comparisons: usize,
+    /// The last sleep was so short that spinning would have been cheaper.
+    spins: bool,
+    /// Sockets are busy, so it is worth polling before telling other carriers that this one is idle.
+    polls_first: bool,
+    /// The sum of the other carriers' pushes at the last look.
+    pushes: u32,
+}
+
+impl<'a> EventLoop<'a> {
+    pub(super) fn new(worker: &'a Worker<'a>) -> Self {
+        worker.progress.os_thread.store(sys::thread::id(), Relaxed);
+        let [polled, demoted, flushed, balanced] = [Deadline::PAST; 4];
+        let (events, fuel, comparisons, pushes) = (Events::new(), 1, 0, 0);
+        let (spins, polls_first) = (false, false);
+        Self {
+            worker,
+            events,
+            fuel,
+            polled,
+            demoted,
+            flushed,
+            balanced,
+            comparisons,
+            spins,
+            polls_first,
+            pushes,
+        }
+    }
+
+    /// Runs threads until `goes_on` says no. A carrier asks when it is idle, a spare after each round.
+    pub(super) fn run(&mut self, goes_on: impl Fn() -> bool) {
+        let mut now = Some(Deadline::now());
+        while let Some(start) = now.filter(|_| self.worker.role == Role::Carrier || goes_on()) {
+            now = self.round(start).or_else(|| self.wait_for_work(start, &goes_on));
+        }
+    }
+
+    /// Does the chores that are due at `start`, and runs threads for about a round. Returns when
+    /// that ended, or `None` if there was nothing to run.
+    #[inline]
+    pub(super) fn round(&mut self, start: Deadline) -> Option<Deadline> {
+        let worker = self.worker;
+        self.chores(start);
+        worker.fuel.set(self.fuel);
+        worker.warm_round();
+        let runnable = worker.find_runnable()?;
+        // The background carrier only passes custom schedulers their threads.
+        let is_custom = runnable.control().scheduler().is_some();
+        let again = if is_custom { Some(runnable) } else { worker.run(runnable) };
+        if fork::forked() {
+            sys::fatal(format_args!("{}", fork::MESSAGE));
+        }
+        if let Some(runnable) = again {
+            runnable.submit(Priority::Normal);
+        }
+        let end = Deadline::now();
+        let switches = u64::from(self.fuel - worker.fuel.get());
+        let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
+        self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
+        Some(end)
+    }
+
+    #[inline]
+    fn chores(&mut self, now: Deadline) {
+        let (worker, carrier) = (self.worker, self.worker.carrier);
+        worker.end_stall();
+        worker.recycle();
+        if now.since(self.demoted) >= PRIORITY && worker.demote_next() {
+            self.demoted = now;
+        }
+        if worker.sched.has_injected() {
+            worker.sched.drain_injector(carrier);
+        }
+        carrier.timers.expire(now);
+        // An idle worker is about to poll anyway, and to steal.
+        if !worker.has_work() {
+            return;
+        }
+        if now.since(self.flushed) >= KEEP_CACHES {
+            self.flushed = now;
+            worker.flush_caches();
+        }
+        let delays = worker.queue_len().min(MAX_POLL_DELAYS) as u32;
+        if carrier.poller.has_sources() && now.since(self.polled) >= ROUND + POLL_DELAY * delays {
+            self.polled = now;
+            carrier.poller.poll(&mut self.events, Deadline::PAST);
+        }
+        if now.since(self.balanced) >= BALANCE_PERIOD && worker.role == Role::Carrier {
+            (self.balanced, self.comparisons) = (now, self.comparisons + 1);
+            worker.balance(now, self.comparisons);
+        }
+    }
+
+    /// Returns the time at which there is work, or `None` when `goes_on` has said no.
+    fn wait_for_work(&mut self, now: Deadline, goes_on: &dyn Fn() -> bool) -> Option<Deadline> {
+        let (worker, sched, carrier) = (self.worker, self.worker.sched, self.worker.carrier);
+        if self.polls_first {
+            self.polls_first = carrier.poller.poll(&mut self.events, Deadline::PAST);
+            self.polled = now;
+        }
+        if worker.has_work() || self.spins && self.spin(now) {
+            return Some(Deadline::now());
+        }
+        let woken_at = self.sleep(now, goes_on);
+        if self.can_steal() {
+            if let Some(watcher) = sched.idle.leave(worker.index as usize, || sched.has_stealable())
+            {
+                sched.carriers[watcher].poller.wake();
+            }
+            self.polls_first = worker.queue_len() >= BUSY_POLL;
+        }
+        let was_woken_by_another = carrier.occupied() != Lines::NONE || sched.has_injected();
+        self.spins =
+            woken_at?.since(now) < 4 * SPIN && was_woken_by_another && sched.config.is_parallel;
+        woken_at
+    }
+
+    fn can_steal(&self) -> bool {
+        self.worker.role == Role::Carrier && self.worker.sched.carriers.len() > 1
+    }
+
+    /// Returns whether work came.
+    fn spin(&self, mut now: Deadline) -> bool {
+        let (worker, end) = (self.worker, now.plus(SPIN));
+        while now < end && !worker.carrier.timers.may_be_due(now) {
+            for _ in 0..8 {
+                if worker.carrier.occupied().any_of(worker.lines()) || worker.sched.has_injected() {
+                    return true;
+                }
+                hint::spin_loop();
+            }
+            now = Deadline::now();
+        }
+        false
+    }
+
+    fn sleep(&mut self, mut now: Deadline, goes_on: &dyn Fn() -> bool) -> Option<Deadline> {
+        let (worker, sched, carrier) = (self.worker, self.worker.sched, self.worker.carrier);
+        let (flush_at, mut watch, mut backoff) = (now.plus(KEEP_CACHES), GRACE, Backoff::default());
+        loop {
+            worker.end_stall();
+            if self.can_steal() && worker.steal(now) {
+                return Some(now);
+            }
+            if now >= flush_at {
+                worker.flush_caches();
+            }
+            if carrier.fall_asleep() {
+                // Only from here on is every wake of the poller this worker's.
+                let stays = goes_on();
+                let has_work =
+                    carrier.lock().occupied().any_of(worker.lines()) || worker.has_work();
+                if stays && !has_work && !sched.has_injected() {
+                    let mut until = carrier.timers.earliest();
+                    if worker.has_cached_memory() {
+                        until = until.min(flush_at);
+                    }
+                    if self.can_steal() && self.watches() {
+                        until = until.min(now.plus(watch));
+                        watch = (2 * watch).min(LONGEST_WATCH);
+                    } else {
+                        watch = GRACE;
+                    }
+                    carrier.poller.poll(&mut self.events, until);
+                }
+                worker.publish_progress(0);
+                carrier.wake_up();
+                sched.rouse();
+                stays.then_some(())?;
+            } else {
+                // The carrier and a spare are both here, and one of them is to go.
+                goes_on().then_some(())?;
+                carrier.poller.wake();
+                backoff.snooze();
+            }
+            now = Deadline::now();
+            self.polled = now;
+            carrier.timers.expire(now);
+            if worker.has_work() || sched.has_injected() {
+                return Some(now);
+            }
+        }
+    }
+
+    /// Enters this carrier as idle, and says whether it is the watcher. A watcher stays on while
+    /// threads keep being queued, even if it never catches one waiting. Otherwise it would be woken
+    /// again for each of them.
+    fn watches(&mut self) -> bool {
+        let (worker, sched) = (self.worker, self.worker.sched);
+        let pushes = worker
+            .others()
+            .flat_map(|other| [other.hints.pushes.load(Relaxed), other.ring.end() as u32]);
+        let pushes = pushes.fold(0, u32::wrapping_add);
+        let volunteers = std::mem::replace(&mut self.pushes, pushes) != pushes;
+        sched.idle.enter(worker.index as usize, volunteers, || sched.has_stealable())
+    }
+}

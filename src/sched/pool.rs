@@ -1,0 +1,208 @@
+//! A bounded set of OS threads for calls that block. It starts none until one is needed.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_queue::SegQueue;
+
+use crate::sys::{self, Deadline, Event, Mutex};
+
+/// How long a thread of the pool stays idle before it exits.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// A job gets the bounds of its OS thread's stack, and a function to call when its work is over
+/// and before it tells anybody so. Then calls made one after another never start a second thread.
+pub(super) type Job = Box<dyn FnOnce(Range<usize>, &dyn Fn()) + Send>;
+
+pub(super) struct Pool(Arc<Shared>);
+
+struct Shared {
+    max: usize,
+    keep_alive: Duration,
+    /// Pushed to under the lock of `threads`, so that none falls idle past a job.
+    jobs: SegQueue<Job>,
+    threads: Mutex<Threads>,
+}
+
+#[derive(Default)]
+struct Threads {
+    all: Vec<(Arc<Event>, JoinHandle<()>)>,
+    /// The latest to fall idle is the first to be used, so that a light load lets the rest expire.
+    idle: Vec<Arc<Event>>,
+    closed: bool,
+}
+
+/// What a thread of the pool does next.
+enum Step {
+    Run(Job),
+    /// It is in the idle list. Whoever takes it out notifies it.
+    Wait,
+    Exit,
+}
+
+impl Pool {
+    pub(super) fn new(max: usize, keep_alive: Duration) -> Self {
+        Self(Arc::new(Shared { max, keep_alive, jobs: SegQueue::new(), threads: Mutex::default() }))
+    }
+
+    /// How many threads there are, how many of them are idle, and how many jobs wait for one.
+    pub(super) fn counts(&self) -> [usize; 3] {
+        let threads = self.0.threads.lock();
+        [threads.all.len(), threads.idle.len(), self.0.jobs.len()]
+    }
+
+    /// Fails if the pool is empty and the system refuses it a thread.
+    pub(super) fn submit(&self, job: Job) -> io::Result<()> {
+        let mut threads = self.0.threads.lock();
+        let idle = threads.idle.pop();
+        if idle.is_none() && threads.all.len() < self.0.max {
+            let event = Arc::new(Event::new());
+            let (shared, own) = (self.0.clone(), event.clone());
+            match sys::thread::spawn("parkway-pool", move || shared.work(&own)) {
+                Ok(handle) => threads.all.push((event, handle)),
+                Err(error) if threads.all.is_empty() => return Err(error),
+                // One of the others will come to the job in time.
+                Err(_) => {}
+            }
+        }
+        self.0.jobs.push(job);
+        drop(threads);
+        idle.inspect(|event| event.notify());
+        Ok(())
+    }
+
+    /// Makes each thread exit once there are no more jobs, and waits for that.
+    pub(super) fn shutdown(&self) {
+        let mut threads = self.0.threads.lock();
+        threads.closed = true;
+        threads.idle.drain(..).for_each(|event| event.notify());
+        let all = std::mem::take(&mut threads.all);
+        drop(threads);
+        all.into_iter().for_each(|(_, handle)| handle.join().expect("a panic ends the process"));
+    }
+}
+
+impl Shared {
+    fn work(&self, me: &Arc<Event>) {
+        let stack = sys::thread::stack();
+        let next = Cell::new(self.next_step(me));
+        loop {
+            match next.replace(Step::Exit) {
+                Step::Run(job) => job(stack.clone(), &|| next.set(self.next_step(me))),
+                Step::Wait => {
+                    if !me.wait(Deadline::after(self.keep_alive)) {
+                        if self.expire(me) {
+                            return;
+                        }
+                        me.wait(Deadline::NEVER);
+                    }
+                    next.set(self.next_step(me));
+                }
+                Step::Exit => return,
+            }
+        }
+    }
+
+    fn next_step(&self, me: &Arc<Event>) -> Step {
+        if let Some(job) = self.jobs.pop() {
+            return Step::Run(job);
+        }
+        let mut threads = self.threads.lock();
+        match self.jobs.pop() {
+            Some(job) => Step::Run(job),
+            None if threads.closed => Step::Exit,
+            None => {
+                threads.idle.push(me.clone());
+                Step::Wait
+            }
+        }
+    }
+
+    /// Takes a thread out of the pool, unless it has just been given a job.
+    fn expire(&self, me: &Arc<Event>) -> bool {
+        let mut threads = self.threads.lock();
+        let was_idle = threads.idle.extract_if(.., |other| Arc::ptr_eq(other, me)).count() > 0;
+        // Dropping its handle detaches it, so that its stack is freed without a join.
+        threads.all.retain(|(other, _)| !(was_idle && Arc::ptr_eq(other, me)));
+        was_idle
+    }
+}
+
+#[cfg(all(test, not(parkway_loom)))]
+mod tests {
+    use std::sync::{Barrier, RwLock, mpsc};
+    use std::thread;
+
+    use super::*;
+
+    fn eventually(mut condition: impl FnMut() -> bool) {
+        let limit = Deadline::after(Duration::from_secs(20));
+        while !condition() {
+            assert!(Deadline::now() < limit, "it never happened");
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn start<T: Send + 'static>(
+        pool: &Pool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> impl FnOnce() -> T {
+        let (sender, receiver) = mpsc::channel();
+        let job = move |_, done: &dyn Fn()| {
+            let value = work();
+            done();
+            sender.send(value).unwrap();
+        };
+        pool.submit(Box::new(job)).unwrap();
+        move || receiver.recv_timeout(Duration::from_secs(20)).unwrap()
+    }
+
+    #[test]
+    fn calls_in_a_row_share_one_thread() {
+        let pool = Pool::new(8, Duration::MAX);
+        assert_eq!(pool.counts(), [0, 0, 0]);
+        (0..100).for_each(|number| assert_eq!(start(&pool, move || number)(), number));
+        assert_eq!(pool.counts(), [1, 1, 0]);
+        pool.shutdown();
+        assert_eq!(pool.counts(), [0, 0, 0]);
+    }
+
+    #[test]
+    fn jobs_beyond_the_limit_queue_and_outlast_a_shutdown() {
+        static GATE: RwLock<()> = RwLock::new(());
+        let (pool, closed) = (Pool::new(3, KEEP_ALIVE), GATE.write().unwrap());
+        let jobs = [(); 5].map(|()| start(&pool, || drop(GATE.read())));
+        eventually(|| pool.counts() == [3, 0, 2]);
+        thread::scope(|scope| {
+            scope.spawn(|| pool.shutdown());
+            eventually(|| pool.0.threads.lock().closed);
+            drop(closed);
+        });
+        jobs.into_iter().for_each(|finish| finish());
+        assert_eq!(pool.counts(), [0, 0, 0]);
+    }
+
+    #[test]
+    fn it_shrinks_under_a_light_load_and_then_to_nothing() {
+        let (pool, all) = (Pool::new(4, Duration::from_millis(50)), Arc::new(Barrier::new(4)));
+        let jobs = [(); 4].map(|()| all.clone()).map(|all| start(&pool, move || all.wait()));
+        jobs.into_iter().for_each(|finish| _ = finish());
+        eventually(|| (start(&pool, || ())(), pool.counts()[0]).1 == 1);
+        eventually(|| pool.counts() == [0, 0, 0]);
+        assert_eq!(start(&pool, || 7)(), 7);
+    }
+
+    #[test]
+    fn no_job_is_lost_to_a_thread_that_is_expiring() {
+        let pool = Pool::new(1, Duration::ZERO);
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| (0..300).for_each(|n| assert_eq!(start(&pool, move || n)(), n)));
+            }
+        });
+    }
+}

@@ -1,0 +1,192 @@
+//! The scheduling policy, with no OS threads and no clock: a test plays each worker in turn. Its
+//! threads are taken from the queues and put back, but never mounted.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::balance::{BALANCE_PERIOD, GRACE};
+use super::worker::Role;
+use super::{Config, Kind, Priority, Runnable, Sched, Spec, Worker, current};
+use crate::stack::Class;
+use crate::sys::Deadline;
+
+/// Calls `test` with a worker for each of `count` carriers, and then drops the threads left queued.
+fn with_workers(count: usize, test: impl FnOnce(&[&Worker<'_>]) -> Result<(), String>) {
+    fn nest<R>(sched: &Sched, outer: &[&Worker<'_>], f: impl FnOnce(&[&Worker<'_>]) -> R) -> R {
+        let Some(carrier) = sched.carriers.get(outer.len()) else { return f(outer) };
+        Worker::with((sched, outer.len()), Role::Carrier, &carrier.progress, |worker| {
+            let result = nest(sched, &[outer, &[worker]].concat(), f);
+            while next(worker).is_some() {}
+            result
+        })
+    }
+    let (stack, kind) = (Class::DEFAULT, Kind::Roaming);
+    let config =
+        Config { carriers: count, stack, kind, max_blocking_threads: 1, is_parallel: false };
+    let sched: Arc<Sched> = Sched::new(config).unwrap();
+    // A panic inside a worker would end the process.
+    let outcome = nest(&sched, &[], test);
+    sched.finish(|| ());
+    outcome.unwrap();
+}
+
+fn check<T: std::fmt::Debug>(value: T, holds: impl FnOnce(&T) -> bool) -> Result<(), String> {
+    if holds(&value) { Ok(()) } else { Err(format!("{value:?}")) }
+}
+
+/// Returns the thread's id.
+fn spawn(worker: &Worker<'_>, kind: Kind) -> u64 {
+    let (id, class, spawned_at) = (current::new_ids(1), Class::DEFAULT, Location::caller());
+    let spec = Spec { id, kind, class, stack: None, block: None, spawned_at, extras: None };
+    // SAFETY: nothing is borrowed.
+    worker.push_child(unsafe { super::create(spec, || ()) }.0);
+    id
+}
+
+fn next(worker: &Worker<'_>) -> Option<Runnable> {
+    worker.fuel.set(1);
+    worker.find_runnable()
+}
+
+/// Threads that have started on `worker`, and are parked.
+fn parked(worker: &Worker<'_>, kind: Kind, count: usize) -> Vec<Runnable> {
+    (0..count).map(|_| (spawn(worker, kind), next(worker).unwrap()).1).collect()
+}
+
+fn wake(worker: &Worker<'_>, runnable: Runnable) {
+    // A worker at its base would keep the first for itself.
+    worker.switch.running.set(Some(runnable.as_raw()));
+    if let Err(runnable) = worker.try_push(runnable, Priority::Normal) {
+        worker.push_roaming(runnable);
+    }
+    worker.switch.running.set(None);
+}
+
+/// Gives the next thread a turn, in which it yields. Returns its id.
+fn turn(worker: &Worker<'_>) -> Option<u64> {
+    next(worker).map(|runnable| (runnable.control().id, wake(worker, runnable)).0)
+}
+
+fn after(time: Duration) -> Deadline {
+    Deadline(1 << 40).plus(time)
+}
+
+/// The counts lie on both sides of what the ring holds and of what a refill takes.
+#[test]
+fn threads_that_yield_take_turns_in_order() {
+    for count in [2, 100, 192, 193, 256, 257, 258, 600, 2000] {
+        with_workers(1, |workers| {
+            let threads = parked(workers[0], Kind::Roaming, count);
+            let ids: Vec<_> = threads.iter().map(|thread| thread.control().id).collect();
+            threads.into_iter().for_each(|thread| wake(workers[0], thread));
+            let turns: Vec<_> = (0..4 * count).filter_map(|_| turn(workers[0])).collect();
+            check(turns, |turns| *turns == ids.repeat(4))
+        });
+    }
+}
+
+#[test]
+fn started_and_unstarted_threads_of_both_kinds_take_turns() {
+    with_workers(1, |workers| {
+        let kinds = [Kind::Roaming, Kind::Anchored];
+        let started = kinds.map(|kind| parked(workers[0], kind, 300));
+        let last_started = started[1][299].control().id;
+        started.into_iter().flatten().for_each(|thread| wake(workers[0], thread));
+        kinds.repeat(5000).into_iter().for_each(|kind| _ = spawn(workers[0], kind));
+        let class =
+            |thread: Runnable| (thread.control().id > last_started, thread.control().is_roaming());
+        let mut order: Vec<_> = (0..1000).filter_map(|_| next(workers[0])).map(class).collect();
+        order.chunks_mut(4).for_each(<[_]>::sort_unstable);
+        let each = [(false, false), (false, true), (true, false), (true, true)];
+        check(order, |order| *order == each.repeat(250))
+    });
+}
+
+#[test]
+fn an_idle_carrier_steals_half_of_what_has_waited_and_nothing_sooner() {
+    for has_started in [false, true] {
+        with_workers(2, |workers| {
+            if has_started {
+                parked(workers[0], Kind::Roaming, 8)
+                    .into_iter()
+                    .for_each(|one| wake(workers[0], one));
+            } else {
+                (0..8).for_each(|_| _ = spawn(workers[0], Kind::Roaming));
+            }
+            let looks =
+                [Duration::ZERO, GRACE / 2, GRACE].map(|time| workers[1].steal(after(time)));
+            let stolen = std::iter::from_fn(|| next(workers[1])).count();
+            check((looks, stolen), |seen| *seen == ([false, false, true], 4))
+        });
+    }
+}
+
+#[test]
+fn a_few_children_that_are_run_promptly_stay_with_their_parent() {
+    for kind in [Kind::Roaming, Kind::Anchored] {
+        with_workers(2, |workers| {
+            let mut stayed = 0;
+            for round in 0..100 {
+                (0..3).for_each(|_| _ = spawn(workers[0], kind));
+                workers[1].steal(after(GRACE * round));
+                stayed += std::iter::from_fn(|| next(workers[0])).count();
+            }
+            check(stayed, |&stayed| stayed == 300)
+        });
+    }
+}
+
+#[test]
+fn busy_carriers_even_out_their_queues_so_that_turns_are_equal() {
+    with_workers(2, |workers| {
+        for (worker, count) in workers.iter().zip([200, 1]) {
+            parked(worker, Kind::Roaming, count).into_iter().for_each(|one| wake(worker, one));
+        }
+        let mut turns = std::collections::BTreeMap::new();
+        for period in 0..200 {
+            for worker in workers {
+                worker.balance(after(BALANCE_PERIOD * period), 0);
+                (0..1000)
+                    .filter_map(|_| turn(worker))
+                    .for_each(|id| *turns.entry(id).or_insert(0) += 1);
+            }
+        }
+        let mut turns: Vec<u32> = turns.into_values().collect();
+        turns.sort_unstable();
+        check(turns, |turns| turns.len() == 201 && 2 * turns[200] <= 3 * turns[0])
+    });
+}
+
+#[test]
+fn an_acceptors_anchored_children_spread_evenly_however_quickly_they_come() {
+    for burst in [1, 10, 400] {
+        with_workers(4, |workers| {
+            let mut started: [Vec<Runnable>; 4] = Default::default();
+            for _ in 0..400 / burst {
+                (0..burst).for_each(|_| _ = spawn(workers[0], Kind::Anchored));
+                while workers.iter().any(|worker| worker.has_work()) {
+                    workers
+                        .iter()
+                        .zip(&mut started)
+                        .for_each(|(worker, own)| own.extend(next(worker)));
+                }
+            }
+            check(started.map(|own| own.len()), |shares| {
+                shares.iter().all(|share| (85..=115).contains(share))
+            })
+        });
+    }
+}
+
+#[test]
+fn anchored_threads_that_are_long_overdue_go_even_to_a_carrier_with_more() {
+    with_workers(2, |workers| {
+        let _load = parked(workers[1], Kind::Anchored, 4);
+        workers[1].queue.least_load.set(usize::MAX / 2);
+        let _more = parked(workers[1], Kind::Anchored, 96);
+        spawn(workers[0], Kind::Anchored);
+        let looks = (1..).find(|&look| workers[1].steal(after(GRACE * look)));
+        check(looks, |looks| *looks == Some(7))
+    });
+}

@@ -1,0 +1,199 @@
+//! A worker: what one OS thread keeps to itself while it runs threads.
+//!
+//! Threads switch straight to one another. They come back to the *base*, the OS thread's own stack,
+//! only when there is nothing to run or the *fuel*, a number of switches, is used up. Nothing here
+//! is shared, so none of it takes an atomic read-modify-write.
+
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::carrier::Progress;
+use super::control::NO_CARRIER;
+use super::current::{self, Mounted};
+use super::free_list::FreeLists;
+use super::inbox::Lines;
+use super::mount::Switch;
+use super::run_queue::RunQueue;
+use super::{Carrier, Sched};
+use crate::driver::Poller;
+use crate::stack::{self, Class, Reservation, Stack};
+use crate::sys;
+use crate::tcb::{self, Block};
+
+/// How many thread ids a worker takes from the shared counter at a time.
+const ID_BATCH: u64 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// The carrier's own OS thread. Only it fills the ring, and runs anchored threads.
+    Carrier,
+    /// It stands in for a stalled carrier, and runs its roaming threads.
+    Spare,
+    /// A user's OS thread, which runs one thread for a custom scheduler. It has no fuel.
+    Guest,
+}
+
+pub(crate) struct Worker<'a> {
+    pub(crate) sched: &'a Sched,
+    pub(super) carrier: &'a Carrier,
+    pub(super) progress: &'a Progress,
+    pub(super) role: Role,
+    /// The carrier's number, as `Thread::carrier` gives it.
+    pub(super) index: u32,
+    pub(super) queue: RunQueue,
+    pub(super) switch: Switch,
+    pub(super) fuel: Cell<u32>,
+    /// What the mounted thread may still spend on calls that did not have to wait.
+    pub(super) budget: Cell<i32>,
+    /// What the last thread to end could not free while it was using it.
+    remains: Cell<(Option<Stack>, Option<Block>)>,
+    stacks: RefCell<stack::Cache>,
+    blocks: RefCell<tcb::Cache>,
+    pub(super) free_lists: FreeLists,
+    next_id: Cell<u64>,
+    end_of_ids: Cell<u64>,
+}
+
+impl<'a> Worker<'a> {
+    /// Makes the calling OS thread a worker for carrier number `index` during `f`.
+    pub(super) fn with<R>(
+        (sched, index): (&'a Sched, usize),
+        role: Role,
+        progress: &'a Progress,
+        f: impl FnOnce(&Self) -> R,
+    ) -> R {
+        let worker = Self {
+            sched,
+            carrier: &sched.carriers[index],
+            progress,
+            role,
+            index: if role == Role::Guest { NO_CARRIER } else { index as u32 },
+            queue: RunQueue::new(),
+            switch: Switch::new(),
+            fuel: Cell::new(0),
+            budget: Cell::new(0),
+            remains: Cell::default(),
+            stacks: RefCell::new(stack::Cache::new()),
+            blocks: RefCell::new(tcb::Cache::new()),
+            free_lists: FreeLists::default(),
+            next_id: Cell::new(0),
+            end_of_ids: Cell::new(0),
+        };
+        let before = Mounted::get();
+        // SAFETY: the worker stays in place until it has been taken out again. Only a fault in the
+        // runtime could unwind `f`, and that ends the process.
+        unsafe {
+            Mounted { worker: ptr::from_ref(&worker).cast(), ..before }.set();
+            let result = sys::abort_on_panic("the scheduler panicked", || f(&worker));
+            before.set();
+            result
+        }
+    }
+
+    /// The runtime that this is a worker of. A guest has none.
+    pub(crate) fn runtime(&self) -> Option<Arc<Sched>> {
+        (self.role != Role::Guest).then(|| self.carrier.sched())
+    }
+
+    #[inline]
+    pub(crate) fn poller(&self) -> &Arc<Poller> {
+        &self.carrier.poller
+    }
+
+    /// Whether this is the OS thread of `carrier`, and no spare works for it.
+    #[inline]
+    pub(super) fn is_alone_on(&self, carrier: &Carrier) -> bool {
+        ptr::eq(self.carrier, carrier) && self.role == Role::Carrier && !carrier.stall.is_marked()
+    }
+
+    /// The lines of the inbox that this worker may run.
+    #[inline]
+    pub(super) fn lines(&self) -> Lines {
+        if self.role == Role::Carrier { Lines::ALL } else { Lines::ROAMING }
+    }
+
+    /// Shows that the thread with this id, or the base for zero, has begun to run.
+    #[inline(always)]
+    pub(super) fn publish_progress(&self, id: u64) {
+        let progress = self.progress;
+        progress.switches.store(progress.switches.load(Relaxed) + 1, Relaxed);
+        progress.running.store(id, Relaxed);
+        progress.anchored.store(self.queue.anchored.len(), Relaxed);
+    }
+
+    /// Makes the next switch go to the base.
+    pub(crate) fn run_out_of_fuel(&self) {
+        self.fuel.set(0);
+    }
+
+    /// An id, a stack and perhaps a block for a child that is to start here, from this worker's
+    /// caches. `None` for a guest, or if something has run out.
+    #[inline]
+    pub(crate) fn provide(
+        &self,
+        class: Class,
+        with_block: bool,
+    ) -> Option<(u64, Reservation, Option<Block>)> {
+        if self.role == Role::Guest {
+            return None;
+        }
+        self.recycle();
+        let block = if with_block { Some(self.blocks.borrow_mut().acquire().ok()?) } else { None };
+        let reservation = self.stacks.borrow_mut().reserve(class).ok()?;
+        let mut id = self.next_id.get();
+        if id == self.end_of_ids.get() {
+            id = current::new_ids(ID_BATCH);
+            self.end_of_ids.set(id + ID_BATCH);
+        }
+        self.next_id.set(id + 1);
+        Some((id, reservation, block))
+    }
+
+    /// A guest leaves its caches empty, since it is gone after one thread.
+    #[inline]
+    pub(super) fn take_stack(&self, reservation: Reservation) -> Stack {
+        match self.role {
+            Role::Guest => reservation.into_stack(),
+            _ => self.stacks.borrow_mut().take(reservation),
+        }
+    }
+
+    #[inline]
+    pub(super) fn release(&self, reservation: Reservation) {
+        self.stacks.borrow_mut().release(reservation);
+    }
+
+    /// Keeps what an ending thread is still using, until the next end, spawn or visit to the base.
+    /// The thread that runs next must not free it: it may be parked inside the allocator.
+    #[inline]
+    pub(super) fn leave_behind(&self, stack: Option<Stack>, block: Option<Block>) {
+        self.recycle();
+        self.remains.set((stack, block));
+    }
+
+    #[inline(always)]
+    pub(super) fn recycle(&self) {
+        let (stack, block) = self.remains.take();
+        if let Some(stack) = stack {
+            self.stacks.borrow_mut().give(stack);
+        }
+        if let Some(block) = block {
+            self.blocks.borrow_mut().give(block);
+        }
+    }
+
+    pub(super) fn has_cached_memory(&self) -> bool {
+        !(self.stacks.borrow().is_empty()
+            && self.blocks.borrow().is_empty()
+            && self.free_lists.is_empty())
+    }
+
+    /// Moves cached stacks and blocks to the shared pools, where they can be trimmed.
+    pub(super) fn flush_caches(&self) {
+        self.stacks.borrow_mut().flush();
+        self.blocks.borrow_mut().flush();
+        self.free_lists.flush();
+    }
+}
