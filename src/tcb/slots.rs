@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
+use allocator_api2::alloc::System;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::at;
@@ -12,6 +13,9 @@ use crate::sys::kernel;
 
 /// About how many bytes are mapped at a time.
 const MAPPING: usize = 2 << 20;
+
+/// A vector that keeps clear of the global allocator, whose lock a parked thread may hold.
+pub(super) type List<T> = allocator_api2::vec::Vec<T, System>;
 
 pub(super) struct Slots {
     pub(super) size: usize,
@@ -21,11 +25,10 @@ pub(super) struct Slots {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
-    vacant: Vec<Run>,
+    vacant: List<Run>,
     /// Where each mapping starts, or zero where one has gone. The index numbers its slots.
-    mappings: Vec<usize>,
+    mappings: List<usize>,
 }
 
 /// Vacant slots that lie side by side.
@@ -37,7 +40,9 @@ struct Run {
 
 impl Slots {
     pub(super) fn new(size: usize, first_id: u32) -> Self {
-        Self { size, per_mapping: MAPPING.div_ceil(size), first_id, state: Mutex::default() }
+        let state =
+            Mutex::new(State { vacant: List::new_in(System), mappings: List::new_in(System) });
+        Self { size, per_mapping: MAPPING.div_ceil(size), first_id, state }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -48,14 +53,18 @@ impl Slots {
     /// has an id of its own: they count up from the one returned.
     pub(super) fn take(&self, count: usize) -> io::Result<(Range<usize>, u32)> {
         let mut state = self.lock();
-        if state.vacant.is_empty() {
-            self.map(&mut state)
-                .map_err(|error| exhausted(error, "see RLIMIT_AS and vm.max_map_count"))?;
+        if state.vacant.is_empty()
+            && let Err(error) = self.map(&mut state)
+        {
+            drop(state);
+            return Err(exhausted(error, "see RLIMIT_AS and vm.max_map_count"));
         }
         let run = &mut state.vacant.last_mut().expect("there is a vacant slot").bytes;
         let taken = run.start..run.end.min(run.start + count * self.size);
         run.start = taken.end;
-        state.vacant.pop_if(|run| run.bytes.is_empty());
+        if run.start == run.end {
+            state.vacant.pop();
+        }
         let holds = |&start: &usize| start != 0 && taken.start.wrapping_sub(start) < self.span();
         let index = state.mappings.iter().rposition(holds).expect("a slot is in a mapping");
         let number = index * self.per_mapping + (taken.start - state.mappings[index]) / self.size;
@@ -69,8 +78,9 @@ impl Slots {
     }
 
     fn map(&self, state: &mut State) -> io::Result<()> {
-        state.vacant.try_reserve(1)?;
-        state.mappings.try_reserve(1)?;
+        if state.vacant.try_reserve(1).and(state.mappings.try_reserve(1)).is_err() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
         let length = NonZeroUsize::MIN.saturating_add(self.span());
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_STACK;
@@ -93,7 +103,7 @@ impl Slots {
     /// # Safety
     /// Each is the address of a slot taken here, to which nothing refers once `slots` has ended.
     pub(super) unsafe fn vacate(&self, slots: impl Iterator<Item = usize>) {
-        let mut runs = Vec::new();
+        let mut runs = List::new_in(System);
         for slot in slots {
             if runs.try_reserve(1).is_ok() {
                 runs.push(Run { bytes: slot..slot + self.size, resident: true });
@@ -141,7 +151,7 @@ impl Slots {
 }
 
 /// Moves the runs of `from` to `to`, if there is memory for that.
-fn append(to: &mut Vec<Run>, from: &mut Vec<Run>) {
+fn append(to: &mut List<Run>, from: &mut List<Run>) {
     if to.try_reserve(from.len()).is_ok() {
         to.append(from);
     }

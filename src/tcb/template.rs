@@ -7,12 +7,14 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr};
+
+use allocator_api2::alloc::System;
 
 use super::glibc::{DTV, Glibc, KEY_TABLE};
 use super::probe::Layout;
-use super::slots::{self, Placement, Slots};
+use super::slots::{self, List, Placement, Slots};
 use super::{at, donor, user, visit};
 use crate::sys::Backoff;
 
@@ -33,7 +35,7 @@ pub(super) struct Template {
     libc: Vec<Word>,
     /// The `getrandom` states of retired blocks, for new ones. Only an OS thread's exit can give
     /// one back to glibc, which also keeps them for good.
-    getrandom_states: Mutex<Vec<usize>>,
+    getrandom_states: Mutex<List<usize>>,
 }
 
 impl Template {
@@ -58,8 +60,13 @@ impl Template {
             descriptor.retain(|word| word.relative || word.value != 0);
             let placement = Placement::new(glibc.extent(), layout.used(), glibc.static_align);
             let slots = Slots::new(placement.size, glibc.first_id);
-            Self { slots, placement, descriptor, libc, getrandom_states: Mutex::default() }
+            let getrandom_states = Mutex::new(List::new_in(System));
+            Self { slots, placement, descriptor, libc, getrandom_states }
         }))
+    }
+
+    fn getrandom_states(&self) -> MutexGuard<'_, List<usize>> {
+        self.getrandom_states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes between one and `count` blocks, and passes each one's thread pointer to `made`.
@@ -98,9 +105,7 @@ impl Template {
                 }
                 write(&self.libc, pointer);
                 if let Some(state) = layout.getrandom_state {
-                    let states = self.getrandom_states.lock();
-                    *at(pointer, state) =
-                        states.unwrap_or_else(PoisonError::into_inner).pop().unwrap_or(0);
+                    *at(pointer, state) = self.getrandom_states().pop().unwrap_or(0);
                 }
                 made(pointer);
             }
@@ -126,8 +131,10 @@ impl Template {
                 owned.filter(|buffer| !buffer.is_null()).for_each(|buffer| libc::free(buffer));
                 (glibc.deallocate_tls)(pointer, false);
                 if let Some(state @ 1..) = layout.getrandom_state.map(|state| *at(pointer, state)) {
-                    let states = self.getrandom_states.lock();
-                    states.unwrap_or_else(PoisonError::into_inner).push(state);
+                    let mut states = self.getrandom_states();
+                    if states.try_reserve(1).is_ok() {
+                        states.push(state);
+                    }
                 }
                 pointer - self.placement.offset(*at(pointer, glibc.tid))
             }));

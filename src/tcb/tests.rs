@@ -204,7 +204,7 @@ fn a_block_fits_its_slot_and_takes_no_more_memory_than_packed() {
             let placement = slots::Placement::new(whole.clone(), used.clone(), align);
             for offset in (0..70).map(|id| placement.offset(id)) {
                 let address = |within: isize| offset.checked_add_signed(within).unwrap();
-                assert!(offset % align == 0 && placement.size % align == 0);
+                assert!(offset.is_multiple_of(align) && placement.size.is_multiple_of(align));
                 assert!(
                     address(whole.start) < address(whole.end)
                         && address(whole.end) <= placement.size

@@ -231,7 +231,11 @@ fn an_overflow_inside_a_wrapped_allocator_is_reported_as_the_threads() {
     unsafe impl GlobalAlloc for Bottomless {
         unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
             // SAFETY: the caller's promise.
-            if black_box(true) { black_box(unsafe { self.alloc(layout) }) } else { ptr::null_mut() }
+            if layout.size() > 0 {
+                black_box(unsafe { self.alloc(black_box(layout)) })
+            } else {
+                ptr::null_mut()
+            }
         }
 
         unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}

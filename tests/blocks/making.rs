@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::{env, fs, hint, io, ptr};
 
 use nix::sys::resource::{Resource, setrlimit};
-use parkway::sync::RwLock;
+use parkway::sync::{OnceLock, RwLock};
 use parkway::{Runtime, thread};
 
+use crate::plugin::Plugin;
 use crate::{child, plugin, runtime, usage, while_parked};
 
 const THREADS: usize = 500;
@@ -136,6 +137,33 @@ fn running_out_of_address_space_is_an_error_that_names_the_limit() {
         })
         .assert_success();
     }
+}
+
+#[test]
+fn a_spawn_fails_while_malloc_does_and_leaves_glibcs_list_whole() {
+    extern "C" fn stay() {}
+    let (shim, library) = (plugin::compile("shim", "-O"), Plugin::build("initial-exec"));
+    child::run_with_env(&[("LD_PRELOAD", &shim)], || {
+        // SAFETY: shim.c defines the function with this type.
+        let limit: extern "C" fn(i64) =
+            unsafe { plugin::function(libc::RTLD_DEFAULT, c"limit_tables") };
+        let plugin = OnceLock::new();
+        runtime(1).run(|| {
+            thread::scope(|scope| {
+                let check = || Plugin::assert_fresh(plugin.wait(), stay);
+                let spawn = || thread::Builder::new().spawn_scoped(scope, check).err();
+                // The limit falls in the middle of a batch.
+                limit(21);
+                let error = (0..THREADS).find_map(|_| spawn());
+                limit(-1);
+                let later = (0..THREADS).find_map(|_| spawn());
+                plugin.get_or_init(|| Plugin::load(&library));
+                assert!(error.unwrap().to_string().contains("malloc failed; see RLIMIT_AS"));
+                assert!(later.is_none());
+            });
+        });
+    })
+    .assert_success();
 }
 
 #[test]

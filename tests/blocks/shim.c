@@ -1,7 +1,9 @@
-/* A library to preload. It counts the OS threads that start. With STAMP_THREADS set, it also plays
-   a glibc that keeps a number of each thread's own in a word of the descriptor that was padding. */
+/* A library to preload. It counts the OS threads that start, and can have calloc fail. With
+   STAMP_THREADS set, it also plays a glibc that keeps a number of each thread's own in a word of the
+   descriptor that was padding. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -18,4 +20,18 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     if (status == 0 && state == PTHREAD_CREATE_JOINABLE && getenv("STAMP_THREADS"))
         ((long *)*thread)[7] = 16 * number;
     return status;
+}
+
+/* How many more tables of thread-locals the loader may allocate, if that is not negative. */
+static long tables_left = -1;
+
+void limit_tables(long count) { __atomic_store_n(&tables_left, count, __ATOMIC_SEQ_CST); }
+
+void *__libc_calloc(size_t count, size_t size);
+
+void *calloc(size_t count, size_t size) {
+    long left = __atomic_load_n(&tables_left, __ATOMIC_SEQ_CST);
+    if (size == 16 && left == 0) return errno = ENOMEM, NULL;
+    if (size == 16 && left > 0) limit_tables(left - 1);
+    return __libc_calloc(count, size);
 }
