@@ -82,6 +82,10 @@ fn it_aborts_when_stderr_is_closed_or_a_full_pipe() {
         fail(|| ());
     })
     .assert_signal(libc::SIGABRT);
+    // QEMU writes a line of its own about the signal, and would wait for the pipe.
+    if child::is_emulated() {
+        return;
+    }
     child::run(|| {
         let (_reader, mut writer) = io::pipe().unwrap();
         // SAFETY: both calls take only numbers.

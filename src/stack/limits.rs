@@ -67,7 +67,15 @@ pub(super) fn mappings_freed() {
     BUDGET.lock().refused = None;
 }
 
-pub(super) fn no_mappings() -> io::Error {
+/// Notes that the kernel has refused a mapping which the count allowed, as where `/proc` is missing
+/// or emulated. A smaller claim would only take the last few.
+pub(super) fn mapping_refused() -> io::Error {
+    let refused = Some(Instant::now());
+    *BUDGET.lock() = Budget { allowance: 0, refused };
+    no_mappings()
+}
+
+fn no_mappings() -> io::Error {
     let limit = max_map_count().map(|limit| format!(" ({limit})")).unwrap_or_default();
     let message = format!(
         "cannot guard another stack: the process is near its limit of memory mappings, \

@@ -101,7 +101,7 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     let slots = Batch { chunk: 0, start, masks: free }.slots(class, usable);
     // SAFETY: the caller's promise.
     if protect && slots.clone().any(|slot| unsafe { os::protect(&slot.guard()) }.is_err()) {
-        return Err(limits::no_mappings());
+        return Err(limits::mapping_refused());
     }
     let _registrations = valgrind::register(slots.map(Slot::bounds));
     let mut chunk = Chunk { start, length, usable, free, _registrations };

@@ -7,7 +7,7 @@ use crate::sched::marks::Key;
 /// A key under which a call can leave a value for everything that it calls.
 ///
 /// A binding lasts across parks, and [subtasks](super::Scope::fork) share it without a copy. So
-/// does the closure of a [`blocking`](crate::blocking) call. Other threads do not see it. A
+/// does the closure of a [`blocking`](crate::blocking()) call. Other threads do not see it. A
 /// [`Continuation`](crate::Continuation) keeps the bindings made inside it, and beyond those sees
 /// the ones of whoever has resumed it.
 ///
