@@ -230,8 +230,8 @@ fn an_overflow_inside_a_wrapped_allocator_is_reported_as_the_threads() {
     // SAFETY: it never returns.
     unsafe impl GlobalAlloc for Bottomless {
         unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            // SAFETY: the caller's promise.
             if layout.size() > 0 {
+                // SAFETY: the caller's promise.
                 black_box(unsafe { self.alloc(black_box(layout)) })
             } else {
                 ptr::null_mut()
