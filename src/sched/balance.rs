@@ -137,7 +137,7 @@ impl Worker<'_> {
 
     fn steal_from(&self, victim: &Carrier, now: Deadline, busy: bool) -> bool {
         // A carrier that is asleep with threads queued is on its way to them.
-        let is_waking = victim.is_asleep() && !victim.stall.is_marked();
+        let is_waking = victim.is_asleep() && !victim.stall.is_set();
         let load = self.carrier.hints.anchored.load(Relaxed);
         victim.has_queued(Lines::STEALABLE)
             && !is_waking
@@ -150,7 +150,7 @@ impl Worker<'_> {
         let count = self.sched.carriers.len() - 1;
         let Some(other) = self.others().nth(turn % count.max(1)) else { return };
         let (own, theirs) = (self.carrier.roaming_load(), other.roaming_load());
-        if other.stall.is_marked() {
+        if other.stall.is_set() {
             self.steal_from(other, now, true);
         } else if theirs > own + own / 4 + 1 {
             self.keep(other.surrender(now, (theirs - own) / 2, true, None));
@@ -175,7 +175,7 @@ impl Worker<'_> {
     /// Sends unstarted anchored threads to the carrier that has fewest, if this one is overloaded.
     #[cold]
     pub(super) fn spread(&self) {
-        let candidates = self.others().filter(|carrier| !carrier.stall.is_marked());
+        let candidates = self.others().filter(|carrier| !carrier.stall.is_set());
         let loads = candidates.map(|carrier| (carrier.hints.anchored.load(Relaxed), carrier));
         let Some((least, target)) = loads.min_by_key(|&(load, _)| load) else {
             // Until `balance` next forgets it.

@@ -157,7 +157,7 @@ impl Carrier {
     /// number that is different for each stall.
     pub(crate) fn stalled_by(&self) -> Option<(u64, u64)> {
         let (thread, switches) = (self.progress.running()?, self.progress.switches.load(Relaxed));
-        self.stall.is_marked().then_some((thread, switches))
+        self.stall.is_set().then_some((thread, switches))
     }
 
     /// Whether a thread is queued here, or is due by its timer.

@@ -1,7 +1,7 @@
 //! The monitor: the one place that notices that a carrier has stalled, as Go's `sysmon` does.
 //!
 //! It looks at each carrier once a tick. One that is awake and has not switched since the last look
-//! is marked as stalled, which balancing and the watchdog read too. What the kernel says of its OS
+//! is flagged as stalled, which balancing and the watchdog read too. What the kernel says of its OS
 //! thread, or of the spare that already works for it, then decides whether a spare is sent.
 //!
 //! | That OS thread is | A spare is sent |
@@ -82,7 +82,7 @@ pub(crate) fn prepare(sched: Arc<Sched>) -> impl FnOnce() + Send {
 
 /// Whether nothing will happen on the carrier without a worker rousing the monitor.
 fn is_quiet(sched: &Sched, carrier: &Carrier) -> bool {
-    carrier.is_asleep() || carrier.stall.is_marked() && !sched.has_roaming.load(Relaxed)
+    carrier.is_asleep() || carrier.stall.is_set() && !sched.has_roaming.load(Relaxed)
 }
 
 #[derive(PartialEq, Eq)]
@@ -100,16 +100,16 @@ fn look(sched: &Sched, index: usize, [own, spare]: &mut [History; 2], now: Deadl
     }
     let stand_in = carrier.stall.spare().map(|number| &sched.spares.slots[number].progress);
     if carrier.is_asleep() {
-        // The carrier may have fallen asleep just as it was marked, and a spare just as a thread was
+        // The carrier may have fallen asleep just as it was flagged, and a spare just as a thread was
         // put in the ring.
-        if carrier.stall.is_marked() && (stand_in.is_none() || !carrier.ring.is_empty()) {
+        if carrier.stall.is_set() && (stand_in.is_none() || !carrier.ring.is_empty()) {
             carrier.poller.wake();
             return Finding::Busy;
         }
         let has_moved = stand_in.is_some_and(|progress| spare.has_moved(progress));
         return if has_moved { Finding::Busy } else { Finding::Quiet };
     }
-    carrier.stall.mark();
+    carrier.stall.set();
     if !sched.has_roaming.load(Relaxed) {
         return Finding::Quiet;
     }

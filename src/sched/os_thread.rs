@@ -1,25 +1,18 @@
 //! OS threads behind parkway's API. Some are *adopted*: somebody else started them, and they have
 //! called into the crate. The others were spawned where no block can be made.
 //!
-//! Both kinds end in the destructor of a pthread key, after their thread-locals have been dropped.
+//! Both kinds end as their OS thread exits, after their thread-locals have been dropped.
 
-use std::ffi::c_void;
 use std::io;
 use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::thread::Builder;
 
 use super::registry::{Listed, Registry};
 use super::{Control, Extras, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
 use crate::stack::Class;
-use crate::sys::{self, StaticLock, fork};
-
-/// libc goes over a thread's keys up to four times. The thread ends in the third round, so that
-/// other destructors have run before, and std's among them.
-const ROUNDS: usize = 3;
+use crate::sys::{self, AtExit, StaticLock, fork};
 
 /// The adopted threads, for dumps. In the child of a fork it may be locked for good, and is left
 /// alone.
@@ -81,7 +74,11 @@ unsafe fn become_thread(thread: NonNull<Control>) {
     control.state.start();
     control.state.run();
     current::here(|here| (here.os_thread.set(Some(thread)), here.os_id.set(control.id)));
-    at_exit::arm();
+    static END: AtExit = AtExit::new(end);
+    // A model's threads are not pthreads.
+    if cfg!(not(all(test, parkway_loom))) {
+        END.arm();
+    }
 }
 
 /// Ends the calling OS thread's thread. If it calls into the crate again, it is adopted anew.
@@ -99,51 +96,4 @@ fn end() {
         // Only a carrier notices that the last thread has gone.
         sched.inspect(|sched| sched.recheck_if_closed());
     }
-}
-
-#[cfg(not(all(test, parkway_loom)))]
-mod at_exit {
-    use super::*;
-
-    /// Has [`end`] called when this OS thread exits.
-    pub(super) fn arm() {
-        // While a thread-local awaits its destructor, glibc does not unload the library.
-        thread_local!(static KEEPS_LIBRARY: Vec<u8> = const { Vec::new() });
-        let _ = KEEPS_LIBRARY.try_with(|_| ());
-        set_rounds_left(ROUNDS);
-    }
-
-    extern "C" fn count_down(rounds: *mut c_void) {
-        if rounds.addr() > 1 { set_rounds_left(rounds.addr() - 1) } else { end() }
-    }
-
-    fn set_rounds_left(rounds: usize) {
-        // SAFETY: the key has been made, and its value is only a number.
-        if unsafe { libc::pthread_setspecific(key(), std::ptr::without_provenance(rounds)) } != 0 {
-            sys::fatal(format_args!("out of memory for a pthread key's value"));
-        }
-    }
-
-    /// Made without a lock, for which the child of a fork could wait for ever.
-    fn key() -> libc::pthread_key_t {
-        const UNMADE: u32 = u32::MAX;
-        static KEY: AtomicU32 = AtomicU32::new(UNMADE);
-        let mut key = KEY.load(Acquire);
-        // SAFETY: the destructor takes any value. The loser of a race deletes a key that is unused.
-        unsafe {
-            if key == UNMADE && libc::pthread_key_create(&mut key, Some(count_down)) != 0 {
-                sys::fatal(format_args!("the process has used up its pthread keys"));
-            }
-            match KEY.compare_exchange(UNMADE, key, AcqRel, Acquire) {
-                Err(winner) if winner != key => (libc::pthread_key_delete(key), winner).1,
-                _ => key,
-            }
-        }
-    }
-}
-
-/// A model's threads are not pthreads.
-#[cfg(all(test, parkway_loom))]
-mod at_exit {
-    pub(super) fn arm() {}
 }

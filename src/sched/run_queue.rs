@@ -95,7 +95,7 @@ impl Worker<'_> {
     #[inline(always)]
     pub(super) fn find_runnable(&self) -> Option<Runnable> {
         self.fuel.set(self.fuel.get().checked_sub(1)?);
-        if self.carrier.stall.is_marked() && self.role == Role::Carrier {
+        if self.carrier.stall.is_set() && self.role == Role::Carrier {
             return None;
         }
         if let Some(next) = self.queue.next.take() {
@@ -268,7 +268,7 @@ impl Worker<'_> {
             self.spill_ring(&mut inbox);
             inbox.push(overflow);
         }
-        if carrier.stall.is_marked() {
+        if carrier.stall.is_set() {
             carrier.poller.wake();
         }
         self.sched.work_appeared();

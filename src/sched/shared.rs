@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{io, iter};
 
-use crossbeam_queue::SegQueue;
-
 use super::carrier::Progress;
 use super::idle::Idle;
 use super::inbox::{Inbox, Lines};
@@ -19,7 +17,7 @@ use crate::driver::Poller;
 use crate::stack::Class;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicBool, fence};
-use crate::sys::{Deadline, Event, fork};
+use crate::sys::{Deadline, Event, SegQueue, fork};
 
 /// In `admitted`: the scheduler has stopped, and admits nothing more.
 const STOPPED: u64 = 1 << 63;
@@ -202,7 +200,7 @@ impl Sched {
 
     /// Whether every carrier's own OS thread is asleep.
     pub(crate) fn is_quiet(&self) -> bool {
-        self.carriers.iter().all(|carrier| carrier.is_asleep() && !carrier.stall.is_marked())
+        self.carriers.iter().all(|carrier| carrier.is_asleep() && !carrier.stall.is_set())
     }
 
     /// From now on, the scheduler stops as soon as it has no threads.

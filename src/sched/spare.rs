@@ -46,17 +46,17 @@ pub(super) struct Stall(CachePadded<atomic::AtomicUsize>);
 
 impl Stall {
     const MOVING: usize = 0;
-    const MARKED: usize = 1;
+    const STALLED: usize = 1;
     /// Plus the spare's number.
     const SERVED: usize = 2;
 
     #[inline(always)]
-    pub(super) fn is_marked(&self) -> bool {
+    pub(super) fn is_set(&self) -> bool {
         self.0.load(Relaxed) != Self::MOVING
     }
 
-    pub(super) fn mark(&self) {
-        self.replace(Self::MOVING, Self::MARKED);
+    pub(super) fn set(&self) {
+        self.replace(Self::MOVING, Self::STALLED);
     }
 
     pub(super) fn spare(&self) -> Option<usize> {
@@ -79,7 +79,7 @@ impl Worker<'_> {
     /// A carrier's own OS thread says that it is moving, and sends its spare away.
     #[inline]
     pub(super) fn end_stall(&self) {
-        if self.carrier.stall.is_marked() && self.role == Role::Carrier {
+        if self.carrier.stall.is_set() && self.role == Role::Carrier {
             if self.carrier.stall.0.swap(Stall::MOVING, AcqRel) >= Stall::SERVED {
                 self.carrier.poller.wake();
             }
@@ -204,7 +204,7 @@ pub(super) fn send(sched: &Arc<Sched>, carrier: usize, now: Deadline) -> bool {
 fn give_up(sched: &Sched, number: usize, carrier: usize, errno: Errno) {
     sched.spares.retry_at.store(Deadline::after(RETRY).0, Relaxed);
     report(sched, Refusal { carrier, errno: Some(errno) });
-    sched.carriers[carrier].stall.replace(Stall::SERVED + number, Stall::MARKED);
+    sched.carriers[carrier].stall.replace(Stall::SERVED + number, Stall::STALLED);
     sched.spares.working.fetch_sub(1, Relaxed);
     sched.spares.slots[number].duty.store(VACANT, Release);
 }

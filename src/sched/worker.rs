@@ -105,7 +105,7 @@ impl<'a> Worker<'a> {
     /// Whether this is the OS thread of `carrier`, and no spare works for it.
     #[inline]
     pub(super) fn is_alone_on(&self, carrier: &Carrier) -> bool {
-        ptr::eq(self.carrier, carrier) && self.role == Role::Carrier && !carrier.stall.is_marked()
+        ptr::eq(self.carrier, carrier) && self.role == Role::Carrier && !carrier.stall.is_set()
     }
 
     /// The lines of the inbox that this worker may run.

@@ -1,6 +1,7 @@
 //! What every layer stands on: atomics that loom can replace, locks, an intrusive list, futexes,
 //! the clock, OS threads, and the crate's warnings and last words.
 
+mod at_exit;
 mod backoff;
 mod clock;
 mod critical;
@@ -20,6 +21,7 @@ mod prefetch;
 pub(crate) mod thread;
 mod warn;
 
+pub(crate) use at_exit::AtExit;
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
 pub(crate) use fatal::{fatal, write_stderr};

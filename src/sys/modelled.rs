@@ -94,6 +94,33 @@ impl<T> std::ops::DerefMut for LockGuard<'_, T> {
     }
 }
 
+/// Crossbeam's queue, whose own atomics loom cannot see. It orders a push before its pop, no more.
+pub(crate) struct SegQueue<T>(std::sync::Mutex<std::collections::VecDeque<T>>, atomic::AtomicUsize);
+
+impl<T> SegQueue<T> {
+    pub(crate) fn new() -> Self {
+        Self(Default::default(), Default::default())
+    }
+
+    pub(crate) fn push(&self, value: T) {
+        self.0.lock().unwrap().push_back(value);
+        self.1.fetch_add(1, Release);
+    }
+
+    pub(crate) fn pop(&self) -> Option<T> {
+        self.1.fetch_update(atomic::Ordering::Acquire, Relaxed, |len| len.checked_sub(1)).ok()?;
+        self.0.lock().unwrap().pop_front()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.1.load(Relaxed)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
 thread_local! {
     // All the threads of a model are on one OS thread.
     static CLOCK: Cell<u64> = const { Cell::new(0) };
@@ -182,6 +209,7 @@ pub(crate) fn model(body: impl Fn() + Send + Sync + 'static) {
 pub(crate) fn model_within(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
+    builder.max_branches = 10_000;
     builder.check(move || {
         // Made before any thread is, so that first use adds no ordering between them.
         let _ = &*FUTEXES;

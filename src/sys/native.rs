@@ -5,6 +5,7 @@ use std::ptr;
 
 use nix::time::ClockId;
 
+pub(crate) use crossbeam_queue::SegQueue;
 pub(crate) use std::sync::atomic;
 pub(crate) use std::thread_local as os_thread_local;
 

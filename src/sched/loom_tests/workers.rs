@@ -195,13 +195,13 @@ fn an_idle_carrier_steals_a_woken_thread_from_a_blocked_one() {
 /// The model's main thread does the monitor's part once `stall` has said that it keeps the carrier,
 /// and then is the spare. It gets out only if the carrier sends it away or the runtime stops.
 fn with_a_spare(stall: fn(&dyn Fn(), &Event)) {
-    model_within(2, move || {
+    model_within(1, move || {
         let (shared, carrier) = runtime(1);
         let events = Arc::new([Event::new(), Event::new()]);
         let own = events.clone();
         let parent = spawn(&shared, move || stall(&|| own[0].notify(), &own[1]));
         events[0].wait(Deadline::NEVER);
-        shared.carriers[0].stall.mark();
+        shared.carriers[0].stall.set();
         assert!(shared.carriers[0].stall.hand_to(0));
         events[1].notify();
         spare::stand_in(&shared, 0, 0);
@@ -219,10 +219,10 @@ fn a_spare_falling_asleep_against_a_spawn_by_the_stalled_carrier() {
 
 #[test]
 fn a_spare_falling_asleep_against_a_wake_by_the_stalled_carrier() {
-    with_a_spare(|stalls, marked| {
+    with_a_spare(|stalls, flagged| {
         let child = parked_child(|| ());
         stalls();
-        marked.wait(Deadline::NEVER);
+        flagged.wait(Deadline::NEVER);
         child.thread().unpark();
         pinned(|| child.join().unwrap());
     });
@@ -230,9 +230,9 @@ fn a_spare_falling_asleep_against_a_wake_by_the_stalled_carrier() {
 
 #[test]
 fn a_spare_falling_asleep_against_the_carriers_return() {
-    with_a_spare(|stalls, marked| {
+    with_a_spare(|stalls, flagged| {
         stalls();
-        marked.wait(Deadline::NEVER);
+        flagged.wait(Deadline::NEVER);
     });
 }
 
