@@ -241,16 +241,16 @@ fn violations(sources: &Sources) -> Vec<String> {
 
 #[test]
 fn each_folder_uses_only_those_that_it_is_built_on() {
-    let found: Vec<String> = violations(&read_sources());
+    let sources: Sources = read_sources();
+    assert!(imports(&sources)["sched"].contains_key("sys"), "the real imports are not seen");
+    let found: Vec<String> = violations(&sources);
     assert!(found.is_empty(), "\n{}", found.join("\n"));
 }
 
-/// The violations that the real sources gain when `code` is added to the end of `file`.
+/// The violations in a crate that has the real `lib.rs`, and `code` as `file`.
 fn planted(file: &str, code: &str) -> Vec<String> {
-    let mut sources: Sources = read_sources();
-    let before: Vec<String> = violations(&sources);
-    sources.entry(file.into()).or_default().push_str(code);
-    violations(&sources).into_iter().filter(|found| !before.contains(found)).collect()
+    let root: &str = include_str!("../src/lib.rs");
+    violations(&Sources::from([("lib.rs".into(), root.into()), (file.into(), code.into())]))
 }
 
 #[test]

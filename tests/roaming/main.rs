@@ -9,6 +9,7 @@ mod limit;
 
 mod ending;
 mod isolation;
+mod on_carrier;
 mod scheduling;
 mod spares;
 mod std_calls;

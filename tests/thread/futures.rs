@@ -160,7 +160,9 @@ fn a_waker_may_use_thread_locals_and_may_panic() {
     }
     impl Wake for Demanding {
         fn wake(self: Arc<Self>) {
-            VALUE.with(|_| thread::sleep(ms(1)));
+            VALUE.with(|_| ());
+            thread::sleep(ms(1));
+            VALUE.with(|_| ());
             panic!("in a waker");
         }
     }
