@@ -45,8 +45,8 @@ fn the_short_form_has_the_programs_frames_and_the_long_form_all() {
             "outer at tests/dump/backtraces.rs:",
         ];
         assert_has(&short, &[&["park\n"], &own[..]].concat());
-        assert!(!short.contains("wait/block.rs") && !short.contains("catch_unwind"), "{short}");
-        assert_has(&long, &[&["wait/block.rs"], &own[..], &["catch_unwind"]].concat());
+        assert!(!short.contains("src/sched/") && !short.contains("catch_unwind"), "{short}");
+        assert_has(&long, &[&["src/sched/"], &own[..], &["catch_unwind"]].concat());
         assert!(long.trim_end().lines().last().unwrap().contains("parkway_launch"), "{long}");
     });
 }

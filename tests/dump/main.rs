@@ -6,6 +6,8 @@
 mod child;
 #[path = "../common/limit.rs"]
 mod limit;
+#[path = "../common/usage.rs"]
+mod usage;
 
 mod backtraces;
 mod deadlocks;

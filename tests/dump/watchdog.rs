@@ -8,6 +8,7 @@ use parkway::net::unix::UnixStream;
 use parkway::{Runtime, thread};
 
 use crate::limit::{hog_until, ms, runtime, until, until_waiting};
+use crate::usage::sleeps;
 use crate::{UNRULY_NAME, assert_has, child, label};
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -145,15 +146,6 @@ fn with_no_logger_stderr_hears_only_of_a_thread_that_others_wait_behind() {
 
 #[test]
 fn an_idle_runtime_is_not_woken_for_it() {
-    /// How often the monitor has gone to sleep.
-    fn sleeps() -> String {
-        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
-        let mut all =
-            tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
-        let status: String = all.find(|status| status.contains("parkway-monitor")).unwrap();
-        status.lines().find(|line| line.starts_with("voluntary_ctxt")).unwrap().to_owned()
-    }
-
     child::run(|| {
         set_logger();
         let runtime = watched(Some(ms(1)));

@@ -103,8 +103,8 @@ fn the_default_runtime_starts_at_the_first_spawn_and_does_not_keep_the_process()
 
         let racers = [(); 8].map(|()| std::thread::spawn(|| thread::spawn(thread::park)));
         racers.into_iter().for_each(|racer| drop(racer.join().unwrap()));
-        // Three carriers and the monitor.
-        crate::limit::until(|| usage::os_threads() == before + 4);
+        // Three carriers, the monitor and the housekeeper.
+        crate::limit::until(|| usage::os_threads() == before + 5);
     })
     .assert_success();
 }
