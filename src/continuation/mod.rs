@@ -4,7 +4,6 @@
 //! `raw` has the switch and all that it needs to be safe. `owned` and `scope` are the two ways to
 //! hold a continuation, and `yielder` is its body's handle.
 
-mod loan;
 mod owned;
 mod raw;
 mod scope;
@@ -12,7 +11,6 @@ mod yielder;
 
 pub(crate) use crate::stack::chain;
 pub(crate) use crate::stack::chain::pinned;
-pub(crate) use loan::Loan;
 pub use owned::Continuation;
 pub(crate) use raw::resumer_of;
 pub use scope::ScopedContinuation;

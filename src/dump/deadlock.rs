@@ -27,7 +27,7 @@ enum Status {
 
 /// A search in depth, without recursion, since a chain of joins can be a million long.
 pub(super) fn find(survey: &Survey) -> Vec<Vec<Link>> {
-    let any_pinned: bool = survey.sightings.iter().any(|seen| seen.activity == Activity::Pinned);
+    let any_pinned = survey.sightings.iter().any(|seen| seen.activity == Activity::Pinned);
     let graph = Graph { survey, any_pinned };
     let mut status: Vec<Status> = vec![Status::Unseen; survey.sightings.len()];
     let mut deadlocks: Vec<Vec<Link>> = Vec::new();
@@ -40,7 +40,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Vec<Link>> {
             path.push(Visit { place: start, edge: 0 });
         }
         while let Some(&visit) = path.last() {
-            let depth: usize = path.len();
+            let depth = path.len();
             let Some(awaited) = graph.edge(visit) else {
                 status[visit.place] = Status::Closed;
                 path.pop();
@@ -77,9 +77,9 @@ impl Graph<'_> {
     /// for a pinned thread on its carrier, which no deadline would get it past.
     fn edge(&self, Visit { place, edge }: Visit) -> Option<Awaited> {
         let seen: &Sighting = &self.survey.sightings[place];
-        let endless: bool = seen.member.seconds_left.is_none() && seen.activity != Activity::Queued;
-        let own: Option<&Awaited> = seen.member.waits_for.as_ref().filter(|_| endless);
-        let threads: &[u64] = own.map_or(&[], Awaited::threads);
+        let endless = seen.member.seconds_left.is_none() && seen.activity != Activity::Queued;
+        let own = seen.member.waits_for.as_ref().filter(|_| endless);
+        let threads = own.map_or(&[][..], Awaited::threads);
         match (own, threads.get(edge)) {
             (Some(Awaited::Scope { .. }), Some(&id)) => Some(Awaited::Scope { threads: vec![id] }),
             (own, Some(_)) => own.cloned(),
@@ -105,7 +105,7 @@ impl Graph<'_> {
         }
 
         let is_stuck = |step: usize| {
-            let following: usize = (step + 1) % cycle.len();
+            let following = (step + 1) % cycle.len();
             let (seen, next) = (&sightings[cycle[step].place], &sightings[cycle[following].place]);
             waits[step].threads() == [next.member.id]
                 && match (&waits[step], &holds[step]) {
@@ -129,7 +129,7 @@ impl Graph<'_> {
                     },
                 }
         };
-        let proved: bool = (0..cycle.len()).all(is_stuck);
+        let proved = (0..cycle.len()).all(is_stuck);
         // Releasing a parked thread may call its scheduler, whose lock a pinned one could have.
         holds.retain(|held| held.as_ref().is_some_and(|held| held.state == State::Parked));
         drop(holds);

@@ -21,8 +21,8 @@ pub(super) fn fold(survey: Survey) -> Vec<Group> {
     let mut known: HashMap<(Likeness, Vec<Call>), usize> = HashMap::new();
     let mut group_of: Vec<usize> = vec![0; survey.likenesses.len()];
     for (mut likeness, number) in survey.likenesses {
-        let backtrace: Vec<Arc<Frame>> = symbols.backtrace(&mem::take(&mut likeness.returns));
-        let own: Option<usize> = backtrace.iter().position(|frame| !frame.is_internal);
+        let backtrace = symbols.backtrace(&mem::take(&mut likeness.returns));
+        let own = backtrace.iter().position(|frame| !frame.is_internal);
         let outside = &backtrace[own.map_or(0, |own| own.saturating_sub(1))..];
         let Likeness { activity: state, kind, spawned_at, scope_opened_at, pinned_at, .. } =
             likeness;
@@ -76,6 +76,6 @@ fn call(frame: &Arc<Frame>) -> Call {
 
 fn keep_what_is_shared(backtrace: &mut Vec<Arc<Frame>>, other: &[Arc<Frame>]) {
     let pairs = backtrace.iter().rev().zip(other.iter().rev());
-    let shared: usize = pairs.take_while(|(one, other)| call(one) == call(other)).count();
+    let shared = pairs.take_while(|(one, other)| call(one) == call(other)).count();
     backtrace.drain(..backtrace.len() - shared);
 }

@@ -23,8 +23,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::{fmt, iter, ptr};
 
-use super::{Slot, Stack, os};
-use crate::sys::{fatal, os_thread_local};
+use super::{Slot, Stack};
+use crate::sys::{self, fatal, os_thread_local};
 
 /// The bit of a link which says that something may be attached to its frame.
 const ATTACHED: usize = 1;
@@ -242,7 +242,7 @@ pub(crate) fn is_on_foreign_stack() -> bool {
     // SAFETY: the caller's chain does not change while the frame is borrowed.
     !match unsafe { frame_at(top()) }.and_then(|frame| frame.slot) {
         Some(slot) => slot.holds(address),
-        None => OS_BOUNDS.with(|os| os.get_or_init(os::thread_stack).contains(&address)),
+        None => OS_BOUNDS.with(|os| os.get_or_init(sys::thread::stack).contains(&address)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use super::class::MAX_SLOTS_PER_CHUNK;
 use super::valgrind;
@@ -30,21 +30,6 @@ pub(super) fn page_size() -> usize {
         SIZE.store(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize, Relaxed);
     }
     SIZE.load(Relaxed)
-}
-
-/// The addresses of the calling OS thread's own stack; none if the C library cannot tell.
-#[cold]
-pub(super) fn thread_stack() -> Range<usize> {
-    let (mut start, mut size) = (ptr::null_mut(), 0);
-    // SAFETY: the attributes are used only after the call has filled them in.
-    unsafe {
-        let mut attributes = mem::zeroed();
-        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
-            libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
-            libc::pthread_attr_destroy(&mut attributes);
-        }
-    }
-    start.addr()..start.addr() + size
 }
 
 /// Maps address space that takes memory only as it is touched, a small page at a time.

@@ -103,7 +103,8 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     if protect && slots.clone().any(|slot| unsafe { os::protect(&slot.guard()) }.is_err()) {
         return Err(limits::mapping_refused());
     }
-    let _registrations = valgrind::register(slots.map(Slot::bounds));
+    // Where in its last page a slot's top lies is not known until the chunk is in the table.
+    let _registrations = valgrind::register(slots.map(|slot| slot.guard().end..slot.extent().end));
     let mut chunk = Chunk { start, length, usable, free, _registrations };
     let mut room = Room::default();
     loop {

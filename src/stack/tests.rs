@@ -62,7 +62,7 @@ fn no_stack_is_given_out_twice_or_trimmed_in_use_and_only_reserving_allocates() 
             3 => last(&mut reservations, count)
                 .for_each(|unused| without_allocator(|| cache.release(unused))),
             4..7 => last(&mut reservations, count).for_each(|reservation| {
-                let class = reservation.class();
+                let class = reservation.class;
                 let stack = without_allocator(|| cache.take(reservation));
                 assert!(stack.class() == class && taken.insert(stack.top()));
                 // SAFETY: the stack is this test's, and nothing runs on it.

@@ -30,14 +30,14 @@ pub(super) fn is_running() -> bool {
 /// A stack that valgrind knows of, until this is dropped.
 pub(super) struct Registration(usize);
 
-/// Registers the stacks if the program runs under valgrind.
+/// Registers the stacks if the program runs under valgrind. Otherwise it allocates nothing.
 pub(super) fn register(stacks: impl Iterator<Item = Range<usize>>) -> Box<[Registration]> {
     if !is_running() {
         return Box::default();
     }
     STACKS_REGISTERED.store(true, Relaxed);
-    // The end is inclusive, and an empty stack's pointer is at the top.
-    stacks.map(|stack| Registration(request(STACK_REGISTER, stack.start, stack.end))).collect()
+    // Valgrind takes the last byte for the end.
+    stacks.map(|stack| Registration(request(STACK_REGISTER, stack.start, stack.end - 1))).collect()
 }
 
 impl Drop for Registration {

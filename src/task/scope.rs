@@ -8,11 +8,11 @@ use std::{fmt, io, mem};
 use super::group::{Admission, Cause, Group};
 use super::outcomes::{Ended, Outcomes, Policy};
 use super::{Builder, Error};
-use crate::continuation::Loan;
 use crate::sched::dependents::Dependency;
 use crate::sched::marks::{self, Binding, Exposure, Mark};
 use crate::sched::{self, Origin, Supervisor};
 use crate::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sys::abort_on_panic;
 use crate::{runtime, thread};
 
 /// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
@@ -72,13 +72,16 @@ where
     let scope = Scope { group, policy, outcomes, _lifetimes: PhantomData };
 
     let ((body, abandoned), cut_short) = marks::with_limit(own_deadline, || {
-        let loan = Loan::open("a task scope was unwound while its subtasks still borrowed from it");
         let body = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        if body.is_err() {
-            scope.group.cancel(Cause::Panicked);
-        }
-        let abandoned = scope.group.wait_for_all();
-        loan.close();
+        let abandoned = abort_on_panic(
+            "a task scope was unwound while its subtasks still borrowed from it",
+            || {
+                if body.is_err() {
+                    scope.group.cancel(Cause::Panicked);
+                }
+                scope.group.wait_for_all()
+            },
+        );
         (body, abandoned)
     });
     drop(dependency);

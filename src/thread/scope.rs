@@ -7,11 +7,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::{Builder, Result, Thread};
-use crate::continuation::Loan;
 use crate::runtime;
 use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sched::{Control, Joiner, Origin, Supervisor};
-use crate::sys::Deadline;
+use crate::sys::{Deadline, abort_on_panic};
 
 #[derive(Default)]
 struct Count {
@@ -91,10 +90,11 @@ where
 {
     let threads = Arc::new(Threads(WaitQueue::new(Count::default()), Origin::here(None)));
     let scope = Scope { threads, _lifetimes: PhantomData };
-    let loan = Loan::open("thread::scope was unwound while its threads still borrowed from it");
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| f(&scope)));
-    let unseen_panic = scope.threads.wait_for_all();
-    loan.close();
+    let unseen_panic = abort_on_panic(
+        "thread::scope was unwound while its threads still borrowed from it",
+        || scope.threads.wait_for_all(),
+    );
     let value = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
     assert!(!unseen_panic, "a scoped thread panicked");
     value
