@@ -33,12 +33,9 @@ mod tests;
 mod user;
 
 pub(crate) use pool::{Block, Cache, trim, trim_all};
-#[allow(unused_imports, reason = "the scheduler is about to use them")]
-pub(crate) use {
-    probe::support,
-    register::{on_host, set_thread_pointer, thread_pointer, visit},
-    user::{begin, run_destructors, set_stack_bounds},
-};
+pub(crate) use probe::support;
+pub(crate) use register::{on_host, set_thread_pointer, thread_pointer, visit};
+pub(crate) use user::{begin, run_destructors, set_stack_bounds};
 
 /// The address `offset` bytes from `base`, in memory that glibc laid out.
 #[inline(always)]

@@ -55,7 +55,6 @@ static OUTCOME: OnceLock<Result<Layout, Refusal>> = OnceLock::new();
 
 /// Whether this process can have blocks. `Unsupported` gives the cause, and is final. Any other
 /// error is a lack of memory or of OS threads, and the next call tries again.
-#[allow(dead_code, reason = "the scheduler is about to use it")]
 pub(crate) fn support() -> io::Result<()> {
     layout().map(drop)
 }
