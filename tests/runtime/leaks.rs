@@ -60,7 +60,7 @@ fn memory_goes_back_within_seconds_of_a_burst() {
     use Kind::*;
     for (kind, stays_busy) in [(Roaming, false), (Roaming, true), (Sharing, false), (Sharing, true)]
     {
-        // QEMU keeps memory of its own for each OS thread that has made a block.
+        // The figure includes an emulator's own memory, and there only sharing threads fit the bound.
         if kind != Sharing && child::is_emulated() {
             continue;
         }
@@ -75,7 +75,14 @@ fn memory_goes_back_within_seconds_of_a_burst() {
                 assert!(!all.wait().is_leader() || held() > THREADS * DEPTH / 2);
                 all.wait();
             };
-            runtime.run(|| thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(deep))));
+            // QEMU keeps memory of its own for each page of address space that has been mapped.
+            let size: usize = if child::is_emulated() { 256 << 10 } else { 2 << 20 };
+            let builders = (0..THREADS).map(|_| thread::Builder::new().stack_size(size));
+            runtime.run(|| {
+                thread::scope(|scope| {
+                    builders.for_each(|one| drop(one.spawn_scoped(scope, deep).unwrap()))
+                });
+            });
             let start = Instant::now();
             while held() > THREADS * DEPTH / 16 {
                 assert!(start.elapsed() < Duration::from_secs(20), "{} bytes are held", held());
