@@ -60,7 +60,7 @@ fn demonstrate(clients: usize) -> io::Result<()> {
     let status = fs::read_to_string("/proc/self/status")?;
     let field =
         |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("?").trim();
-    println!("connections           {clients}, with a virtual thread at each end");
+    println!("connections           {clients}, with a thread at each end");
     println!("round trips           {round_trips}, every byte checked");
     println!("round trips a second  {:.0}", round_trips as f64 / seconds);
     println!("OS threads            {}", field("Threads:"));
