@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::global;
 use crate::sched::{self, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, Supervisor};
-use crate::sched::{current, custom, os_thread};
+use crate::sched::{Worker, current, custom, os_thread};
 use crate::stack::{Class, Reservation};
 use crate::sys::{self, Critical, fork};
 use crate::tcb::{self, Block};
@@ -26,17 +26,6 @@ pub(crate) struct Options {
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     pub(crate) runtime: Option<Arc<Sched>>,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
-}
-
-impl Options {
-    #[inline(always)]
-    fn take_extras(&mut self) -> Option<Box<Extras>> {
-        (self.name.is_some() || self.scheduler.is_some() || self.supervisor.is_some()).then(|| {
-            let name = self.name.take().map(String::into_boxed_str);
-            let (scheduler, supervisor) = (self.scheduler.take(), self.supervisor.take());
-            Box::new(Extras { name, scheduler, supervisor, ..Extras::default() })
-        })
-    }
 }
 
 pub(crate) enum Destination {
@@ -89,46 +78,46 @@ fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
     }
 }
 
-/// Settles everything about a new thread, and gets all that it could fail for want of.
+/// The short way for a child on its parent's carrier, from the worker's caches. It has no extras
+/// yet. If anything is amiss, the long way says what.
 #[inline(always)]
+fn prepare_here(options: &Options, spawned_at: &'static Location<'static>) -> Option<Spec> {
+    let stays = options.runtime.is_none() && options.scheduler.is_none() && !fork::forked();
+    let kind = options.kind.unwrap_or(current::virtual_thread().filter(|_| stays)?.kind);
+    let (id, stack, block) = Worker::provide(options.stack_size, kind != Kind::Sharing)?;
+    Some(Spec {
+        id,
+        kind,
+        class: stack.class(),
+        stack: Some(stack),
+        block,
+        spawned_at,
+        extras: None,
+    })
+}
+
+/// Settles everything about a new thread, and gets all that it could fail for want of.
+#[inline(never)]
 pub(crate) fn prepare(
     mut options: Options,
     spawned_at: &'static Location<'static>,
 ) -> io::Result<(Spec, Destination)> {
-    if options.runtime.is_none()
-        && options.scheduler.is_none()
-        && let Some(mut spec) = prepare_here(options.kind, options.stack_size, spawned_at)
-    {
-        spec.extras = options.take_extras();
-        return Ok((spec, Destination::Here));
-    }
-    prepare_elsewhere(options, spawned_at)
+    let (spec, destination) = match prepare_here(&options, spawned_at) {
+        Some(spec) => (spec, Destination::Here),
+        None => prepare_elsewhere(&mut options, spawned_at)?,
+    };
+    let extras = Extras::new(options.name.as_deref(), options.scheduler, options.supervisor);
+    Ok((Spec { extras, ..spec }, destination))
 }
 
-/// The short way, from the caches of the parent's worker. If anything is amiss, the long way says what.
-#[inline(always)]
-fn prepare_here(
-    kind: Option<Kind>,
-    stack_size: Option<usize>,
-    spawned_at: &'static Location<'static>,
-) -> Option<Spec> {
-    let kind = kind.unwrap_or(current::virtual_thread().filter(|_| !fork::forked())?.kind);
-    current::with_worker(|worker| {
-        let class = stack_size.map_or(Ok(worker.sched.config.stack), Class::for_size).ok()?;
-        let (id, stack, block) = worker.provide(class, kind != Kind::Sharing)?;
-        Some(Spec { id, kind, class, stack: Some(stack), block, spawned_at, extras: None })
-    })?
-}
-
-#[inline(never)]
 fn prepare_elsewhere(
-    mut options: Options,
+    options: &mut Options,
     spawned_at: &'static Location<'static>,
 ) -> io::Result<(Spec, Destination)> {
     fork::check()?;
     let parent = current::known_thread().filter(|_| options.runtime.is_none());
     let inherited = parent.as_ref().and_then(|parent| Some((parent.sched()?, parent.kind)));
-    options.scheduler = options.scheduler.or_else(|| parent?.scheduler().cloned());
+    options.scheduler = options.scheduler.take().or_else(|| parent?.scheduler().cloned());
     let (sched, config) = if options.scheduler.is_some() {
         (global::background()?.clone(), *global::custom_config()?)
     } else {
@@ -145,7 +134,7 @@ fn prepare_elsewhere(
         let has_block = matches!(kind, Kind::Roaming | Kind::Anchored);
         Ok((stack, has_block.then(Block::acquire).transpose()?))
     })?;
-    let (id, extras) = (current::new_ids(1), options.take_extras());
+    let (id, extras) = (current::new_ids(1), None);
     Ok((Spec { id, kind, class, stack, block, spawned_at, extras }, Destination::Sched(sched)))
 }
 
@@ -182,6 +171,16 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
+    // A path of its own keeps the commonest thread's fields in registers until they are stored.
+    if options.name.is_none()
+        && options.supervisor.is_none()
+        && let Some(spec) = prepare_here(&options, spawned_at)
+    {
+        // SAFETY: the caller's promise.
+        let (runnable, joiner) = unsafe { sched::create(spec, body) };
+        start_here(runnable);
+        return Ok(joiner);
+    }
     let (spec, destination) = prepare(options, spawned_at)?;
     // SAFETY: the caller's promise.
     let (runnable, joiner) = unsafe { sched::create(spec, body) };

@@ -84,7 +84,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         // nothing to drop but the extras.
         unsafe {
             let extras = (&raw const (*control.as_ptr()).extras).read();
-            if let Some(scheduler) = extras.and_then(|extras| extras.scheduler) {
+            if let Some(scheduler) = extras.and_then(|mut extras| extras.scheduler.take()) {
                 visit::call_out(|| drop(scheduler));
             }
             free_list::free(control.cast::<Self>());
@@ -106,7 +106,7 @@ pub(super) fn discard<T>(thread: &Control, outcome: Outcome<T>) {
 ///
 /// # Safety
 /// What `body` and its result borrow must last until the thread has ended and the joiner is gone.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn create<F, T>(spec: Spec, body: F) -> (Runnable, Joiner<T>)
 where
     F: FnOnce() -> T + Send,

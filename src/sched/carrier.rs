@@ -20,7 +20,7 @@ use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicBool, AtomicU8, fence};
 use crate::sys::{Deadline, Lock, LockGuard};
 
-/// What other OS threads can see of a worker's progress. Only that worker writes it.
+/// What other OS threads can see of a worker's progress. Only that worker writes the numbers.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Progress {
@@ -32,6 +32,8 @@ pub(super) struct Progress {
     pub(super) anchored: AtomicUsize,
     /// The kernel's id of the worker's OS thread.
     pub(super) os_thread: AtomicI32,
+    /// The monitor has found the worker standing still, so its next switch goes to the base.
+    pub(super) recalled: std::sync::atomic::AtomicBool,
 }
 
 impl Progress {

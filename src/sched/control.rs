@@ -11,6 +11,7 @@
 //!
 //! A started thread keeps one reference to itself until it ends, so its owner needs none.
 
+use std::alloc::System;
 use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
@@ -18,6 +19,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+
+use allocator_api2::SliceExt;
 
 use super::body::Vtable;
 use super::state::{Owed, State, StateWord};
@@ -56,16 +59,34 @@ impl Kind {
     }
 }
 
+/// Memory from `malloc`, for the reason that [`free_list`](super::free_list) gives.
+type Malloced<T> = allocator_api2::boxed::Box<T, System>;
+
 /// What most threads do without.
-#[derive(Default)]
 pub(crate) struct Extras {
-    /// Not a `String`, whose layout a debugger could not guess.
-    pub(crate) name: Option<Box<str>>,
+    /// Text. Not a `String`, whose layout a debugger could not guess.
+    pub(super) name: Option<Malloced<[u8]>>,
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     /// Set for every thread that borrows, unless a runtime runs it.
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
     /// The OS thread on which a custom scheduler first ran an anchored thread.
     pub(crate) anchor: OnceLock<std::thread::ThreadId>,
+}
+
+impl Extras {
+    /// `None` if there are none.
+    #[inline]
+    pub(crate) fn new(
+        name: Option<&str>,
+        scheduler: Option<Arc<dyn Scheduler>>,
+        supervisor: Option<Arc<dyn Supervisor>>,
+    ) -> Option<Malloced<Self>> {
+        (name.is_some() || scheduler.is_some() || supervisor.is_some()).then(|| {
+            let name =
+                name.map(|name| SliceExt::to_vec_in(name.as_bytes(), System).into_boxed_slice());
+            Malloced::new_in(Self { name, scheduler, supervisor, anchor: OnceLock::new() }, System)
+        })
+    }
 }
 
 /// All that it takes to make a thread, except its body.
@@ -78,7 +99,7 @@ pub(crate) struct Spec {
     /// `None` for a sharing thread or an OS thread.
     pub(crate) block: Option<Block>,
     pub(crate) spawned_at: &'static Location<'static>,
-    pub(crate) extras: Option<Box<Extras>>,
+    pub(crate) extras: Option<Malloced<Extras>>,
 }
 
 /// The fields that a switch or a wake touches come first, and share a cache line.
@@ -126,7 +147,7 @@ pub(crate) struct Control {
     pub(super) ended: WaitQueue<Option<Waker>>,
     pub(super) vtable: &'static Vtable,
     pub(crate) spawned_at: &'static Location<'static>,
-    pub(super) extras: Option<Box<Extras>>,
+    pub(super) extras: Option<Malloced<Extras>>,
 }
 
 impl Linked<QUEUE> for Control {
@@ -199,7 +220,7 @@ impl Control {
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        self.extras.as_ref()?.name.as_deref()
+        str::from_utf8(self.extras.as_ref()?.name.as_deref()?).ok()
     }
 
     #[inline]

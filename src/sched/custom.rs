@@ -30,7 +30,9 @@ pub(super) fn submit(runnable: Runnable, home: &Carrier) {
 pub(super) fn run(runnable: Runnable) {
     let background = runnable.control().home().expect("it has been started").sched();
     let run = |worker: &Worker<'_>| worker.run(runnable);
-    if let Some(again) = Worker::with((&background, 0), Role::Guest, &Progress::default(), run) {
-        again.submit_slowly();
+    match Worker::with((&background, 0), Role::Guest, &Progress::default(), run) {
+        Some(again) => again.submit_slowly(),
+        // If the thread has ended, there is memory to trim.
+        None => background.rouse(),
     }
 }

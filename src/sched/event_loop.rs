@@ -121,11 +121,16 @@ impl<'a> EventLoop<'a> {
     fn chores(&mut self, now: Deadline) {
         let (worker, carrier) = (self.worker, self.worker.carrier);
         worker.end_stall();
-        worker.recycle();
+        worker.leave_stack_behind(None);
+        worker.leave_block_behind(None);
         if now.since(self.demoted) >= PRIORITY && worker.demote_next() {
             self.demoted = now;
         }
         if worker.sched.has_injected() {
+            // Draining frees memory, so it may block. No spare could reach the `next` slot then.
+            if let Some(next) = worker.queue.take_next() {
+                next.submit_slowly();
+            }
             worker.sched.drain_injector(carrier);
         }
         carrier.timers.expire(now);

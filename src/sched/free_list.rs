@@ -1,7 +1,10 @@
-//! The memory that threads are allocated in. A worker keeps some that it has freed, since `malloc`'s
-//! own cache holds seven of a size and spawning comes in bursts of hundreds.
+//! The memory that threads are allocated in.
+//!
+//! It comes from `malloc` and not from the global allocator, because a worker frees it where no thread
+//! is mounted, and so could not park. A worker keeps some that it has freed, since `malloc`'s own
+//! cache holds seven of a size and spawning comes in bursts of hundreds.
 
-use std::alloc::{self, Layout};
+use std::alloc::{self, GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint;
 use std::ptr::NonNull;
@@ -54,7 +57,7 @@ pub(super) fn allocate<T>() -> NonNull<T> {
     let kept: Link =
         class.and_then(|class| current::with_worker(|worker| worker.free_lists.supply(class))?);
     // SAFETY: the size is not zero.
-    let memory: Link = kept.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    let memory: Link = kept.or_else(|| NonNull::new(unsafe { System.alloc(layout) }));
     memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
 }
 
@@ -69,7 +72,7 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
             current::with_worker(|worker| worker.free_lists.keep(class, memory.cast()))
         };
         if class.and_then(keep) != Some(true) {
-            alloc::dealloc(memory.as_ptr().cast(), layout);
+            System.dealloc(memory.as_ptr().cast(), layout);
         }
     }
 }
@@ -91,7 +94,7 @@ impl FreeLists {
         self.missed.set(self.missed.get() + class_layout(class).size());
         if self.missed.get() >= RESERVE {
             self.missed.set(0);
-            let mut block: Vec<u8> = Vec::new();
+            let mut block = allocator_api2::vec::Vec::<u8, _>::new_in(System);
             // It is only a hint, so a failure does not matter.
             let _ = block.try_reserve_exact(RESERVE);
             hint::black_box(&block);
@@ -130,7 +133,7 @@ impl FreeLists {
         for class in 0..CLASSES {
             while let Some(memory) = self.take(class) {
                 // SAFETY: it was allocated with this layout, and the cache owned it.
-                unsafe { alloc::dealloc(memory.as_ptr(), class_layout(class)) };
+                unsafe { System.dealloc(memory.as_ptr(), class_layout(class)) };
             }
         }
     }

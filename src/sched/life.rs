@@ -72,20 +72,20 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
         Mounted::nobody(worker).set();
         drop(own_reference);
         if own != 0 {
-            // Freeing the thread may have made the allocator set up its thread-locals again.
+            // The code since the last call may have made an allocator set up its thread-locals again.
             tcb::run_destructors();
+            worker.leave_block_behind(block);
         }
 
         let (to, thread_pointer) = match worker.find_runnable() {
             Some(next) if next.control().is_fresh() && next.control().class == class => {
                 let next = worker.set_running(next);
                 worker.release(next.reservation.take().expect("it is reserved at spawn"));
-                worker.leave_behind(None, block);
                 (Sp::NULL, next.thread_pointer)
             }
             next => {
                 let target = worker.mount(next.and_then(unless_fresh));
-                worker.leave_behind(stack.take(), block);
+                worker.leave_stack_behind(stack.take());
                 (target.frozen, target.thread_pointer)
             }
         };

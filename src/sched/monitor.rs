@@ -110,6 +110,7 @@ fn look(sched: &Sched, index: usize, [own, spare]: &mut [History; 2], now: Deadl
         return if has_moved { Finding::Busy } else { Finding::Quiet };
     }
     carrier.stall.set();
+    carrier.progress.recalled.store(true, Relaxed);
     if !sched.has_roaming.load(Relaxed) {
         return Finding::Quiet;
     }
@@ -161,6 +162,7 @@ impl History {
         if self.has_moved(progress) || os_thread == 0 {
             return Activity::Unclear;
         }
+        progress.recalled.store(true, Relaxed);
         // The kernel's `MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED)`.
         let cpu =
             ClockId::from_raw(!os_thread << 3 | 6).now().map_or(Duration::ZERO, Duration::from);

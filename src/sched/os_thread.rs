@@ -25,7 +25,8 @@ pub(super) fn adopted() -> Vec<Thread> {
 /// Makes a thread for the calling OS thread.
 #[cold]
 pub(super) fn adopt() -> NonNull<Control> {
-    let extras = std_name().map(|name| Box::new(Extras { name: Some(name), ..Extras::default() }));
+    let extras =
+        Extras::new(named_by_std().as_ref().and_then(std::thread::Thread::name), None, None);
     let (id, spawned_at) = (current::os_id(), Location::caller());
     let (kind, class) = (Kind::Os, Class::THREAD);
     let spec = Spec { id, kind, class, stack: None, block: None, spawned_at, extras };
@@ -40,11 +41,11 @@ pub(super) fn adopt() -> NonNull<Control> {
     thread
 }
 
-/// std's name for the caller. `std::thread::current` panics late in a thread's exit, where a key's
+/// The caller, if std has a name for it. `std::thread::current` panics late in a thread's exit, where a key's
 /// destructor may still wait. A scope does not, and shows no name from then on.
-fn std_name() -> Option<Box<str>> {
+fn named_by_std() -> Option<std::thread::Thread> {
     let is_named = std::thread::scope(|scope| format!("{scope:?}")).contains("name: Some(");
-    is_named.then(std::thread::current)?.name().map(Box::from)
+    is_named.then(std::thread::current)
 }
 
 /// Runs a new thread as an OS thread, which `sched` counts and waits for.

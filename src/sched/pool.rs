@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 
+use crate::stack::overflow;
 use crate::sys::{self, Deadline, Event, Mutex};
 
 /// How long a thread of the pool stays idle before it exits.
@@ -88,6 +89,8 @@ impl Pool {
 
 impl Shared {
     fn work(&self, me: &Arc<Event>) {
+        // A job may resume a continuation. Without a signal stack, its overflow is a plain SIGSEGV.
+        let _ = overflow::protect_this_thread();
         let stack = sys::thread::stack();
         let next = Cell::new(self.next_step(me));
         loop {

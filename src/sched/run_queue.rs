@@ -95,7 +95,7 @@ impl Worker<'_> {
     #[inline(always)]
     pub(super) fn find_runnable(&self) -> Option<Runnable> {
         self.fuel.set(self.fuel.get().checked_sub(1)?);
-        if self.carrier.stall.is_set() && self.role == Role::Carrier {
+        if self.progress.recalled.load(Relaxed) {
             return None;
         }
         if let Some(next) = self.queue.next.take() {
@@ -142,9 +142,13 @@ impl Worker<'_> {
                 self.refill_ring(&mut inbox);
             }
         }
-        // A spare cannot fill the ring, so it takes woken threads from the inbox one by one.
-        self.pop_started()
-            .or_else(|| has_woken.then(|| carrier.lock().pop(Line::WokenRoaming))?)
+        // A spare cannot fill the ring, so it takes turns between the ring and the inbox.
+        let pop_woken = || has_woken.then(|| carrier.lock().pop(Line::WokenRoaming))?;
+        (self.role == Role::Spare && take_turns(&queue.roaming_runs))
+            .then(pop_woken)
+            .flatten()
+            .or_else(|| self.pop_started())
+            .or_else(pop_woken)
             .or_else(|| {
                 queue.starts.set(1);
                 has_unstarted.then(|| self.pop_unstarted())?

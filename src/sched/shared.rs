@@ -193,9 +193,11 @@ impl Sched {
         self.carriers.iter().map(|carrier| &carrier.progress).chain(self.spares.progress())
     }
 
-    /// A number that changes whenever a worker switches or wakes.
+    /// A number that changes whenever a worker switches or wakes, or a thread ends.
     pub(crate) fn activity(&self) -> u64 {
-        self.workers().map(|progress| progress.switches.load(Relaxed)).fold(0, u64::wrapping_add)
+        self.workers()
+            .map(|progress| progress.switches.load(Relaxed))
+            .fold(self.tally().1, u64::wrapping_add)
     }
 
     /// Whether every carrier's own OS thread is asleep.

@@ -6,7 +6,8 @@
 //! the spare has blocked too and another has been sent. So however many OS threads are blocked, one
 //! for each carrier looks for work.
 //!
-//! Sending a spare never calls the global allocator, whose lock a stalled thread may be holding.
+//! Sending a spare calls neither the global allocator nor the loader, whose locks a stalled thread
+//! may be holding.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -20,7 +21,7 @@ use super::carrier::Progress;
 use super::event_loop::EventLoop;
 use super::worker::Role;
 use super::{Sched, Worker};
-use crate::stack::overflow;
+use crate::stack::overflow::SignalStack;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff, Deadline, Event, StaticLock, atomic};
 
@@ -76,9 +77,10 @@ impl Stall {
 }
 
 impl Worker<'_> {
-    /// A carrier's own OS thread says that it is moving, and sends its spare away.
+    /// Answers the monitor's recall. A carrier's own OS thread also sends its spare away.
     #[inline]
     pub(super) fn end_stall(&self) {
+        self.progress.recalled.store(false, Relaxed);
         if self.carrier.stall.is_set() && self.role == Role::Carrier {
             if self.carrier.stall.0.swap(Stall::MOVING, AcqRel) >= Stall::SERVED {
                 self.carrier.poller.wake();
@@ -219,9 +221,10 @@ fn report(sched: &Sched, refusal: Refusal) {
 
 /// The whole life of spare number `number`.
 fn run(sched: &Sched, number: usize, mut carrier: usize) {
-    if overflow::protect_this_thread().is_err() {
-        return give_up(sched, number, carrier, Errno::ENOMEM);
-    }
+    let _signal_stack = match SignalStack::install() {
+        Ok(stack) => stack,
+        Err(errno) => return give_up(sched, number, carrier, errno),
+    };
     sched.spares.started.fetch_add(1, Relaxed);
     let slot = &sched.spares.slots[number];
     loop {

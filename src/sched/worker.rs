@@ -48,7 +48,8 @@ pub(crate) struct Worker<'a> {
     /// What the mounted thread may still spend on calls that did not have to wait.
     pub(super) budget: Cell<i32>,
     /// What the last thread to end could not free while it was using it.
-    remains: Cell<(Option<Stack>, Option<Block>)>,
+    left_stack: Cell<Option<Stack>>,
+    left_block: Cell<Option<Block>>,
     stacks: RefCell<stack::Cache>,
     blocks: RefCell<tcb::Cache>,
     pub(super) free_lists: FreeLists,
@@ -74,7 +75,8 @@ impl<'a> Worker<'a> {
             switch: Switch::new(),
             fuel: Cell::new(0),
             budget: Cell::new(0),
-            remains: Cell::default(),
+            left_stack: Cell::new(None),
+            left_block: Cell::new(None),
             stacks: RefCell::new(stack::Cache::new()),
             blocks: RefCell::new(tcb::Cache::new()),
             free_lists: FreeLists::default(),
@@ -128,35 +130,47 @@ impl<'a> Worker<'a> {
         self.fuel.set(0);
     }
 
-    /// An id, a stack and perhaps a block for a child that is to start here, from this worker's
-    /// caches. `None` for a guest, or if something has run out.
+    /// An id, a stack and perhaps a block for a child, from the caches of the caller's worker.
+    /// `None` if that is not one of a runtime's, or if something has run out.
     #[inline]
     pub(crate) fn provide(
-        &self,
-        class: Class,
+        stack_size: Option<usize>,
         with_block: bool,
     ) -> Option<(u64, Reservation, Option<Block>)> {
-        if self.role == Role::Guest {
-            return None;
-        }
-        self.recycle();
-        let block = if with_block { Some(self.blocks.borrow_mut().acquire().ok()?) } else { None };
-        let reservation = self.stacks.borrow_mut().reserve(class).ok()?;
-        let mut id = self.next_id.get();
-        if id == self.end_of_ids.get() {
-            id = current::new_ids(ID_BATCH);
-            self.end_of_ids.set(id + ID_BATCH);
-        }
-        self.next_id.set(id + 1);
-        Some((id, reservation, block))
+        current::with_worker(|this| {
+            let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
+            (this.role != Role::Guest).then_some(())?;
+            let block = if with_block { Some(this.acquire_block()?) } else { None };
+            let reservation = this.stacks.borrow_mut().reserve(class).ok()?;
+            let mut id = this.next_id.get();
+            if id == this.end_of_ids.get() {
+                id = current::new_ids(ID_BATCH);
+                this.end_of_ids.set(id + ID_BATCH);
+            }
+            this.next_id.set(id + 1);
+            Some((id, reservation, block))
+        })?
+    }
+
+    #[inline(never)]
+    fn acquire_block(&self) -> Option<Block> {
+        self.leave_block_behind(None);
+        self.blocks.borrow_mut().acquire().ok()
     }
 
     /// A guest leaves its caches empty, since it is gone after one thread.
     #[inline]
     pub(super) fn take_stack(&self, reservation: Reservation) -> Stack {
-        match self.role {
-            Role::Guest => reservation.into_stack(),
-            _ => self.stacks.borrow_mut().take(reservation),
+        match self.left_stack.take() {
+            Some(warm) if warm.class() == reservation.class() => {
+                self.release(reservation);
+                warm
+            }
+            _ if self.role == Role::Guest => reservation.into_stack(),
+            other => {
+                self.left_stack.set(other);
+                self.stacks.borrow_mut().take(reservation)
+            }
         }
     }
 
@@ -165,22 +179,20 @@ impl<'a> Worker<'a> {
         self.stacks.borrow_mut().release(reservation);
     }
 
-    /// Keeps what an ending thread is still using, until the next end, spawn or visit to the base.
-    /// The thread that runs next must not free it: it may be parked inside the allocator.
-    #[inline]
-    pub(super) fn leave_behind(&self, stack: Option<Stack>, block: Option<Block>) {
-        self.recycle();
-        self.remains.set((stack, block));
+    /// Recycles the stack that the last thread to end has left, and keeps `stack` in its place.
+    #[inline(always)]
+    pub(super) fn leave_stack_behind(&self, stack: Option<Stack>) {
+        if let Some(earlier) = self.left_stack.replace(stack) {
+            self.stacks.borrow_mut().give(earlier);
+        }
     }
 
+    /// The same for a block. The thread that runs next must not wipe it, which can call `free`: that
+    /// thread may be parked inside an allocator that replaces it.
     #[inline(always)]
-    pub(super) fn recycle(&self) {
-        let (stack, block) = self.remains.take();
-        if let Some(stack) = stack {
-            self.stacks.borrow_mut().give(stack);
-        }
-        if let Some(block) = block {
-            self.blocks.borrow_mut().give(block);
+    pub(super) fn leave_block_behind(&self, block: Option<Block>) {
+        if let Some(earlier) = self.left_block.replace(block) {
+            self.blocks.borrow_mut().give(earlier);
         }
     }
 

@@ -129,6 +129,11 @@ impl Reservation {
     }
 
     #[inline]
+    pub(crate) fn class(&self) -> Class {
+        self.class
+    }
+
+    #[inline]
     pub(crate) fn into_stack(self) -> Stack {
         self.take().0
     }

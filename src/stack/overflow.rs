@@ -3,11 +3,16 @@
 use std::cell::{Cell, OnceCell};
 use std::ffi::{c_int, c_void};
 use std::fmt::{self, Write};
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
+use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect};
+
+use super::Slot;
 use super::chain::{self, Frame};
-use super::{Class, Reservation, Slot, Stack};
 use crate::sys::fatal;
 
 /// What handled `SIGSEGV` before. Both kinds of guard raise that signal and no other.
@@ -39,7 +44,14 @@ fn protect() -> io::Result<()> {
         // A thread that is past its destructors goes without: its overflow is a plain SIGSEGV.
         SIGNAL_STACK
             .try_with(|cell| SignalStack::install().map(|stack| drop(cell.set(stack))))
-            .unwrap_or(Ok(()))?;
+            .unwrap_or(Ok(()))
+            .map_err(|errno| {
+                let limits = "check RLIMIT_AS and vm.max_map_count";
+                io::Error::new(
+                    io::Error::from(errno).kind(),
+                    format!("cannot map a signal stack: {errno}; {limits}"),
+                )
+            })?;
     }
     assume_protected();
     Ok(())
@@ -55,29 +67,46 @@ fn current_signal_stack() -> libc::stack_t {
 const NO_SIGNAL_STACK: libc::stack_t =
     libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
-/// The alternate signal stack of an OS thread that had none.
-struct SignalStack(Stack);
+/// The alternate signal stack of an OS thread that had none, with a guard below it.
+///
+/// Making one needs neither the allocator nor the loader, whose locks a stalled thread may hold.
+pub(crate) struct SignalStack(NonNull<c_void>);
 
 impl SignalStack {
-    fn install() -> io::Result<Self> {
-        let stack = Reservation::new(Class::SMALLEST)?.into_stack();
-        let ss_size = stack.size();
-        let ss_sp: *mut c_void = stack.top().wrapping_sub(ss_size).cast();
-        // SAFETY: the stack is unused, and is taken from the kernel again before it is freed.
-        match unsafe {
-            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size }, ptr::null_mut())
-        } {
-            0 => Ok(Self(stack)),
-            _ => Err(io::Error::last_os_error()),
-        }
+    /// The size of the stack, and of its guard.
+    const SIZE: usize = 64 << 10;
+
+    /// Protects the calling OS thread until this is dropped. The handler must be installed already.
+    pub(crate) fn install() -> nix::Result<Self> {
+        let length = NonZeroUsize::new(2 * Self::SIZE).expect("it is not zero");
+        // SAFETY: the kernel chooses the address. The upper half is unused, and is taken from the
+        // kernel again before it is unmapped.
+        let stack = unsafe {
+            let stack =
+                Self(mmap_anonymous(None, length, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE)?);
+            mprotect(stack.bottom(), Self::SIZE, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?;
+            let new =
+                libc::stack_t { ss_sp: stack.bottom().as_ptr(), ss_flags: 0, ss_size: Self::SIZE };
+            Errno::result(libc::sigaltstack(&new, ptr::null_mut()))?;
+            stack
+        };
+        assume_protected();
+        Ok(stack)
+    }
+
+    fn bottom(&self) -> NonNull<c_void> {
+        self.0.map_addr(|start| start.saturating_add(Self::SIZE))
     }
 }
 
 impl Drop for SignalStack {
     fn drop(&mut self) {
-        if self.0.slot.bounds().contains(&current_signal_stack().ss_sp.addr()) {
-            // SAFETY: having no alternate stack is always allowed.
-            unsafe { libc::sigaltstack(&NO_SIGNAL_STACK, ptr::null_mut()) };
+        // SAFETY: having no alternate stack is always allowed, and then nothing uses the mapping.
+        unsafe {
+            if current_signal_stack().ss_sp == self.bottom().as_ptr() {
+                libc::sigaltstack(&NO_SIGNAL_STACK, ptr::null_mut());
+            }
+            libc::munmap(self.0.as_ptr(), 2 * Self::SIZE);
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::panic;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use log::LevelFilter;
@@ -15,6 +16,9 @@ const BACKLOG: usize = 1024;
 
 /// How long the warner waits for the logger, so that a program that exits next still gets the line.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The logger has once taken longer, perhaps for a lock of the warner's. Nobody waits for it again.
+static IS_SLOW: AtomicBool = AtomicBool::new(false);
 
 /// The warnings that wait for the reporting thread, or `None` while there is no such thread.
 static PENDING: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
@@ -34,7 +38,8 @@ pub(crate) fn warn(line: String) {
             *pending = Some([line].into());
             drop(pending);
             let (start, mut backoff) = (Instant::now(), Backoff::default());
-            while PENDING.lock().is_some() && start.elapsed() < PATIENCE {
+            while PENDING.lock().is_some() && !IS_SLOW.load(Relaxed) {
+                IS_SLOW.fetch_or(start.elapsed() > PATIENCE, Relaxed);
                 backoff.snooze();
             }
         }

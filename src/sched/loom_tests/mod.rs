@@ -7,7 +7,7 @@ mod workers;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Config, Extras, Joiner, Kind, Runnable, Sched, Spec, current};
+use super::{Config, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, current};
 use crate::stack::{Class, Reservation};
 
 fn sched(carriers: usize) -> Arc<Sched> {
@@ -18,11 +18,12 @@ fn sched(carriers: usize) -> Arc<Sched> {
 
 fn create<T: Send + 'static>(
     kind: Kind,
-    extras: Option<Extras>,
+    scheduler: Option<Arc<dyn Scheduler>>,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> (Runnable, Joiner<T>) {
     let (id, class, spawned_at) = (current::new_ids(1), Class::DEFAULT, Location::caller());
-    let (stack, extras) = (Some(Reservation::new(class).unwrap()), extras.map(Box::new));
+    let (stack, extras) =
+        (Some(Reservation::new(class).unwrap()), Extras::new(None, scheduler, None));
     // SAFETY: nothing is borrowed.
     unsafe { super::create(Spec { id, kind, class, stack, block: None, spawned_at, extras }, body) }
 }

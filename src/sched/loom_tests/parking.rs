@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sched::state::State;
-use crate::sched::{Control, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Thread, custom};
+use crate::sched::{Control, Joiner, Kind, Runnable, Sched, Scheduler, Thread, custom};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::{Data, Deadline, model, model_within, os_thread};
 use crate::{pinned, thread};
@@ -66,9 +66,8 @@ fn create<T: Send + 'static>(
     stage: &Arc<Stage>,
     body: impl FnOnce(&Stage) -> T + Send + 'static,
 ) -> (Runnable, Joiner<T>) {
-    let extras = Extras { scheduler: Some(stage.clone()), ..Extras::default() };
     let own = stage.clone();
-    let (runnable, joiner) = super::create(Kind::Roaming, Some(extras), move || body(&own));
+    let (runnable, joiner) = super::create(Kind::Roaming, Some(stage.clone()), move || body(&own));
     stage.background.admit_elsewhere(&runnable).unwrap();
     (runnable, joiner)
 }

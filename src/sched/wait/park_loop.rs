@@ -130,7 +130,7 @@ unsafe fn wait_with_deadline(
     // SAFETY: the caller is `me`, and can unmount. The alarm is notified or cancelled before it
     // goes, since nothing here unwinds.
     unsafe {
-        let alarm = Signal::new(me);
+        let alarm = Signal::new(Some(me));
         // The carrier is of the thread's own scheduler, so it lasts as long as the thread does.
         let carrier = current::with_worker(|worker| ptr::from_ref(worker.carrier));
         let carrier = &*carrier.expect("a thread that can unmount is on a worker");
@@ -188,9 +188,8 @@ pub(crate) fn park(deadline: Deadline) {
     let (me, wait) =
         (current::me(), Wait::new(Blocker::Permit).until(deadline).interruptible(true));
     // SAFETY: `me` is the caller.
-    if let Err(cancel) =
-        unsafe { wait_until(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) }
-    {
+    let result = unsafe { wait_until(me.as_raw(), &wait, true, || me.state.take(Wake::Permit)) };
+    if let Err(cancel) = result {
         after_cancel(cancel);
     }
 }

@@ -209,11 +209,11 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         message: &mut M,
         wait: &Wait<'_>,
     ) -> Result<(), Cancel> {
-        let me = current::me();
+        let me = current::known_thread();
         // SAFETY: `me` is the caller, and outlives the signal. Nothing here unwinds, and the node is
         // out of the line before this returns: a notifier has taken it out, or it is withdrawn.
         unsafe {
-            let signal = Signal::new(me.as_raw());
+            let signal = Signal::new(me.as_ref().map(|me| me.as_raw()));
             let (node, queue) = (Node::new(&signal, message), self.queue());
             let list: &List<Node> = &self.inner.lines[line];
             if first {
@@ -221,12 +221,21 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             } else {
                 list.push_back((&node).into())
             }
-            if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) {
-                let Self { inner, wakeups } = self;
-                mem::forget(wakeups);
-                mount::unlock_and_park(me.as_raw(), inner, wait);
-            } else {
-                drop(self);
+            match me {
+                Some(me)
+                    if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) =>
+                {
+                    let Self { inner, wakeups } = self;
+                    mem::forget(wakeups);
+                    mount::unlock_and_park(me.as_raw(), inner, wait);
+                }
+                Some(_) => drop(self),
+                None => {
+                    // Adopting an OS thread allocates, so that is done with the lock free.
+                    drop(self);
+                    let (me, _locked) = (current::me(), queue.lock());
+                    signal.thread.set(Some(me.as_raw()));
+                }
             }
             if signal.is_notified() {
                 return Ok(());

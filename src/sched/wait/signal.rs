@@ -1,5 +1,6 @@
 //! A one-shot notification that lives on the waiter's stack.
 
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use super::park_loop::{after_cancel, wait_until};
@@ -17,7 +18,8 @@ const NOTIFIED: u8 = 2;
 
 /// Tells one thread that one wait is over. It is not `Sync`, so only that thread can wait on it.
 pub(crate) struct Signal {
-    thread: NonNull<Control>,
+    /// `None` for an OS thread that has yet to be adopted, and so is not waiting yet.
+    pub(super) thread: Cell<Option<NonNull<Control>>>,
     state: AtomicU8,
 }
 
@@ -25,8 +27,8 @@ impl Signal {
     /// # Safety
     /// `thread` is the caller, and outlives the signal.
     #[inline]
-    pub(super) unsafe fn new(thread: NonNull<Control>) -> Self {
-        Self { thread, state: AtomicU8::new(WAITING) }
+    pub(super) unsafe fn new(thread: Option<NonNull<Control>>) -> Self {
+        Self { thread: Cell::new(thread), state: AtomicU8::new(WAITING) }
     }
 
     /// Calls `f`, which must run no user's code, with a signal for the calling thread.
@@ -34,7 +36,7 @@ impl Signal {
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
         let me = current::me();
         // SAFETY: `me` is the caller, and is kept until `f` returns.
-        f(&unsafe { Self::new(me.as_raw()) })
+        f(&unsafe { Self::new(Some(me.as_raw())) })
     }
 
     /// Once this is true, the notifier has let go of the signal and its writes are visible.
@@ -66,7 +68,11 @@ impl Signal {
     #[inline(always)]
     pub(super) fn wait_without_yield(&self, wait: &Wait<'_>) -> Result<(), Cancel> {
         // SAFETY: only the signal's own thread has a reference to it.
-        unsafe { wait_until(self.thread, wait, false, || self.is_notified()) }
+        unsafe {
+            wait_until(self.thread.get().expect("it has been adopted"), wait, false, || {
+                self.is_notified()
+            })
+        }
     }
 
     /// # Safety
@@ -80,7 +86,8 @@ impl Signal {
     ) {
         // SAFETY: the waiter stays until the last store here.
         unsafe {
-            let (thread, state) = (this.as_ref().thread, &raw const (*this.as_ptr()).state);
+            let (thread, state) = (this.as_ref().thread.get(), &raw const (*this.as_ptr()).state);
+            let Some(thread) = thread else { return sys::store_racing(&*state, NOTIFIED, Release) };
             // The wake releases this store to the thread, which takes the wake before it looks.
             sys::store_racing(&*state, NOTIFYING, Relaxed);
             let owed = thread.as_ref().state.notify();
