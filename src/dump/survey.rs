@@ -8,7 +8,7 @@ use super::unwind::Unwinder;
 use crate::sched::registry::{self, Group};
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT};
-use crate::sched::{Control, Held, Origin, Thread};
+use crate::sched::{Header, Held, Origin, Thread};
 use crate::sys::Deadline;
 use crate::sys::atomic::Ordering::Relaxed;
 
@@ -46,7 +46,7 @@ pub(super) struct Survey {
 }
 
 fn origin_of(thread: &Thread) -> Option<&Origin> {
-    thread.control().supervisor().map(|supervisor| supervisor.origin())
+    thread.header().supervisor().map(|supervisor| supervisor.origin())
 }
 
 impl Survey {
@@ -55,7 +55,7 @@ impl Survey {
         let mut threads: Vec<(u64, u32, Thread)> = Vec::new();
         for (number, group) in (0..).zip(&mut groups) {
             let own = mem::take(&mut group.threads).into_iter();
-            threads.extend(own.map(|thread| (thread.control().id, number, thread)));
+            threads.extend(own.map(|thread| (thread.header().id, number, thread)));
         }
         threads.sort_by_key(|(id, ..)| *id);
         let mut scopes: HashMap<usize, Vec<u64>> = HashMap::new();
@@ -93,15 +93,15 @@ impl Survey {
         group: u32,
         unwinder: &mut Unwinder,
     ) -> Option<(Likeness, Member)> {
-        let (control, origin): (&Control, Option<&Origin>) = (thread.control(), origin_of(thread));
-        let kind: Kind = match (control.is_virtual(), control.is_roaming()) {
+        let (header, origin): (&Header, Option<&Origin>) = (thread.header(), origin_of(thread));
+        let kind: Kind = match (header.is_virtual(), header.is_roaming()) {
             (false, _) => Kind::Os,
             (true, false) => Kind::Anchored,
             (true, true) => Kind::Roaming,
         };
         let mut member = Member {
-            id: control.id,
-            name: control.name().map(Box::from),
+            id: header.id,
+            name: header.name().map(Box::from),
             carrier: None,
             scope: origin.map(|Origin { name, owner, .. }| {
                 Box::new(Membership { name: name.as_deref().map(Box::from), owner: *owner })
@@ -131,7 +131,7 @@ impl Survey {
         };
         match activity {
             Activity::Running | Activity::Pinned => {
-                member.carrier = control.last_carrier().map(|index| index as u32);
+                member.carrier = header.last_carrier().map(|index| index as u32);
             }
             Activity::Queued => member.waits_for = self.carrier_of(thread, group),
             _ => {}
@@ -139,7 +139,7 @@ impl Survey {
         let likeness = Likeness {
             activity,
             kind,
-            spawned_at: (kind != Kind::Os).then_some(Place(control.spawned_at)),
+            spawned_at: (kind != Kind::Os).then_some(Place(header.spawned_at)),
             scope_opened_at: origin.map(|origin| Place(origin.opened_at)),
             pinned_at,
             wait: member.waits_for.as_ref().map(mem::discriminant),
@@ -162,15 +162,15 @@ impl Survey {
                 Awaited::Lock { lock: kind, address, holder: holder.filter(|&id| id != 0) }
             }
             Blocker::Socket { fd, direction } => Awaited::Socket { fd, direction },
-            Blocker::Stint { whole, .. } => self.awaited(*whole),
+            Blocker::Part { whole, .. } => self.awaited(*whole),
             Blocker::Other(what) => Awaited::Other { what },
         }
     }
 
     fn carrier_of(&self, thread: &Thread, group: u32) -> Option<Awaited> {
-        let carrier: usize = thread.control().last_carrier().filter(|_| !thread.is_roaming())?;
+        let carrier: usize = thread.header().last_carrier().filter(|_| !thread.is_roaming())?;
         let holder: Option<u64> = self.groups[group as usize].mounted_on(carrier);
-        Some(Awaited::Carrier { carrier, holder: holder.filter(|&id| id != thread.control().id) })
+        Some(Awaited::Carrier { carrier, holder: holder.filter(|&id| id != thread.header().id) })
     }
 
     /// The carrier that the thread is anchored to, and who else is on it now.

@@ -114,13 +114,13 @@ impl<T: Target> Call<T> {
         let woken = match retry {
             Retry::AfterPause => None,
             Retry::OnEvent if self.target.is_unix_write() => {
-                self.target.wait(&limits.stint(Deadline::after(UNIX_WRITE_RETRY)))
+                self.target.wait(&limits.part(Deadline::after(UNIX_WRITE_RETRY)))
             }
             Retry::OnEvent => self.target.wait(limits),
         };
         let pause = || {
             self.pause = (self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            let part = limits.stint(Deadline::after(self.pause));
+            let part = limits.part(Deadline::after(self.pause));
             Signal::with(|signal| signal.wait(&part)).map_err(Stop::Cancelled)
         };
         match woken.unwrap_or_else(pause) {

@@ -15,7 +15,7 @@ use super::call::Stop;
 use super::table::Table;
 use crate::driver::{Event, Mmap, OneShot, Poller};
 use crate::runtime::with_poller;
-use crate::sched::wait::{Locked, Roster, Signal, Wait, WaitQueue};
+use crate::sched::wait::{Locked, Signal, Wait, WaitQueue, WaitSet};
 
 /// Each number has a queue to itself, so that no wait reads an unrelated waiter's cold stack. The
 /// memory is mapped, because the waiter may be an allocator that writes to a pipe.
@@ -55,10 +55,10 @@ pub(crate) fn wait(waiters: &mut [Waiter], wait: &Wait<'_>) -> Option<Result<(),
             let arm_and_wait = || queue.arm(one_shot, fd).map(|()| signal.wait(wait));
             locked.enqueue(0, waiter, signal, arm_and_wait).0
         }
-        _ => Roster::with(signal, waiters.len(), |roster| {
+        _ => WaitSet::with(signal, waiters.len(), |set| {
             for waiter in waiters {
                 let (fd, (queue, locked)) = (waiter.fd, Queue::lock_for(waiter, &poller)?);
-                roster.add(locked, 0, waiter);
+                set.add(locked, 0, waiter);
                 queue.arm(one_shot, fd)?;
             }
             Ok(signal.wait(wait))

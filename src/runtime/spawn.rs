@@ -71,7 +71,7 @@ fn start_here(runnable: Runnable) {
 }
 
 fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
-    match runnable.control() {
+    match runnable.header() {
         thread if thread.scheduler().is_some() => custom::start(sched, runnable),
         thread if thread.is_virtual() => sched.admit(runnable),
         _ => os_thread::start(sched, runnable),
@@ -184,7 +184,7 @@ where
     let (spec, destination) = prepare(options, spawned_at)?;
     // SAFETY: the caller's promise.
     let (runnable, joiner) = unsafe { sched::create(spec, body) };
-    if let Some(supervisor) = runnable.control().supervisor() {
+    if let Some(supervisor) = runnable.header().supervisor() {
         supervisor.adopt(joiner.thread());
     }
     destination.start(runnable).map(|()| joiner)

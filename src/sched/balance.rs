@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use super::inbox::{Inbox, Line, Lines};
 use super::queue::Queue;
-use super::{Carrier, Control, Worker};
+use super::{Carrier, Header, Worker};
 use crate::sys::Deadline;
 
 /// How long a thread is left to its own carrier.
@@ -77,11 +77,11 @@ fn take(
     line: Line,
     loot: &Queue,
     most: usize,
-    wanted: impl Fn(&Control) -> bool,
+    wanted: impl Fn(&Header) -> bool,
 ) {
     while loot.len() < most && inbox.front(line).is_some_and(&wanted) {
         let runnable = inbox.pop(line).expect("there is a front");
-        runnable.control().placed.set(true);
+        runnable.header().placed.set(true);
         loot.push(runnable);
     }
 }
@@ -99,8 +99,8 @@ impl Carrier {
         let inbox = &mut *locked;
         let is_new_epoch = inbox.epoch.advance(now, self.ring.end());
         let Epoch { number, ring_ends: [old_end, _], .. } = inbox.epoch;
-        let age = |thread: &Control| number.wrapping_sub(thread.queued_in.get());
-        let has_waited = |thread: &Control| age(thread) >= 2;
+        let age = |thread: &Header| number.wrapping_sub(thread.queued_in.get());
+        let has_waited = |thread: &Header| age(thread) >= 2;
 
         take(inbox, Line::UnstartedRoaming, &loot, count, has_waited);
         let from_ring = iter::from_fn(|| self.ring.pop_if(|position| busy || position < old_end));

@@ -1,4 +1,4 @@
-//! A thread's closure and then its outcome, which share one allocation with its [`Control`].
+//! A thread's closure and then its outcome, which share one allocation with its [`Header`].
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
 use std::thread::Result as Outcome;
 
-use super::{Control, Joiner, Runnable, Spec, Thread, free_list, visit};
+use super::{Header, Joiner, Runnable, Spec, Thread, free_list, visit};
 use crate::sys;
 
 /// The panic payload that joining an abandoned thread gives.
@@ -15,10 +15,10 @@ pub(super) const ABANDONED: &str = "the thread was abandoned: its scheduler drop
 /// The operations that depend on the types of the closure and its result.
 pub(super) struct Vtable {
     /// Calls the closure, or drops it if the flag is off, and stores the outcome. For the owner.
-    pub(super) run: unsafe fn(NonNull<Control>, bool),
+    pub(super) run: unsafe fn(NonNull<Header>, bool),
     /// Moves the outcome to the `Option<Outcome<T>>` at the second address.
-    pub(super) take: unsafe fn(NonNull<Control>, *mut ()),
-    pub(super) free: unsafe fn(NonNull<Control>),
+    pub(super) take: unsafe fn(NonNull<Header>, *mut ()),
+    pub(super) free: unsafe fn(NonNull<Header>),
 }
 
 enum Stage<F, T> {
@@ -31,7 +31,7 @@ enum Stage<F, T> {
 /// the thread is Terminated, or else to whoever finds `half_done` set.
 #[repr(C)]
 struct Packet<F, T> {
-    control: Control,
+    header: Header,
     stage: Cell<Stage<F, T>>,
 }
 
@@ -39,19 +39,19 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     const VTABLE: Vtable = Vtable { run: Self::run, take: Self::take, free: Self::free };
 
     #[inline(always)]
-    fn allocate(spec: Spec, stage: Stage<F, T>) -> NonNull<Control> {
+    fn allocate(spec: Spec, stage: Stage<F, T>) -> NonNull<Header> {
         let packet: NonNull<Self> = free_list::allocate();
         // SAFETY: the memory is fresh, and fits.
         unsafe {
-            (&raw mut (*packet.as_ptr()).control).write(Control::new(spec, &Self::VTABLE));
+            (&raw mut (*packet.as_ptr()).header).write(Header::new(spec, &Self::VTABLE));
             (&raw mut (*packet.as_ptr()).stage).write(Cell::new(stage));
         }
         packet.cast()
     }
 
-    unsafe fn run(control: NonNull<Control>, call: bool) {
+    unsafe fn run(header: NonNull<Header>, call: bool) {
         // SAFETY: this vtable is only ever put in a packet of this type, which the owner keeps.
-        let packet: &Self = unsafe { control.cast().as_ref() };
+        let packet: &Self = unsafe { header.cast().as_ref() };
         let outcome: Outcome<T> =
             panic::catch_unwind(AssertUnwindSafe(|| match packet.stage.replace(Stage::Empty) {
                 Stage::Body(body) if call => Ok(body()),
@@ -60,40 +60,40 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             .flatten();
         packet.stage.set(Stage::Outcome(outcome));
         // Pairs with the same swap in the handle's drop, which a claimant does not come to.
-        if packet.control.claimant.get().is_none()
-            && packet.control.half_done.swap(true, AcqRel)
+        if packet.header.claimant.get().is_none()
+            && packet.header.half_done.swap(true, AcqRel)
             && let Stage::Outcome(outcome) = packet.stage.replace(Stage::Empty)
         {
-            discard(&packet.control, outcome);
+            discard(&packet.header, outcome);
         }
     }
 
-    unsafe fn take(control: NonNull<Control>, place: *mut ()) {
+    unsafe fn take(header: NonNull<Header>, place: *mut ()) {
         // SAFETY: as in `run`; the caller owns the stage, and passes a place of the right type.
         unsafe {
             if let Stage::Outcome(outcome) =
-                control.cast::<Self>().as_ref().stage.replace(Stage::Empty)
+                header.cast::<Self>().as_ref().stage.replace(Stage::Empty)
             {
                 place.cast::<Option<Outcome<T>>>().write(Some(outcome));
             }
         }
     }
 
-    unsafe fn free(control: NonNull<Control>) {
+    unsafe fn free(header: NonNull<Header>) {
         // SAFETY: nothing refers to the packet. The end of the thread and of its handle have left
         // nothing to drop but the extras.
         unsafe {
-            let extras = (&raw const (*control.as_ptr()).extras).read();
+            let extras = (&raw const (*header.as_ptr()).extras).read();
             if let Some(scheduler) = extras.and_then(|mut extras| extras.scheduler.take()) {
                 visit::call_out(|| drop(scheduler));
             }
-            free_list::free(control.cast::<Self>());
+            free_list::free(header.cast::<Self>());
         }
     }
 }
 
 /// Drops an outcome that nobody will join.
-pub(super) fn discard<T>(thread: &Control, outcome: Outcome<T>) {
+pub(super) fn discard<T>(thread: &Header, outcome: Outcome<T>) {
     if let (Err(_), Some(supervisor)) = (&outcome, thread.supervisor()) {
         supervisor.panic_went_unseen();
     }
@@ -112,15 +112,15 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let control: NonNull<Control> = Packet::allocate(spec, Stage::Body(body));
+    let header: NonNull<Header> = Packet::allocate(spec, Stage::Body(body));
     // SAFETY: a new thread has one reference for each of these.
-    unsafe { (Runnable::from_raw(control), Joiner::new(Thread::from_raw(control))) }
+    unsafe { (Runnable::from_raw(header), Joiner::new(Thread::from_raw(header))) }
 }
 
 /// Makes a thread that has no body and no joiner. The caller is its owner.
-pub(super) fn create_bodiless(spec: Spec) -> NonNull<Control> {
-    let control = Packet::<fn(), ()>::allocate(spec, Stage::Empty);
+pub(super) fn create_bodiless(spec: Spec) -> NonNull<Header> {
+    let header = Packet::<fn(), ()>::allocate(spec, Stage::Empty);
     // SAFETY: this is the reference that a joiner would have.
-    drop(unsafe { Thread::from_raw(control) });
-    control
+    drop(unsafe { Thread::from_raw(header) });
+    header
 }

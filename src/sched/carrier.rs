@@ -172,7 +172,7 @@ impl Carrier {
     /// The affinity of a thread that a worker of this carrier starts.
     #[inline]
     pub(super) fn affinity_for(&self, runnable: &Runnable) -> usize {
-        let roaming = runnable.control().is_roaming();
+        let roaming = runnable.header().is_roaming();
         if roaming { self.sched.as_ptr().addr() } else { ptr::from_ref(self).addr() }
     }
 }

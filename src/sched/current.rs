@@ -10,16 +10,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::pin::PinnedParks;
-use super::{Control, Sched, Thread, Worker, os_thread};
+use super::{Header, Sched, Thread, Worker, os_thread};
 use crate::continuation::chain::{self, Frame};
 use crate::sys::{Critical, os_thread_local};
 
 pub(super) struct Here {
     /// The mounted virtual thread.
-    thread: Cell<Option<NonNull<Control>>>,
+    thread: Cell<Option<NonNull<Header>>>,
     worker: Cell<*const Worker<'static>>,
     /// The OS thread itself, once it has needed a handle.
-    pub(super) os_thread: Cell<Option<NonNull<Control>>>,
+    pub(super) os_thread: Cell<Option<NonNull<Header>>>,
     /// Its id, or zero before it has needed one.
     pub(super) os_id: Cell<u64>,
     pub(super) pinned_parks: Cell<Option<PinnedParks>>,
@@ -54,7 +54,7 @@ pub(crate) fn new_ids(count: u64) -> u64 {
 /// The part of the thread-locals that a mount writes.
 #[derive(Clone, Copy)]
 pub(super) struct Mounted {
-    pub(super) thread: Option<NonNull<Control>>,
+    pub(super) thread: Option<NonNull<Header>>,
     pub(super) worker: *const Worker<'static>,
     pub(super) top: *const Frame,
 }
@@ -106,11 +106,11 @@ pub(crate) fn intercepted<R>(f: impl FnOnce() -> R) -> R {
 
 /// The calling thread. It must not be kept across a call into users' code, which could suspend a
 /// continuation and have another thread resume it.
-pub(crate) struct Me(NonNull<Control>);
+pub(crate) struct Me(NonNull<Header>);
 
 impl Me {
     #[inline(always)]
-    pub(crate) fn as_raw(&self) -> NonNull<Control> {
+    pub(crate) fn as_raw(&self) -> NonNull<Header> {
         self.0
     }
 
@@ -127,10 +127,10 @@ impl Me {
 }
 
 impl Deref for Me {
-    type Target = Control;
+    type Target = Header;
 
     #[inline(always)]
-    fn deref(&self) -> &Control {
+    fn deref(&self) -> &Header {
         // SAFETY: a thread lives while it runs.
         unsafe { self.0.as_ref() }
     }

@@ -22,13 +22,13 @@ pub(super) fn submit(runnable: Runnable, home: &Carrier) {
         return home.push([runnable]);
     }
     // A copy, because the thread may end and take its own with it before `execute` returns.
-    let scheduler = runnable.control().scheduler().expect("it is custom").clone();
+    let scheduler = runnable.header().scheduler().expect("it is custom").clone();
     visit::call_out(move || scheduler.execute(runnable));
 }
 
 /// Runs the thread on the calling OS thread until it parks, yields or ends.
 pub(super) fn run(runnable: Runnable) {
-    let background = runnable.control().home().expect("it has been started").sched();
+    let background = runnable.header().home().expect("it has been started").sched();
     let run = |worker: &Worker<'_>| worker.run(runnable);
     match Worker::with((&background, 0), Role::Guest, &Progress::default(), run) {
         Some(again) => again.submit_slowly(),

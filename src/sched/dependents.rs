@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::state::{Owed, Wake};
-use super::{Control, Thread};
+use super::{Header, Thread};
 use crate::sys::Mutex;
 
 pub(crate) trait Dependent: Send + Sync {
@@ -58,13 +58,13 @@ pub(super) fn interrupt(thread: &Thread) {
 
 /// The flag is set under the lock, so that a scope which the thread opens after clearing it is spared.
 fn interrupt_one(thread: &Thread, next: &mut Vec<Thread>) {
-    let id: u64 = thread.control().id;
+    let id: u64 = thread.header().id;
     let table = shard(id).lock();
-    let owed: Owed = thread.control().state.wake(Wake::Interrupt);
+    let owed: Owed = thread.header().state.wake(Wake::Interrupt);
     let dependents: Vec<Arc<dyn Dependent>> =
         table.range((id, 0)..=(id, usize::MAX)).map(|(_, one)| one.clone()).collect();
     drop(table);
     dependents.iter().for_each(|dependent| dependent.owner_interrupted(next));
     // SAFETY: the debt is this thread's.
-    unsafe { Control::settle(thread.as_raw(), owed) };
+    unsafe { Header::settle(thread.as_raw(), owed) };
 }

@@ -102,7 +102,7 @@ impl<'a> EventLoop<'a> {
         worker.warm_round();
         let runnable = worker.find_runnable()?;
         // The background carrier only passes custom schedulers their threads.
-        let is_custom = runnable.control().scheduler().is_some();
+        let is_custom = runnable.header().scheduler().is_some();
         let again = if is_custom { Some(runnable) } else { worker.run(runnable) };
         if fork::forked() {
             sys::fatal(format_args!("{}", fork::MESSAGE));

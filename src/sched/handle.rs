@@ -7,7 +7,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use super::Control;
+use super::Header;
 use super::state::{State, Wake};
 use crate::sys;
 
@@ -27,7 +27,7 @@ impl ThreadId {
 /// It comes from [`current`](crate::thread::current) or
 /// [`JoinHandle::thread`](crate::thread::JoinHandle::thread), and stays valid after the thread has
 /// ended.
-pub struct Thread(NonNull<Control>);
+pub struct Thread(NonNull<Header>);
 
 // SAFETY: a handle reaches only the parts of the thread that anyone may touch, and what is left to
 // drop with the thread is `Send`.
@@ -41,24 +41,24 @@ impl Thread {
     /// # Safety
     /// The caller gives up one reference to the thread. The pointer covers the whole allocation.
     #[inline]
-    pub(super) unsafe fn from_raw(control: NonNull<Control>) -> Self {
-        Self(control)
+    pub(super) unsafe fn from_raw(header: NonNull<Header>) -> Self {
+        Self(header)
     }
 
     /// # Safety
     /// The thread is alive. The pointer covers the whole allocation.
     #[inline]
-    pub(crate) unsafe fn cloned_from(control: NonNull<Control>) -> Self {
-        Self::clone(&ManuallyDrop::new(Self(control)))
+    pub(crate) unsafe fn cloned_from(header: NonNull<Header>) -> Self {
+        Self::clone(&ManuallyDrop::new(Self(header)))
     }
 
     #[inline]
-    pub(crate) fn as_raw(&self) -> NonNull<Control> {
+    pub(crate) fn as_raw(&self) -> NonNull<Header> {
         self.0
     }
 
     #[inline]
-    pub(crate) fn control(&self) -> &Control {
+    pub(crate) fn header(&self) -> &Header {
         // SAFETY: this handle keeps the thread alive.
         unsafe { self.0.as_ref() }
     }
@@ -66,7 +66,7 @@ impl Thread {
     #[inline]
     pub(super) fn wake(&self, wake: Wake) {
         // SAFETY: the debt is this thread's.
-        unsafe { Control::settle(self.0, self.control().state.wake(wake)) };
+        unsafe { Header::settle(self.0, self.header().state.wake(wake)) };
     }
 
     /// Gives the thread its permit, which ends its present or next [`park`](crate::thread::park).
@@ -89,37 +89,37 @@ impl Thread {
 
     /// Whether the thread has been interrupted and has not cleared that yet.
     pub fn is_interrupted(&self) -> bool {
-        self.control().state.has(Wake::Interrupt)
+        self.header().state.has(Wake::Interrupt)
     }
 
     /// The thread's unique identifier.
     #[must_use]
     pub fn id(&self) -> ThreadId {
-        ThreadId::new(self.control().id)
+        ThreadId::new(self.header().id)
     }
 
     /// The name that the thread was built with.
     #[must_use]
     pub fn name(&self) -> Option<&str> {
-        self.control().name()
+        self.header().name()
     }
 
     /// Where the thread is in its life.
     #[must_use]
     pub fn state(&self) -> State {
-        self.control().state.get()
+        self.header().state.get()
     }
 
     /// Whether this is a virtual thread, and not an ordinary OS thread.
     #[must_use]
     pub fn is_virtual(&self) -> bool {
-        self.control().is_virtual()
+        self.header().is_virtual()
     }
 
     /// Whether the thread is a virtual one that may change carrier.
     #[must_use]
     pub fn is_roaming(&self) -> bool {
-        self.control().is_roaming()
+        self.header().is_roaming()
     }
 
     /// Which of its runtime's carriers the thread is mounted on, counting from zero.
@@ -129,14 +129,14 @@ impl Thread {
     #[must_use]
     pub fn carrier(&self) -> Option<usize> {
         let mounted: bool = matches!(self.state(), State::Running | State::Pinned);
-        self.control().last_carrier().filter(|_| mounted)
+        self.header().last_carrier().filter(|_| mounted)
     }
 }
 
 impl Clone for Thread {
     #[inline]
     fn clone(&self) -> Self {
-        if self.control().references.fetch_add(1, Relaxed) > u32::MAX / 2 {
+        if self.header().references.fetch_add(1, Relaxed) > u32::MAX / 2 {
             sys::fatal(format_args!("a thread has more than 2^31 handles"));
         }
         Self(self.0)
@@ -146,12 +146,12 @@ impl Clone for Thread {
 impl Drop for Thread {
     #[inline]
     fn drop(&mut self) {
-        let references = &self.control().references;
+        let references = &self.header().references;
         // Each handle releases its uses of the thread, and the last acquires them all. Nobody can
         // clone the only handle, so that case needs no write.
         if references.load(Acquire) == 1 || references.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: that was the last reference.
-            unsafe { (self.control().vtable.free)(self.0) };
+            unsafe { (self.header().vtable.free)(self.0) };
         }
     }
 }

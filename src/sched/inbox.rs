@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::balance::Epoch;
 use super::queue::Queue;
 use super::registry::{Listed, Registry};
-use super::{Carrier, Control, Runnable, Thread};
+use super::{Carrier, Header, Runnable, Thread};
 
 /// Each line of an inbox is a queue, and has a bit in its carrier's [`Lines`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +76,7 @@ impl Inbox {
     }
 
     #[inline]
-    pub(super) fn front(&mut self, line: Line) -> Option<&Control> {
+    pub(super) fn front(&mut self, line: Line) -> Option<&Header> {
         self.lines[line as usize].front()
     }
 
@@ -94,7 +94,7 @@ impl Inbox {
 
     #[inline]
     pub(super) fn push(&mut self, runnable: Runnable) {
-        let thread = runnable.control();
+        let thread = runnable.header();
         let line = match thread.home.get() {
             Some(_) if thread.is_roaming() && thread.affinity.get() != 0 => Line::WokenRoaming,
             Some(_) => return self.line(Line::WokenAnchored).push(runnable),
@@ -110,17 +110,17 @@ impl Inbox {
 
     #[inline]
     pub(super) fn pop(&mut self, line: Line) -> Option<Runnable> {
-        self.line(line).pop().inspect(|taken| taken.control().claimable_from.store(0, Relaxed))
+        self.line(line).pop().inspect(|taken| taken.header().claimable_from.store(0, Relaxed))
     }
 
     /// Takes `thread` out of turn, if it is waiting here to start.
     #[inline]
     pub(super) fn claim(&mut self, thread: &Thread) -> Option<Runnable> {
-        let from = &thread.control().claimable_from;
+        let from = &thread.header().claimable_from;
         (from.load(Relaxed) == ptr::from_ref(self).addr()).then(|| {
             from.store(0, Relaxed);
             // SAFETY: only `push` writes this address, and `pop` takes it back with the thread.
-            unsafe { self.line(unstarted_line(thread.control())).remove(thread.as_raw()) }
+            unsafe { self.line(unstarted_line(thread.header())).remove(thread.as_raw()) }
         })
     }
 
@@ -128,7 +128,7 @@ impl Inbox {
     /// for a thread that no worker is to run.
     #[inline]
     pub(super) fn register(&mut self, runnable: &Runnable, home: &Carrier, affinity: usize) {
-        let thread = runnable.control();
+        let thread = runnable.header();
         assert!(thread.home.replace(Some(home.into())).is_none(), "a thread has one home");
         thread.affinity.set(affinity);
         self.anchored += usize::from(!thread.is_roaming());
@@ -139,7 +139,7 @@ impl Inbox {
     /// # Safety
     /// `thread` was registered here, and is about to be Terminated.
     #[inline]
-    pub(super) unsafe fn retire(&mut self, thread: NonNull<Control>) {
+    pub(super) unsafe fn retire(&mut self, thread: NonNull<Header>) {
         // SAFETY: the caller's promise.
         unsafe {
             self.anchored -= usize::from(!thread.as_ref().is_roaming());
@@ -150,7 +150,7 @@ impl Inbox {
 }
 
 #[inline]
-fn unstarted_line(thread: &Control) -> Line {
+fn unstarted_line(thread: &Header) -> Line {
     if thread.is_roaming() { Line::UnstartedRoaming } else { Line::UnstartedAnchored }
 }
 

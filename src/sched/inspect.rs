@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::panic::Location;
 
 use super::state::State;
-use super::{Control, Thread};
+use super::{Header, Thread};
 use crate::continuation::chain::{self, Frame};
 use crate::continuation::resumer_of;
 use crate::sched::wait::{Blocker, Wait};
@@ -23,7 +23,7 @@ impl<'a> Held<'a> {
     pub(crate) fn new(thread: &'a Thread) -> Result<Self, State> {
         let mut backoff = Backoff::default();
         loop {
-            if let Some(state) = thread.control().state.hold() {
+            if let Some(state) = thread.header().state.hold() {
                 return Ok(Self { thread, state });
             }
             match thread.state() {
@@ -36,26 +36,26 @@ impl<'a> Held<'a> {
     /// The wait as the program asked for it.
     pub(crate) fn wait(&self) -> Wait<'_> {
         // SAFETY: a thread stores this before it parks, and keeps it until it has been woken.
-        let wait: Wait<'_> = unsafe { *self.thread.control().waiting.get() };
+        let wait: Wait<'_> = unsafe { *self.thread.header().waiting.get() };
         match wait.blocker {
-            Blocker::Stint { whole, deadline } => Wait { blocker: *whole, deadline, ..wait },
+            Blocker::Part { whole, deadline } => Wait { blocker: *whole, deadline, ..wait },
             _ => wait,
         }
     }
 
     /// Whether the wait will end when the hold does.
     pub(crate) fn is_woken(&self) -> bool {
-        self.thread.control().state.is_woken()
+        self.thread.header().state.is_woken()
     }
 
     fn top(&self) -> *const Frame {
-        let control: &Control = self.thread.control();
-        Some(control.top.get()).filter(|top| !top.is_null()).unwrap_or(control.root.get())
+        let header: &Header = self.thread.header();
+        Some(header.top.get()).filter(|top| !top.is_null()).unwrap_or(header.root.get())
     }
 
     pub(crate) fn pinned_at(&self) -> Option<&'static Location<'static>> {
         // SAFETY: the chain of a waiting thread stays as it is.
-        unsafe { chain::pin_between(self.top(), self.thread.control().root.get()) }
+        unsafe { chain::pin_between(self.top(), self.thread.header().root.get()) }
     }
 
     /// Where each of the thread's stacks is frozen, and its bounds: first those of the continuations
@@ -63,7 +63,7 @@ impl<'a> Held<'a> {
     pub(crate) fn stacks(&self) -> impl Iterator<Item = (Sp, Range<usize>)> {
         let top: *const Frame =
             if self.state == State::Parked { self.top() } else { std::ptr::null() };
-        let mut next: Sp = self.thread.control().frozen.get();
+        let mut next: Sp = self.thread.header().frozen.get();
         // SAFETY: as in `pinned_at`.
         let frames = unsafe { chain::walk(top) };
         frames.filter(|frame| !frame.bounds().is_empty()).map(move |frame| {
@@ -80,6 +80,6 @@ impl<'a> Held<'a> {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         // SAFETY: the debt is this thread's.
-        unsafe { Control::settle(self.thread.as_raw(), self.thread.control().state.release()) };
+        unsafe { Header::settle(self.thread.as_raw(), self.thread.header().state.release()) };
     }
 }

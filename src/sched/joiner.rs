@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result as Outcome;
 
 use super::body::{ABANDONED, discard};
-use super::{Control, Priority, Thread, current};
+use super::{Header, Priority, Thread, current};
 use crate::sched::wait::{Blocker, Cancel, Signal, Wait};
 use crate::sys::Deadline;
 
@@ -39,7 +39,7 @@ impl<T> Joiner<T> {
 
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        self.thread.control().state.is_terminated()
+        self.thread.header().state.is_terminated()
     }
 
     /// Waits for the end of the thread, and runs it next if it has not started.
@@ -57,7 +57,7 @@ impl<T> Joiner<T> {
         deadline: Deadline,
         interruptible: bool,
     ) -> Result<Outcome<T>, Self> {
-        match wait_for(self.thread.control(), deadline, interruptible) {
+        match wait_for(self.thread.header(), deadline, interruptible) {
             Ok(()) => Ok(self.outcome()),
             Err(_) => Err(self),
         }
@@ -66,7 +66,7 @@ impl<T> Joiner<T> {
     pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<Outcome<T>> {
         // A waker's clone and drop are the user's code, so they stay outside the lock.
         let mut waker: Option<Waker> = Some(waker.clone());
-        let mut ended = self.thread.control().ended.lock();
+        let mut ended = self.thread.header().ended.lock();
         let finished: bool = self.is_finished();
         if !finished {
             std::mem::swap(&mut *ended, &mut waker);
@@ -90,7 +90,7 @@ impl<T> Joiner<T> {
         let mut outcome: Option<Outcome<T>> = None;
         // SAFETY: the packet was made with this `T`.
         unsafe {
-            (self.thread.control().vtable.take)(self.thread.as_raw(), (&raw mut outcome).cast())
+            (self.thread.header().vtable.take)(self.thread.as_raw(), (&raw mut outcome).cast())
         };
         outcome
     }
@@ -100,34 +100,34 @@ impl<T> Drop for Joiner<T> {
     #[inline]
     fn drop(&mut self) {
         if !self.joined
-            && self.thread.control().half_done.swap(true, AcqRel)
+            && self.thread.header().half_done.swap(true, AcqRel)
             // SAFETY: the thread has stored its outcome, and has left it to this handle.
             && let Some(outcome) = unsafe { self.take() }
         {
-            discard(self.thread.control(), outcome);
+            discard(self.thread.header(), outcome);
         }
     }
 }
 
 fn wait_to_the_end(thread: &Thread) {
     let claimed = current::virtual_thread().and_then(|me| {
-        assert!(me.id != thread.control().id, "a thread cannot join itself");
+        assert!(me.id != thread.header().id, "a thread cannot join itself");
         me.can_unmount().then(|| current::with_worker(|worker| worker.claim(thread)))??
     });
     let ended: Result<(), Cancel> = match claimed {
         // As the child's owner, the caller can say whom to notify without taking a lock.
         Some(child) => Signal::with(|signal| {
-            child.control().claimant.set(Some(signal.into()));
+            child.header().claimant.set(Some(signal.into()));
             child.submit(Priority::Next);
-            signal.wait(&Wait::new(Blocker::Join { thread: thread.control().id }))
+            signal.wait(&Wait::new(Blocker::Join { thread: thread.header().id }))
         }),
-        None => wait_for(thread.control(), Deadline::NEVER, false),
+        None => wait_for(thread.header(), Deadline::NEVER, false),
     };
     ended.expect("nothing cancels this wait");
 }
 
 #[inline]
-fn wait_for(thread: &Control, deadline: Deadline, interruptible: bool) -> Result<(), Cancel> {
+fn wait_for(thread: &Header, deadline: Deadline, interruptible: bool) -> Result<(), Cancel> {
     let ended = thread.ended.lock();
     if thread.state.is_terminated() {
         return Ok(());

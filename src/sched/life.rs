@@ -5,7 +5,7 @@ use std::{fmt, mem};
 
 use super::current::Mounted;
 use super::wait::{Signal, Wakeups};
-use super::{Control, Priority, Runnable, Thread, Worker, visit};
+use super::{Header, Priority, Runnable, Thread, Worker, visit};
 use crate::continuation::chain::{Frame, Owner};
 use crate::stack::{Stack, overflow};
 use crate::switch::{Landing, Sp};
@@ -78,7 +78,7 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
         }
 
         let (to, thread_pointer) = match worker.find_runnable() {
-            Some(next) if next.control().is_fresh() && next.control().class == class => {
+            Some(next) if next.header().is_fresh() && next.header().class == class => {
                 let next = worker.set_running(next);
                 worker.release(next.reservation.take().expect("it is reserved at spawn"));
                 (Sp::NULL, next.thread_pointer)
@@ -97,7 +97,7 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
 /// A return cannot start a thread on another stack, so the base does that.
 #[inline(always)]
 fn unless_fresh(next: Runnable) -> Option<Runnable> {
-    if next.control().is_fresh() {
+    if next.header().is_fresh() {
         next.submit(Priority::Next);
         return None;
     }
@@ -109,10 +109,10 @@ fn unless_fresh(next: Runnable) -> Option<Runnable> {
 /// # Safety
 /// The caller is the owner, and none of the thread's code will run again.
 #[inline(always)]
-pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Priority) -> Thread {
+pub(super) unsafe fn terminate(me: NonNull<Header>, joiners: Priority) -> Thread {
     // SAFETY: the owner has the thread's own reference to give away.
     let handle = unsafe { Thread::from_raw(me) };
-    let thread = handle.control();
+    let thread = handle.header();
     if let Some(home) = thread.home() {
         // SAFETY: the caller's promise, and a thread is registered at its home.
         unsafe { home.lock().retire(me) };
@@ -139,7 +139,7 @@ pub(super) unsafe fn terminate(me: NonNull<Control>, joiners: Priority) -> Threa
 
 /// Gives up on a frozen thread. Its stack and what is on it stay for good, since others may point
 /// there and none of it can be dropped from outside.
-pub(super) fn leak_frozen(thread: &Control) {
+pub(super) fn leak_frozen(thread: &Header) {
     if thread.supervisor().is_some() {
         sys::fatal(format_args!(
             "a scheduler dropped the Runnable of a scoped thread that has begun, so its scope can never end"
@@ -152,7 +152,7 @@ pub(super) fn leak_frozen(thread: &Control) {
 /// `data` points at a live thread.
 unsafe fn describe(data: *const (), out: &mut dyn fmt::Write) -> fmt::Result {
     // SAFETY: the caller's promise.
-    let thread = unsafe { &*data.cast::<Control>() };
+    let thread = unsafe { &*data.cast::<Header>() };
     match thread.name() {
         Some(name) => write!(out, "thread '{}'", name.escape_debug()),
         None => write!(out, "thread '<unnamed>' (spawned at {})", thread.spawned_at),

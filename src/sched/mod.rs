@@ -2,7 +2,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `control`, `state`, `body`, `free_list` | What a thread is: its fields, its state machine, its closure. |
+//! | `header`, `state`, `body`, `free_list` | What a thread is: its fields, its state machine, its closure. |
 //! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
 //! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
 //! | `mount`, `life` | The switch from thread to thread, and a thread's first frame. |
@@ -19,13 +19,13 @@
 mod balance;
 mod body;
 mod carrier;
-mod control;
 pub(crate) mod current;
 pub(crate) mod custom;
 pub(crate) mod dependents;
 mod event_loop;
 mod free_list;
 mod handle;
+mod header;
 mod idle;
 mod inbox;
 mod inspect;
@@ -60,9 +60,9 @@ mod worker;
 
 pub(crate) use body::create;
 pub(crate) use carrier::Carrier;
-pub(crate) use control::{Control, Extras, Kind, Spec};
 pub(crate) use event_loop::run_carrier;
 pub use handle::{Thread, ThreadId};
+pub(crate) use header::{Extras, Header, Kind, Spec};
 pub(crate) use inspect::Held;
 pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;

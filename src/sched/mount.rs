@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::current::{self, Mounted};
 use super::state::{Hears, Owed, ParkingWord};
 use super::wait::Wait;
-use super::{Control, Priority, Runnable, Worker, life};
+use super::{Header, Priority, Runnable, Worker, life};
 use crate::continuation::chain::{self, Frame};
 use crate::stack::Stack;
 use crate::switch::{self, Sp};
@@ -27,9 +27,9 @@ const BUDGET: i32 = 1024;
 /// stores, which stalls for as long as the rest of a switch takes.
 pub(super) struct Switch {
     /// The thread that is mounted, or is being switched to.
-    pub(super) running: Cell<Option<NonNull<Control>>>,
+    pub(super) running: Cell<Option<NonNull<Header>>>,
     /// The thread that is being switched from, unless it has ended. The worker owns it.
-    leaving: Cell<Option<NonNull<Control>>>,
+    leaving: Cell<Option<NonNull<Header>>>,
     note: Cell<Note>,
     /// The stack of a thread that is being mounted for the first time, until its first frame owns it.
     pub(super) fresh_stack: Cell<Option<Stack>>,
@@ -109,7 +109,7 @@ impl Worker<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn set_running(&self, runnable: Runnable) -> &Control {
+    pub(super) fn set_running(&self, runnable: Runnable) -> &Header {
         let pointer = runnable.into_raw();
         // SAFETY: the thread cannot end before it has been switched to.
         let thread = unsafe { pointer.as_ref() };
@@ -121,7 +121,7 @@ impl Worker<'_> {
     }
 
     #[inline(never)]
-    fn give_stack(&self, thread: &Control) -> *mut u8 {
+    fn give_stack(&self, thread: &Header) -> *mut u8 {
         let stack = self.take_stack(thread.reservation.take().expect("it is reserved at spawn"));
         let top = stack.top();
         self.switch.fresh_stack.set(Some(stack));
@@ -188,7 +188,7 @@ impl Worker<'_> {
     /// # Safety
     /// The caller is `thread`, mounted here, and `top` is the top of its chain.
     #[inline(always)]
-    pub(super) unsafe fn arrive(&self, thread: NonNull<Control>, top: *const Frame) {
+    pub(super) unsafe fn arrive(&self, thread: NonNull<Header>, top: *const Frame) {
         // SAFETY: the caller's promise. A worker stays in place while it has a thread mounted.
         unsafe { Mounted { thread: Some(thread), top, ..Mounted::nobody(self) }.set() };
         let _critical = Critical::enter();
@@ -243,7 +243,7 @@ unsafe fn jump_to_block(
 /// # Safety
 /// The caller is `me`, a virtual thread that is not pinned, and has begun the transition in `note`.
 #[inline(never)]
-unsafe fn leave(me: NonNull<Control>, note: Note) {
+unsafe fn leave(me: NonNull<Header>, note: Note) {
     // SAFETY: a mounted thread is alive and has a worker, before the switch and after it.
     unsafe {
         let Mounted { worker, top, .. } = Mounted::get();
@@ -259,9 +259,9 @@ unsafe fn leave(me: NonNull<Control>, note: Note) {
 /// Parks until there is a wake that `hears` includes. The caller then looks at why.
 ///
 /// # Safety
-/// The caller is `me`, and [can unmount](Control::can_unmount).
+/// The caller is `me`, and [can unmount](Header::can_unmount).
 #[inline]
-pub(super) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
+pub(super) unsafe fn park(me: NonNull<Header>, hears: Hears, wait: &Wait<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
@@ -281,7 +281,7 @@ pub(super) unsafe fn park(me: NonNull<Control>, hears: Hears, wait: &Wait<'_>) {
 /// has taken it.
 #[inline(always)]
 pub(super) unsafe fn unlock_and_park<T>(
-    me: NonNull<Control>,
+    me: NonNull<Header>,
     guard: LockGuard<'_, T>,
     wait: &Wait<'_>,
 ) {
@@ -303,7 +303,7 @@ pub(super) unsafe fn unlock_and_park<T>(
 ///
 /// # Safety
 /// As for [`park`], and such an OS thread will come.
-pub(super) unsafe fn leave_for_pool(me: NonNull<Control>, wait: &Wait<'_>) {
+pub(super) unsafe fn leave_for_pool(me: NonNull<Header>, wait: &Wait<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         let thread = me.as_ref();

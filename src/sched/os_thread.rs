@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::thread::Builder;
 
 use super::registry::{Listed, Registry};
-use super::{Control, Extras, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
+use super::{Extras, Header, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
 use crate::stack::Class;
 use crate::sys::{self, AtExit, StaticLock, fork};
 
@@ -24,7 +24,7 @@ pub(super) fn adopted() -> Vec<Thread> {
 
 /// Makes a thread for the calling OS thread.
 #[cold]
-pub(super) fn adopt() -> NonNull<Control> {
+pub(super) fn adopt() -> NonNull<Header> {
     let extras =
         Extras::new(named_by_std().as_ref().and_then(std::thread::Thread::name), None, None);
     let (id, spawned_at) = (current::os_id(), Location::caller());
@@ -50,7 +50,7 @@ fn named_by_std() -> Option<std::thread::Thread> {
 
 /// Runs a new thread as an OS thread, which `sched` counts and waits for.
 pub(crate) fn start(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
-    let thread = runnable.control();
+    let thread = runnable.header();
     let mut builder = Builder::new().stack_size(thread.class.size());
     if let Some(name) = thread.name() {
         builder = builder.name(name.into());
@@ -69,12 +69,12 @@ pub(crate) fn start(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
 
 /// # Safety
 /// The caller owns `thread`, which has not run, and is no other thread.
-unsafe fn become_thread(thread: NonNull<Control>) {
+unsafe fn become_thread(thread: NonNull<Header>) {
     // SAFETY: the caller's promise.
-    let control = unsafe { thread.as_ref() };
-    control.state.start();
-    control.state.run();
-    current::here(|here| (here.os_thread.set(Some(thread)), here.os_id.set(control.id)));
+    let header = unsafe { thread.as_ref() };
+    header.state.start();
+    header.state.run();
+    current::here(|here| (here.os_thread.set(Some(thread)), here.os_id.set(header.id)));
     static END: AtExit = AtExit::new(end);
     // A model's threads are not pthreads.
     if cfg!(not(all(test, parkway_loom))) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::state::Hears;
 use super::wait::Wait;
-use super::{Control, current};
+use super::{Header, current};
 use crate::continuation;
 use crate::sys::{self, Deadline};
 
@@ -85,7 +85,7 @@ pub(crate) fn pinned_quietly<T>(f: impl FnOnce() -> T) -> T {
 
 /// Blocks the OS thread under `me`, the caller, until a wake that `hears` includes. Returns `false`
 /// if the wait's deadline came first.
-pub(super) fn park_pinned(me: &Control, hears: Hears, wait: &Wait<'_>) -> bool {
+pub(super) fn park_pinned(me: &Header, hears: Hears, wait: &Wait<'_>) -> bool {
     me.waiting.set(ptr::from_ref(wait).cast());
     let Some(place) = me.is_virtual().then(|| me.pinned_at()).flatten() else {
         return me.state.park_pinned(hears, wait.deadline);

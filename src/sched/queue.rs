@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::iter;
 use std::ptr::NonNull;
 
-use super::control::QUEUE;
-use super::{Control, Runnable, Thread};
+use super::header::QUEUE;
+use super::{Header, Runnable, Thread};
 use crate::sys::list::List;
 
 /// First in, first out. It has no destructor: its owner empties it.
 pub(super) struct Queue {
-    list: List<Control, QUEUE>,
+    list: List<Header, QUEUE>,
     len: Cell<usize>,
 }
 
@@ -49,14 +49,14 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn front(&mut self) -> Option<&Control> {
+    pub(super) fn front(&mut self) -> Option<&Header> {
         // SAFETY: the thread stays in the queue while that is borrowed exclusively.
         self.list.front().map(|thread| unsafe { thread.as_ref() })
     }
 
     /// Calls `hint`, which must leave the queue alone, with each of the first `count` threads.
     #[inline]
-    pub(super) fn peek(&self, count: usize, hint: fn(&Control)) {
+    pub(super) fn peek(&self, count: usize, hint: fn(&Header)) {
         // SAFETY: a queued thread is alive, and nothing here changes the queue.
         unsafe {
             let threads = iter::successors(self.list.front(), |&thread| self.list.after(thread));
@@ -67,7 +67,7 @@ impl Queue {
     /// # Safety
     /// `thread` is in this queue.
     #[inline]
-    pub(super) unsafe fn remove(&self, thread: NonNull<Control>) -> Runnable {
+    pub(super) unsafe fn remove(&self, thread: NonNull<Header>) -> Runnable {
         self.len.set(self.len() - 1);
         // SAFETY: the caller's promise; `push` gave the runnable to the list.
         unsafe {

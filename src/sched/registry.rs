@@ -10,15 +10,15 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use super::control::REGISTRY;
-use super::{Control, Extras, Sched, Thread, os_thread};
+use super::header::REGISTRY;
+use super::{Extras, Header, Sched, Thread, os_thread};
 use crate::switch::Frozen;
 use crate::sys::Mutex;
 use crate::sys::list::{Links, List};
 
 /// A list of threads that have not ended.
 pub(super) struct Registry {
-    list: List<Control, REGISTRY>,
+    list: List<Header, REGISTRY>,
     len: usize,
 }
 
@@ -33,7 +33,7 @@ impl Registry {
     /// # Safety
     /// The thread is in no registry, and is removed from this one before it ends.
     #[inline]
-    pub(super) unsafe fn add(&mut self, thread: NonNull<Control>) {
+    pub(super) unsafe fn add(&mut self, thread: NonNull<Header>) {
         self.len += 1;
         // SAFETY: the caller's promise.
         unsafe { self.list.push_back(thread) };
@@ -42,7 +42,7 @@ impl Registry {
     /// # Safety
     /// `thread` is in this registry.
     #[inline]
-    pub(super) unsafe fn remove(&mut self, thread: NonNull<Control>) {
+    pub(super) unsafe fn remove(&mut self, thread: NonNull<Header>) {
         self.len -= 1;
         // SAFETY: the caller's promise.
         unsafe { self.list.remove(thread) };
@@ -162,12 +162,12 @@ static DEBUGGER: Debugger = Debugger {
     format: 1,
     registries: AtomicUsize::new(0),
     registry_count: AtomicUsize::new(0),
-    next: offset_of!(Control, registry) + Links::<Control>::NEXT_OFFSET,
-    id: offset_of!(Control, id),
-    state: offset_of!(Control, state),
-    frozen: offset_of!(Control, frozen),
-    spawned_at: offset_of!(Control, spawned_at),
-    extras: offset_of!(Control, extras),
+    next: offset_of!(Header, registry) + Links::<Header>::NEXT_OFFSET,
+    id: offset_of!(Header, id),
+    state: offset_of!(Header, state),
+    frozen: offset_of!(Header, frozen),
+    spawned_at: offset_of!(Header, spawned_at),
+    extras: offset_of!(Header, extras),
     name: offset_of!(Extras, name),
     frame_pointer: offset_of!(Frozen, frame_pointer),
     pc: offset_of!(Frozen, pc),

@@ -3,7 +3,7 @@
 use std::array;
 use std::ptr::{self, NonNull};
 
-use super::{Control, Runnable};
+use super::{Header, Runnable};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 
@@ -11,7 +11,7 @@ use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 pub(super) struct Ring {
     head: AtomicUsize,
     tail: AtomicUsize,
-    slots: [AtomicPtr<Control>; Ring::CAPACITY],
+    slots: [AtomicPtr<Header>; Ring::CAPACITY],
 }
 
 impl Default for Ring {
@@ -89,7 +89,7 @@ impl Ring {
     pub(super) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
         let mut head: usize = self.head.load(Relaxed);
         while head < self.tail.load(Acquire) && wanted(head) {
-            let thread: *mut Control = self.slots[head % Self::CAPACITY].load(Relaxed);
+            let thread: *mut Header = self.slots[head % Self::CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
                 Ok(_) => {
                     // SAFETY: a slot is not written again until the head has passed it, so this is

@@ -20,7 +20,7 @@ use super::inbox::{Inbox, Line, Lines};
 use super::queue::Queue;
 use super::ring::Ring;
 use super::worker::Role;
-use super::{Control, Runnable, Thread, Worker};
+use super::{Header, Runnable, Thread, Worker};
 use crate::sys::prefetch;
 
 /// How many unstarted threads go ahead of the started ones after a `yield_now`.
@@ -203,10 +203,9 @@ impl Worker<'_> {
     /// Takes `thread` out of turn for its joiner, if it is waiting here to start.
     #[inline]
     pub(super) fn claim(&self, thread: &Thread) -> Option<Runnable> {
-        let control = thread.control();
-        let may_run =
-            self.role == Role::Carrier || self.role == Role::Spare && control.is_roaming();
-        if !may_run || control.claimable_from.load(Relaxed) == 0 {
+        let header = thread.header();
+        let may_run = self.role == Role::Carrier || self.role == Role::Spare && header.is_roaming();
+        if !may_run || header.claimable_from.load(Relaxed) == 0 {
             return None;
         }
         let mut inbox = self.carrier.lock();
@@ -235,7 +234,7 @@ impl Worker<'_> {
     /// Queues a started thread if that takes no lock and no system call, or else gives it back.
     #[inline(always)]
     pub(super) fn try_push(&self, runnable: Runnable, priority: Priority) -> Result<(), Runnable> {
-        let affinity = runnable.control().affinity.get();
+        let affinity = runnable.header().affinity.get();
         let is_next = priority == Priority::Next && !self.queue.has_next();
         if affinity == ptr::from_ref(self.carrier).addr() && self.role == Role::Carrier {
             if !is_next {
@@ -287,7 +286,7 @@ impl Worker<'_> {
         }
         let next = self.pop_started();
         // A thread that has been claimed and then demoted has no stack yet.
-        let has_stack = next.as_ref().is_some_and(|next| !next.control().is_fresh());
+        let has_stack = next.as_ref().is_some_and(|next| !next.header().is_fresh());
         mem::forget(self.queue.next.replace(next));
         has_stack
     }
@@ -339,7 +338,7 @@ impl Worker<'_> {
 }
 
 /// Prefetches what a switch to `thread` touches first.
-fn warm(thread: &Control) {
+fn warm(thread: &Header) {
     prefetch(thread.frozen.get().addr(), 256);
     if thread.has_block() {
         prefetch(thread.thread_pointer, 1);

@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::{fmt, io};
 
 use super::state::State;
-use super::{Control, Priority, Thread, current, custom, life};
+use super::{Header, Priority, Thread, current, custom, life};
 use crate::stack::overflow;
 use crate::sys::Critical;
 
@@ -55,7 +55,7 @@ pub trait Scheduler: Send + Sync + 'static {
 /// not begun, its closure is dropped. If it had, its stack is leaked with all that is on it, so the
 /// locks that it holds stay locked, and one that it was waiting for keeps its other waiters for ever.
 /// If it is a scoped thread the process aborts, since the scope could never end.
-pub struct Runnable(NonNull<Control>);
+pub struct Runnable(NonNull<Header>);
 
 // SAFETY: only `run` touches the stack, and it keeps an anchored thread to its OS thread.
 unsafe impl Send for Runnable {}
@@ -66,22 +66,22 @@ impl Runnable {
     /// # Safety
     /// The caller is the thread's owner, and hands that on.
     #[inline(always)]
-    pub(crate) unsafe fn from_raw(thread: NonNull<Control>) -> Self {
+    pub(crate) unsafe fn from_raw(thread: NonNull<Header>) -> Self {
         Self(thread)
     }
 
     #[inline(always)]
-    pub(super) fn into_raw(self) -> NonNull<Control> {
+    pub(super) fn into_raw(self) -> NonNull<Header> {
         ManuallyDrop::new(self).0
     }
 
     #[inline(always)]
-    pub(super) fn as_raw(&self) -> NonNull<Control> {
+    pub(super) fn as_raw(&self) -> NonNull<Header> {
         self.0
     }
 
     #[inline(always)]
-    pub(crate) fn control(&self) -> &Control {
+    pub(crate) fn header(&self) -> &Header {
         // SAFETY: a thread that has not ended has its own reference.
         unsafe { self.0.as_ref() }
     }
@@ -139,7 +139,7 @@ impl Runnable {
     /// not run yet.
     #[must_use]
     pub fn anchor(&self) -> Option<std::thread::ThreadId> {
-        self.control().extras.as_ref()?.anchor.get().copied()
+        self.header().extras.as_ref()?.anchor.get().copied()
     }
 
     /// Mounts the thread on this OS thread, and returns when it has parked, yielded or ended.
@@ -154,9 +154,9 @@ impl Runnable {
         if let Err(error) = overflow::protect_this_thread() {
             return Err(RunError { runnable: self, reason: Reason::Unprotected(error) });
         }
-        if !self.control().is_roaming() {
+        if !self.header().is_roaming() {
             let here: std::thread::ThreadId = std::thread::current().id();
-            let extras = self.control().extras.as_ref().expect("its scheduler is kept there");
+            let extras = self.header().extras.as_ref().expect("its scheduler is kept there");
             if *extras.anchor.get_or_init(|| here) != here {
                 return Err(RunError { runnable: self, reason: Reason::Anchored });
             }
@@ -169,7 +169,7 @@ impl Runnable {
 impl Drop for Runnable {
     #[cold]
     fn drop(&mut self) {
-        let thread: &Control = self.control();
+        let thread: &Header = self.header();
         // SAFETY: this is the owner, and is not used again.
         unsafe {
             if matches!(thread.state.get(), State::New | State::Started) {

@@ -105,7 +105,7 @@ impl Sched {
     pub(crate) fn admit(&self, runnable: Runnable) -> io::Result<()> {
         let turn = self.count_admission()?;
         self.note_start(&runnable);
-        if runnable.control().is_roaming() {
+        if runnable.header().is_roaming() {
             self.inject(runnable, turn);
         } else {
             self.carriers[turn].push([runnable]);
@@ -117,7 +117,7 @@ impl Sched {
     pub(super) fn admit_elsewhere(&self, runnable: &Runnable) -> io::Result<()> {
         let home = &self.carriers[self.count_admission()?];
         home.lock().register(runnable, home, 0);
-        runnable.control().state.start();
+        runnable.header().state.start();
         Ok(())
     }
 
@@ -133,8 +133,8 @@ impl Sched {
 
     #[inline]
     pub(super) fn note_start(&self, runnable: &Runnable) {
-        runnable.control().state.start();
-        if runnable.control().is_roaming() && !self.has_roaming.load(Relaxed) {
+        runnable.header().state.start();
+        if runnable.header().is_roaming() && !self.has_roaming.load(Relaxed) {
             self.has_roaming.store(true, Relaxed);
             self.monitor.notify();
         }
@@ -304,7 +304,7 @@ impl Sched {
         self.drain_injector(&self.carriers[0]);
         let listed = self.carriers.iter().flat_map(|carrier| Inbox::snapshot(|| carrier.lock()));
         let mut threads: Vec<_> = listed.collect();
-        threads.sort_by_cached_key(|thread| thread.control().id);
+        threads.sort_by_cached_key(|thread| thread.header().id);
         threads.dedup_by_key(|thread| thread.id());
         threads
     }

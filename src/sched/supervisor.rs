@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use super::{Control, Thread, current};
+use super::{Header, Thread, current};
 
 /// Answers for threads that borrow: a scope. Its methods must not park.
 pub(crate) trait Supervisor: Send + Sync {
@@ -10,7 +10,7 @@ pub(crate) trait Supervisor: Send + Sync {
     fn adopt(&self, thread: &Thread);
 
     /// The thread is Terminated, and has dropped all that it borrowed.
-    fn ended(&self, thread: &Control);
+    fn ended(&self, thread: &Header);
 
     /// A thread's panic has been dropped, not joined.
     fn panic_went_unseen(&self);

@@ -65,7 +65,7 @@ fn wake(worker: &Worker<'_>, runnable: Runnable) {
 
 /// Gives the next thread a turn, in which it yields. Returns its id.
 fn turn(worker: &Worker<'_>) -> Option<u64> {
-    next(worker).map(|runnable| (runnable.control().id, wake(worker, runnable)).0)
+    next(worker).map(|runnable| (runnable.header().id, wake(worker, runnable)).0)
 }
 
 fn after(time: Duration) -> Deadline {
@@ -78,7 +78,7 @@ fn threads_that_yield_take_turns_in_order() {
     for count in [2, 100, 192, 193, 256, 257, 258, 600, 2000] {
         with_workers(1, |workers| {
             let threads = parked(workers[0], Kind::Roaming, count);
-            let ids: Vec<_> = threads.iter().map(|thread| thread.control().id).collect();
+            let ids: Vec<_> = threads.iter().map(|thread| thread.header().id).collect();
             threads.into_iter().for_each(|thread| wake(workers[0], thread));
             let turns: Vec<_> = (0..4 * count).filter_map(|_| turn(workers[0])).collect();
             check(turns, |turns| *turns == ids.repeat(4))
@@ -91,11 +91,11 @@ fn started_and_unstarted_threads_of_both_kinds_take_turns() {
     with_workers(1, |workers| {
         let kinds = [Kind::Roaming, Kind::Anchored];
         let started = kinds.map(|kind| parked(workers[0], kind, 300));
-        let last_started = started[1][299].control().id;
+        let last_started = started[1][299].header().id;
         started.into_iter().flatten().for_each(|thread| wake(workers[0], thread));
         kinds.repeat(5000).into_iter().for_each(|kind| _ = spawn(workers[0], kind));
         let class =
-            |thread: Runnable| (thread.control().id > last_started, thread.control().is_roaming());
+            |thread: Runnable| (thread.header().id > last_started, thread.header().is_roaming());
         let mut order: Vec<_> = (0..1000).filter_map(|_| next(workers[0])).map(class).collect();
         order.chunks_mut(4).for_each(<[_]>::sort_unstable);
         let each = [(false, false), (false, true), (true, false), (true, true)];

@@ -12,12 +12,12 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{io, mem};
 
-use super::control::NO_CARRIER;
 use super::current::{self, Mounted};
+use super::header::NO_CARRIER;
 use super::marks::Mark;
 use super::state::State;
 use super::wait::{Blocker, Wait};
-use super::{Control, Runnable, mount, pinned, pinned_quietly};
+use super::{Header, Runnable, mount, pinned, pinned_quietly};
 use crate::sys::atomic::AtomicU32;
 use crate::sys::{self, Backoff, Critical, Deadline};
 use crate::tcb::{self, Block};
@@ -144,7 +144,7 @@ pub(crate) fn offload<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R>
 
 /// What the caller of [`offload`] lends to the pool. It is on the caller's stack.
 struct Loan<'a> {
-    thread: NonNull<Control>,
+    thread: NonNull<Header>,
     mounted: Mounted,
     /// The thread pointer to run with, or zero.
     block: usize,

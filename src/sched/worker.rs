@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::carrier::Progress;
-use super::control::NO_CARRIER;
 use super::current::{self, Mounted};
 use super::free_list::FreeLists;
+use super::header::NO_CARRIER;
 use super::inbox::Lines;
 use super::mount::Switch;
 use super::run_queue::RunQueue;

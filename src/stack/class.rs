@@ -48,7 +48,6 @@ impl Class {
         (MAX_SIZE / MIN_SIZE).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
     /// Equal to no real class.
     pub(super) const NONE: Self = Self(u8::MAX);
-    pub(super) const SMALLEST: Self = Self(0);
     /// A continuation's default, 256 KiB.
     pub(crate) const DEFAULT: Self = Self(2 * CLASSES_PER_DOUBLING as u8);
     /// A thread's default, 2 MiB as in std.
@@ -177,7 +176,7 @@ mod tests {
 
     #[test]
     fn each_size_gets_the_smallest_class_that_fits() {
-        assert_eq!(Class::for_size(0).unwrap(), Class::SMALLEST);
+        assert_eq!(Class::for_size(0).unwrap(), Class(0));
         assert_eq!(Class::DEFAULT.size(), 256 << 10);
         assert_eq!(Class::THREAD.size(), 2 << 20);
         for class in Class::all() {

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use crate::sched::dependents::Dependent;
 use crate::sched::wait::{Blocker, Locked, Wait, WaitQueue};
-use crate::sched::{Control, Origin, Supervisor, Thread};
+use crate::sched::{Header, Origin, Supervisor, Thread};
 use crate::sys::Deadline;
 
 /// The lines of the queue.
@@ -88,7 +88,7 @@ impl Group {
         let threads = mem::take(&mut members.threads);
         drop(members);
         let mut threads = Vec::from_iter(threads.into_values());
-        threads.sort_unstable_by_key(|thread| thread.control().id);
+        threads.sort_unstable_by_key(|thread| thread.header().id);
         threads
     }
 
@@ -167,7 +167,7 @@ impl Supervisor for Group {
                 mem::swap(&mut members.threads, &mut larger);
             }
             if members.threads.capacity() > count {
-                members.threads.insert(thread.control().id, thread.clone());
+                members.threads.insert(thread.header().id, thread.clone());
                 return;
             }
             drop(members);
@@ -175,7 +175,7 @@ impl Supervisor for Group {
         }
     }
 
-    fn ended(&self, thread: &Control) {
+    fn ended(&self, thread: &Header) {
         self.leave(Some(thread.id));
     }
 

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use super::{Builder, Result, Thread};
 use crate::runtime;
 use crate::sched::wait::{Blocker, Wait, WaitQueue};
-use crate::sched::{Control, Joiner, Origin, Supervisor};
+use crate::sched::{Header, Joiner, Origin, Supervisor};
 use crate::sys::{Deadline, abort_on_panic};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Supervisor for Threads {
         self.0.lock().running += 1;
     }
 
-    fn ended(&self, _thread: &Control) {
+    fn ended(&self, _thread: &Header) {
         let mut count = self.0.lock();
         count.running -= 1;
         if count.running == 0 {

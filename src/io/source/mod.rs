@@ -67,7 +67,7 @@ pub(super) struct Source {
     edges: [AtomicU64; 2],
     /// Every flag that an event has had.
     reported: AtomicU32,
-    /// Where the last waiter's control block and frame were. They are only prefetched.
+    /// Where the last waiter's header and frame were. They are only prefetched.
     last_waiter: [AtomicUsize; 2],
     /// A line for each direction.
     waiters: WaitQueue<State, (), 2>,

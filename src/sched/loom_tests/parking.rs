@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sched::state::State;
-use crate::sched::{Control, Joiner, Kind, Runnable, Sched, Scheduler, Thread, custom};
+use crate::sched::{Header, Joiner, Kind, Runnable, Sched, Scheduler, Thread, custom};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::{Data, Deadline, model, model_within, os_thread};
 use crate::{pinned, thread};
@@ -201,11 +201,11 @@ fn a_pinned_timeout_against_unpark_then_a_park_that_unmounts() {
 }
 
 fn inspect(stage: &Stage, thread: &Thread) {
-    let word = &thread.control().state;
+    let word = &thread.header().state;
     if word.hold().is_some() {
         assert_eq!(stage.stack.get(), 1);
         // SAFETY: the debt is this thread's.
-        unsafe { Control::settle(thread.as_raw(), word.release()) };
+        unsafe { Header::settle(thread.as_raw(), word.release()) };
     }
 }
 

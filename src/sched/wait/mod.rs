@@ -6,7 +6,7 @@
 mod interrupted;
 mod park_loop;
 mod queue;
-mod roster;
+mod set;
 mod signal;
 mod wakeups;
 
@@ -15,7 +15,7 @@ pub(crate) use crate::sched::give_way;
 pub use interrupted::Interrupted;
 pub(crate) use park_loop::{check_interrupt, park, sleep};
 pub(crate) use queue::{Locked, WaitQueue};
-pub(crate) use roster::Roster;
+pub(crate) use set::WaitSet;
 pub(crate) use signal::Signal;
 pub(super) use wakeups::Wakeups;
 
@@ -50,7 +50,7 @@ pub(crate) enum Blocker<'a> {
     },
     Other(&'static str),
     /// Part of a longer wait, which is for `whole` and lasts until `deadline`.
-    Stint {
+    Part {
         whole: &'a Blocker<'a>,
         deadline: Deadline,
     },
@@ -76,10 +76,10 @@ impl<'a> Wait<'a> {
     }
 
     /// The part of this wait until `end`, after which the caller will look round and wait again.
-    pub(crate) fn stint(&self, end: Deadline) -> Wait<'_> {
+    pub(crate) fn part(&self, end: Deadline) -> Wait<'_> {
         let exposure: Exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
         let deadline: Deadline = self.deadline.min(exposure.limit);
-        let blocker = Blocker::Stint { whole: &self.blocker, deadline };
+        let blocker = Blocker::Part { whole: &self.blocker, deadline };
         Wait { blocker, deadline: self.deadline.min(end), interruptible: self.interruptible }
     }
 

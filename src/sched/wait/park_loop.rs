@@ -6,7 +6,7 @@ use super::{Blocker, Cancel, Interrupted, Signal, Wait};
 use crate::continuation::chain;
 use crate::sched::marks::{self, Exposure};
 use crate::sched::state::{Hears, State, Wake};
-use crate::sched::{self, Control, current, mount, pin};
+use crate::sched::{self, Header, current, mount, pin};
 use crate::sys::Deadline;
 
 /// What a wait that timed out at once is charged, so that a polling loop gives way.
@@ -18,13 +18,13 @@ const POLL_COST: u32 = 16;
 /// The caller is `me`.
 #[inline(always)]
 pub(super) unsafe fn wait_until(
-    me: NonNull<Control>,
+    me: NonNull<Header>,
     wait: &Wait<'_>,
     permit: bool,
     done: impl Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Control = unsafe { me.as_ref() };
+    let thread: &Header = unsafe { me.as_ref() };
     if !is_plain(thread, wait) {
         // SAFETY: the caller's promise.
         return unsafe { wait_otherwise(me, wait, permit, &done) };
@@ -41,12 +41,12 @@ pub(super) unsafe fn wait_until(
 
 /// Whether the caller, `thread`, can unmount for this wait and needs no timer.
 #[inline(always)]
-pub(super) fn is_plain(thread: &Control, wait: &Wait<'_>) -> bool {
+pub(super) fn is_plain(thread: &Header, wait: &Wait<'_>) -> bool {
     wait.deadline == Deadline::NEVER && thread.is_at_root() && thread.is_virtual()
 }
 
 #[inline(always)]
-fn look(thread: &Control, hears: Hears, done: impl Fn() -> bool) -> Option<Result<(), Cancel>> {
+fn look(thread: &Header, hears: Hears, done: impl Fn() -> bool) -> Option<Result<(), Cancel>> {
     if done() {
         Some(Ok(()))
     } else if hears.interrupt && thread.state.has(Wake::Interrupt) {
@@ -62,13 +62,13 @@ fn look(thread: &Control, hears: Hears, done: impl Fn() -> bool) -> Option<Resul
 /// The caller is `me`.
 #[inline(never)]
 unsafe fn wait_otherwise(
-    me: NonNull<Control>,
+    me: NonNull<Header>,
     wait: &Wait<'_>,
     permit: bool,
     done: &dyn Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Control = unsafe { me.as_ref() };
+    let thread: &Header = unsafe { me.as_ref() };
     if thread.state.is_offloaded() {
         // The closure of a `blocking` call waits. Meanwhile the thread shows this wait instead.
         thread.state.stop_waiting(State::Running);
@@ -107,13 +107,13 @@ unsafe fn wait_otherwise(
 /// The caller is `me`.
 #[inline]
 unsafe fn wait_with_deadline(
-    me: NonNull<Control>,
+    me: NonNull<Header>,
     hears: Hears,
     wait: &Wait<'_>,
     done: &dyn Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Control = unsafe { me.as_ref() };
+    let thread: &Header = unsafe { me.as_ref() };
     let look = || look(thread, hears, done);
     let mut in_time: bool = wait.deadline != Deadline::PAST;
     if !in_time || !thread.can_unmount() {

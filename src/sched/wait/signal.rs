@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::park_loop::{after_cancel, wait_until};
 use super::{Cancel, Wait, Wakeups};
-use crate::sched::{Control, Priority, current};
+use crate::sched::{Header, Priority, current};
 use crate::sys::atomic::AtomicU8;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff};
@@ -19,7 +19,7 @@ const NOTIFIED: u8 = 2;
 /// Tells one thread that one wait is over. It is not `Sync`, so only that thread can wait on it.
 pub(crate) struct Signal {
     /// `None` for an OS thread that has yet to be adopted, and so is not waiting yet.
-    pub(super) thread: Cell<Option<NonNull<Control>>>,
+    pub(super) thread: Cell<Option<NonNull<Header>>>,
     state: AtomicU8,
 }
 
@@ -27,7 +27,7 @@ impl Signal {
     /// # Safety
     /// `thread` is the caller, and outlives the signal.
     #[inline]
-    pub(super) unsafe fn new(thread: Option<NonNull<Control>>) -> Self {
+    pub(super) unsafe fn new(thread: Option<NonNull<Header>>) -> Self {
         Self { thread: Cell::new(thread), state: AtomicU8::new(WAITING) }
     }
 

@@ -2,16 +2,16 @@
 
 use std::ptr::NonNull;
 
-use crate::sched::control::QUEUE;
+use crate::sched::header::QUEUE;
 use crate::sched::state::{Owed, State};
-use crate::sched::{Control, Priority, Runnable};
+use crate::sched::{Header, Priority, Runnable};
 use crate::sys::list::List;
 
 /// Threads that are sent on their way when this is dropped. That may make a system call or call a
 /// user's scheduler, so the lock is released first. Most threads need neither, and are never kept.
 ///
 /// It is the head of a list, so that a locked queue fits two registers and is never copied.
-pub(crate) struct Wakeups(Option<NonNull<Control>>);
+pub(crate) struct Wakeups(Option<NonNull<Header>>);
 
 impl Wakeups {
     #[inline(always)]
@@ -29,7 +29,7 @@ impl Wakeups {
     #[inline(always)]
     pub(super) unsafe fn add(
         &mut self,
-        thread: NonNull<Control>,
+        thread: NonNull<Header>,
         owed: Option<Owed>,
         priority: Priority,
     ) {
@@ -65,13 +65,13 @@ impl Drop for Wakeups {
 /// `head` is that of a [`Wakeups`], which gives it up for the result. `thread` is in no queue.
 #[cold]
 unsafe fn with(
-    head: Option<NonNull<Control>>,
-    thread: NonNull<Control>,
+    head: Option<NonNull<Header>>,
+    thread: NonNull<Header>,
     is_pinned: bool,
-) -> Option<NonNull<Control>> {
+) -> Option<NonNull<Header>> {
     // SAFETY: the caller's promise.
     unsafe {
-        let list = head.map_or(List::<Control, QUEUE>::new(), |head| List::from_head(head));
+        let list = head.map_or(List::<Header, QUEUE>::new(), |head| List::from_head(head));
         if is_pinned {
             list.push_front(thread)
         } else {
@@ -84,14 +84,14 @@ unsafe fn with(
 /// # Safety
 /// `head` is that of a [`Wakeups`], which gives it up.
 #[cold]
-unsafe fn deliver(head: NonNull<Control>) {
+unsafe fn deliver(head: NonNull<Header>) {
     // SAFETY: the caller's promise. A thread that is held is still Pinned, and the rest are owned.
     unsafe {
-        let list = List::<Control, QUEUE>::from_head(head);
+        let list = List::<Header, QUEUE>::from_head(head);
         while let Some(thread) = list.pop_front() {
             let state = &thread.as_ref().state;
             let owed = if state.get() == State::Pinned { state.release() } else { Owed::Submit };
-            Control::settle(thread, owed);
+            Header::settle(thread, owed);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Channel, Claim, Guard, RECEIVERS, SENDERS, Slot};
-use crate::sched::wait::Roster;
+use crate::sched::wait::WaitSet;
 use crate::sys::atomic::Ordering::Relaxed;
 
 impl<T> Channel<T> {
@@ -11,25 +11,25 @@ impl<T> Channel<T> {
     pub(in crate::sync) fn line_up_to_recv<'a>(
         &'a self,
         slot: &'a mut Slot<T>,
-        roster: &mut Roster<'a>,
+        set: &mut WaitSet<'a>,
     ) -> bool {
         let mut state = self.queue.lock();
         let must_wait =
             state.buffer.len() == 0 && state.senders != 0 && !has_peer(&mut state, SENDERS, slot);
-        must_wait.then(|| roster.add(state, RECEIVERS, slot)).is_some()
+        must_wait.then(|| set.add(state, RECEIVERS, slot)).is_some()
     }
 
     /// Lines up the message in `slot`. Returns false, instead, if a send may need no wait.
     pub(in crate::sync) fn line_up_to_send<'a>(
         &'a self,
         slot: &'a mut Slot<T>,
-        roster: &mut Roster<'a>,
+        set: &mut WaitSet<'a>,
     ) -> bool {
         let mut state = self.queue.lock();
         let must_wait = state.buffer.len() == state.capacity
             && state.receivers != 0
             && !has_peer(&mut state, RECEIVERS, slot);
-        must_wait.then(|| roster.add(state, SENDERS, slot)).is_some()
+        must_wait.then(|| set.add(state, SENDERS, slot)).is_some()
     }
 }
 

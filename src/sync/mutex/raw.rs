@@ -122,7 +122,7 @@ impl RawMutex {
         let mut recheck = PATIENCE;
         loop {
             let end = wait.deadline.min(Deadline::after(recheck));
-            match self.wait_in_line(wait.stint(end)) {
+            match self.wait_in_line(wait.part(end)) {
                 // Acquire pairs with the release in `unlock`.
                 Err(_) if self.state.fetch_update(Acquire, Relaxed, take).is_ok() => {
                     return Ok(hold);

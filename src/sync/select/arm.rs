@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{RecvError, SendError, TryRecvError, TrySendError};
 
-use crate::sched::wait::Roster;
+use crate::sched::wait::WaitSet;
 use crate::sync::channel::{Channel, Claim, Slot};
 
 pub(super) trait Arm<R> {
@@ -11,7 +11,7 @@ pub(super) trait Arm<R> {
     fn try_now(&mut self) -> bool;
 
     /// Joins the channel's line. Returns false, instead, if it is time for another `try_now`.
-    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, roster: &mut Roster<'a>) -> bool;
+    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, set: &mut WaitSet<'a>) -> bool;
 
     /// Whether another thread did the operation while this stood in line.
     fn was_served(&self) -> bool;
@@ -34,9 +34,9 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Arm<R> for Receive<'_, T, F> {
         is_done
     }
 
-    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, roster: &mut Roster<'a>) -> bool {
+    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, set: &mut WaitSet<'a>) -> bool {
         self.slot.claim = Some(Arc::clone(claim));
-        self.channel.line_up_to_recv(&mut self.slot, roster)
+        self.channel.line_up_to_recv(&mut self.slot, set)
     }
 
     fn was_served(&self) -> bool {
@@ -83,9 +83,9 @@ impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Arm<R> for Send<'_, T, F> {
         is_done
     }
 
-    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, roster: &mut Roster<'a>) -> bool {
+    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, set: &mut WaitSet<'a>) -> bool {
         self.outgoing.slot.claim = Some(Arc::clone(claim));
-        self.channel.line_up_to_send(&mut self.outgoing.slot, roster)
+        self.channel.line_up_to_send(&mut self.outgoing.slot, set)
     }
 
     fn was_served(&self) -> bool {

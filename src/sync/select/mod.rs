@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::channel::{Channel, Claim, Slot};
 use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use super::{mpmc, mpsc};
-use crate::sched::wait::{Blocker, Cancel, Roster, Signal, check_interrupt};
+use crate::sched::wait::{Blocker, Cancel, Signal, WaitSet, check_interrupt};
 use crate::thread::Interrupted;
 use arm::{Arm, Outgoing};
 
@@ -144,8 +144,8 @@ impl<R> Arms<'_, '_, R> {
         loop {
             let outcome = Signal::with(|signal| {
                 let mut arms = self.0.iter_mut();
-                Roster::with(signal, arms.len(), |roster| {
-                    let in_line = arms.all(|arm| arm.line_up(&claim, roster));
+                WaitSet::with(signal, arms.len(), |set| {
+                    let in_line = arms.all(|arm| arm.line_up(&claim, set));
                     if in_line { signal.wait(&wait) } else { Ok(()) }
                 })
             });

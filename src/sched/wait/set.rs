@@ -4,7 +4,7 @@ use super::queue::{Lines, Node};
 use super::{Locked, Signal};
 
 /// The places that one waiter has in several queues, all of which notify one signal.
-pub(crate) struct Roster<'a> {
+pub(crate) struct WaitSet<'a> {
     signal: &'a Signal,
     /// Never grows, so the nodes stay where they are. Queues point into it, so it is never
     /// borrowed as a mutable slice.
@@ -17,7 +17,7 @@ struct Place<'a> {
     line: usize,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> WaitSet<'a> {
     /// Calls `f`, which may join up to `room` lines, and then leaves them all.
     pub(crate) fn with<R>(signal: &'a Signal, room: usize, f: impl FnOnce(&mut Self) -> R) -> R {
         f(&mut Self { signal, places: Vec::with_capacity(room) })
@@ -35,12 +35,12 @@ impl<'a> Roster<'a> {
         let node = Node::new(self.signal, message);
         self.places.push(Place { node, queue: locked.queue(), line });
         // SAFETY: the node lends an `M`, and stays in place until `drop` withdraws it. `with` owns
-        // the roster, so that happens within `'a`.
+        // the set, so that happens within `'a`.
         unsafe { locked.join(line, &(*self.places.as_ptr().add(index)).node) };
     }
 }
 
-impl Drop for Roster<'_> {
+impl Drop for WaitSet<'_> {
     fn drop(&mut self) {
         for place in &self.places {
             // SAFETY: `add` put the node in that line.

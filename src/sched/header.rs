@@ -1,4 +1,4 @@
-//! What a thread is, apart from its stack and its thread-locals.
+//! The header: what a thread is, apart from its stack and its thread-locals.
 //!
 //! A thread's *owner* is whoever has its [`Runnable`]: a run queue, a waker, or the thread itself
 //! while it runs. Who may touch what:
@@ -104,7 +104,7 @@ pub(crate) struct Spec {
 
 /// The fields that a switch or a wake touches come first, and share a cache line.
 #[repr(C)]
-pub(crate) struct Control {
+pub(crate) struct Header {
     pub(crate) state: StateWord,
     pub(super) carrier: AtomicU32,
     /// Null until the first mount.
@@ -150,21 +150,21 @@ pub(crate) struct Control {
     pub(super) extras: Option<Malloced<Extras>>,
 }
 
-impl Linked<QUEUE> for Control {
+impl Linked<QUEUE> for Header {
     #[inline(always)]
     fn links(&self) -> &Links<Self> {
         &self.queue
     }
 }
 
-impl Linked<REGISTRY> for Control {
+impl Linked<REGISTRY> for Header {
     #[inline(always)]
     fn links(&self) -> &Links<Self> {
         &self.registry
     }
 }
 
-impl Control {
+impl Header {
     /// Starts with two references: the thread's own, and its maker's.
     #[inline(always)]
     pub(super) fn new(spec: Spec, vtable: &'static Vtable) -> Self {
