@@ -190,3 +190,18 @@ fn anchored_threads_that_are_long_overdue_go_even_to_a_carrier_with_more() {
         check(looks, |looks| *looks == Some(7))
     });
 }
+
+#[test]
+fn a_spare_serves_the_inbox_while_the_carrier_keeps_the_ring_full() {
+    with_workers(1, |workers| {
+        let (worker, mut threads) = (workers[0], parked(workers[0], Kind::Roaming, 10));
+        let from_outside = threads.pop().unwrap();
+        let id = from_outside.header().id;
+        threads.into_iter().for_each(|thread| wake(worker, thread));
+        worker.carrier.push([from_outside]);
+        let first_two =
+            |spare: &Worker<'_>| [(); 2].map(|()| next(spare).map(|one| one.header().id));
+        let ids = Worker::with((worker.sched, 0), Role::Spare, &Default::default(), first_two);
+        check(ids, |ids| ids.contains(&Some(id)))
+    });
+}

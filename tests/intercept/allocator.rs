@@ -53,6 +53,7 @@ static GLOBAL: Chosen = Chosen;
 // SAFETY: every choice takes its blocks from the system's allocator.
 unsafe impl GlobalAlloc for Chosen {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        crate::held_allocator::pass_lock();
         // SAFETY: the caller's promise.
         unsafe {
             match MODE.load(Relaxed) {
@@ -64,6 +65,7 @@ unsafe impl GlobalAlloc for Chosen {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        crate::held_allocator::pass_lock();
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(block, layout) }
     }

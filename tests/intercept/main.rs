@@ -16,6 +16,7 @@ mod allocator;
 mod callers;
 mod descriptors;
 mod fifo_end;
+mod held_allocator;
 mod pipes;
 mod sockets;
 mod splice;

@@ -304,3 +304,30 @@ fn spare_or_thief_runs_a_sleeper(time: Duration) {
     });
     block_on(&receiver);
 }
+
+/// Its fuel was earned on quick switches, and would last for 64 slow ones.
+#[test]
+fn a_spare_fires_timers_between_threads_that_have_turned_slow() {
+    static SLOW_TURNS: AtomicUsize = AtomicUsize::new(0);
+    static DONE: AtomicBool = AtomicBool::new(false);
+    runtime(1).run(|| {
+        let (sender, receiver) = mpsc::channel();
+        let work = || {
+            (0..10_000).for_each(|_| thread::yield_now());
+            while !DONE.load(SeqCst) {
+                let start = Instant::now();
+                while start.elapsed() < Duration::from_millis(20) {}
+                SLOW_TURNS.fetch_add(1, SeqCst);
+                thread::yield_now();
+            }
+        };
+        (0..2).for_each(|_| drop(thread::spawn(work)));
+        thread::spawn(move || {
+            wait_until("they turn slow", || SLOW_TURNS.load(SeqCst) > 0);
+            sender.send(SLOW_TURNS.load(SeqCst))
+        });
+        let turns = block_on(&receiver);
+        DONE.store(true, SeqCst);
+        assert!(turns < 20, "a timer waited for {turns} turns");
+    });
+}

@@ -263,3 +263,23 @@ fn a_seed_decides_the_interleaving() {
     assert_eq!(first, limited(orders));
     assert!(first.iter().collect::<HashSet<_>>().len() > 15);
 }
+
+#[test]
+fn the_memory_of_its_threads_goes_back_though_there_is_no_runtime() {
+    fn resident_pages() -> usize {
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+        statm.split(' ').nth(1).unwrap().parse().unwrap()
+    }
+    // An emulator keeps memory of its own.
+    if crate::child::is_emulated() {
+        return;
+    }
+    crate::child::run(|| {
+        let (manual, before) = (Manual::new(), resident_pages());
+        (0..10_000).for_each(|_| drop(manual.builder().spawn(|| ()).unwrap()));
+        let growth = resident_pages() - before;
+        (0..10_000).for_each(|_| manual.step());
+        crate::limit::until(|| resident_pages() < before + growth / 3);
+    })
+    .assert_success();
+}

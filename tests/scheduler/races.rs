@@ -140,7 +140,8 @@ fn parking_in_mid_unwind_poisons_no_lock_of_another_thread() {
 
 #[test]
 fn a_destructor_that_waits_for_a_lock_ends_before_join_returns() {
-    parkway::thread_local!(static KEY: RefCell<Option<OnDrop<Box<dyn FnOnce()>>>> = None.into());
+    type Farewell = OnDrop<Box<dyn FnOnce()>>;
+    thread_local!(static KEY: RefCell<Option<Farewell>> = None.into());
     with_own_thread_locals(|| {
         let total = Arc::new(Mutex::new(0));
         let (guard, shared) = (total.lock().unwrap(), total.clone());
