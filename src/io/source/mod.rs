@@ -146,20 +146,22 @@ impl Source {
         seen: u64,
         wait: &Wait<'_>,
     ) -> Result<(), Stop> {
-        // The poller with which this call has registered.
-        let (line, mut registered) = (direction as usize, None);
+        // `kept` is the poller with which this call has registered while the direction was shared.
+        // An earlier registration may have been taken away before it became so.
+        let (line, mut has_registered, mut kept) = (direction as usize, false, None);
         loop {
             let here = with_poller(|poller| Arc::as_ptr(poller).addr()).map_err(Stop::Failed)?;
             let Some(state) = self.lock_at(direction, seen) else { return Ok(()) };
-            if state.poller[line] == here || state.is_shared[line] && registered == Some(here) {
+            if state.poller[line] == here || state.is_shared[line] && kept == Some(here) {
                 return self.park(state, direction, *wait);
             }
             drop(state);
             let poller = with_poller(Arc::clone).map_err(Stop::Failed)?;
             // If another waiter has already taken the direction away again, the two must share it.
-            self.register(&poller, fd, direction, registered.is_some())
+            let is_shared = self
+                .register(&poller, fd, direction, has_registered)
                 .map_err(|errno| Stop::Failed(explain("cannot watch a descriptor", errno)))?;
-            registered = Some(Arc::as_ptr(&poller).addr());
+            (has_registered, kept) = (true, is_shared.then_some(Arc::as_ptr(&poller).addr()));
         }
     }
 
@@ -188,6 +190,7 @@ impl Source {
 
     /// Has `poller` watch `direction`, and unless that is shared, stops all others from doing so.
     /// The kernel reports what is ready already to a new or changed entry, so a move loses no event.
+    /// Returns whether the direction is shared, in which case the registration stays.
     #[cold]
     fn register(
         &self,
@@ -195,7 +198,7 @@ impl Source {
         fd: RawFd,
         direction: Direction,
         share: bool,
-    ) -> nix::Result<()> {
+    ) -> nix::Result<bool> {
         let mut all = self.registrations.lock().unwrap_or_else(PoisonError::into_inner);
         self.is_registered.store(true, Relaxed);
         let token = u64::from(self.waiters.lock().generation) << 32 | fd as u64;
@@ -214,15 +217,18 @@ impl Source {
         state.poller[line] = Arc::as_ptr(poller).addr();
         let is_shared = share || state.is_shared[line] || state.has_waiters(line);
         state.is_shared[line] = is_shared;
+        let remembered = state.poller;
         drop(state);
         all.retain_mut(|entry| {
             if !is_shared && !is_ours(entry) {
                 // A failure leaves events that nobody needs, which do no harm.
                 let _ = entry.set_interest(fd, token, entry.interest & !interest);
             }
-            entry.interest != 0 && entry.poller.strong_count() != 0
+            // A new poller at a remembered address would be taken for one that is registered.
+            let is_remembered = remembered.contains(&entry.poller.as_ptr().addr());
+            entry.interest != 0 && (entry.poller.strong_count() != 0 || is_remembered)
         });
-        Ok(())
+        Ok(is_shared)
     }
 
     /// Leaves every poller, and forgets what events have said. Should the descriptor have a second

@@ -25,8 +25,8 @@ impl Pair {
         Self { source: Source::of(socket.as_raw_fd()), socket, peer }
     }
 
-    fn register(&self, poller: &Arc<Poller>, direction: Direction) {
-        self.source.register(poller, self.socket.as_raw_fd(), direction, false).unwrap();
+    fn register(&self, poller: &Arc<Poller>, direction: Direction) -> bool {
+        self.source.register(poller, self.socket.as_raw_fd(), direction, false).unwrap()
     }
 
     fn reset(&self) {
@@ -75,7 +75,7 @@ fn a_reader_and_a_writer_each_keep_their_poller() {
 fn waiters_on_two_pollers_keep_both() {
     let ([first, second], pair) = (pollers(), Pair::new());
     let (source, limit) = (pair.source, Deadline::after(Duration::from_secs(20)));
-    pair.register(&first, Read);
+    assert!(!pair.register(&first, Read), "another poller could still take it away");
     let waiter = thread::spawn(move || {
         let wait = Wait::new(Blocker::Other("a test")).until(limit);
         source.park(source.waiters.lock(), Read, wait).is_ok()
@@ -84,7 +84,7 @@ fn waiters_on_two_pollers_keep_both() {
         assert!(Deadline::now() < limit);
         thread::yield_now();
     }
-    pair.register(&second, Read);
+    assert!(pair.register(&second, Read));
     pair.receive_a_byte();
     assert!(has_event(&first) && waiter.join().unwrap());
     pair.register(&first, Read);
@@ -116,6 +116,18 @@ fn an_event_in_flight_does_not_reach_the_numbers_next_owner() {
     let before = next.edge(Read);
     deliver(&[hang_up]);
     assert!(next.edge(Read) == before && !next.has_reported(EPOLLHUP) && !poller.has_sources());
+}
+
+#[test]
+fn the_address_of_a_dropped_poller_is_not_reused_while_a_source_remembers_it() {
+    let ([dropped, next], pair) = (pollers(), Pair::new());
+    let registrations = || pair.source.registrations.lock().unwrap().len();
+    pair.register(&dropped, Read);
+    drop(dropped);
+    pair.register(&next, Writing);
+    assert_eq!(registrations(), 2);
+    pair.register(&next, Read);
+    assert_eq!(registrations(), 1);
 }
 
 #[test]
