@@ -3,54 +3,46 @@
 //! Frames inside parkway and std do not set threads apart. Two threads that wait in the same
 //! `Mutex::lock` may have reached their parks by different paths, and belong in one group.
 
-use std::collections::HashSet;
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::{cmp, mem};
 
-use super::record::{Activity, Awaited, Frame, Group, Member};
-use super::survey::{Likeness, Sighting, Survey};
+use super::record::{Activity, Awaited, Frame, Group};
+use super::snapshot::{Sample, Snapshot};
 use super::symbols::Symbols;
 
-pub(super) fn fold(survey: Survey) -> Vec<Group> {
-    let waits = survey.sightings.iter().filter_map(|seen| seen.member.waits_for.as_ref());
+pub(super) fn fold(snapshot: Snapshot) -> Vec<Group> {
+    let waits = snapshot.samples.iter().filter_map(|seen| seen.member.waits_for.as_ref());
     let holders: HashSet<u64> = waits.filter_map(Awaited::holder).collect();
 
     let mut symbols = Symbols::default();
     let mut groups: Vec<Group> = Vec::new();
-    let mut known: HashMap<(Likeness, Vec<Call>), usize> = HashMap::new();
-    let mut group_of: Vec<usize> = vec![0; survey.likenesses.len()];
-    for (mut likeness, number) in survey.likenesses {
-        let backtrace = symbols.backtrace(&mem::take(&mut likeness.returns));
+    let mut known = HashMap::new();
+    let mut group_of: Vec<usize> = vec![0; snapshot.keys.len()];
+    for (mut key, number) in snapshot.keys {
+        let backtrace = symbols.backtrace(&mem::take(&mut key.returns));
         let own = backtrace.iter().position(|frame| !frame.is_internal);
         let outside = &backtrace[own.map_or(0, |own| own.saturating_sub(1))..];
-        let Likeness { activity: state, kind, spawned_at, scope_opened_at, pinned_at, .. } =
-            likeness;
-        group_of[number as usize] =
-            match known.entry((likeness, outside.iter().map(call).collect())) {
-                Entry::Occupied(same) => {
-                    keep_what_is_shared(&mut groups[*same.get()].backtrace, &backtrace);
-                    *same.get()
-                }
-                Entry::Vacant(first) => {
-                    let threads: Vec<Member> = Vec::new();
-                    groups.push(Group {
-                        state,
-                        kind,
-                        spawned_at,
-                        scope_opened_at,
-                        pinned_at,
-                        backtrace,
-                        threads,
-                    });
-                    *first.insert(groups.len() - 1)
-                }
-            };
+        let calls: Vec<_> = outside.iter().map(call).collect();
+        let index = *known.entry((key.clone(), calls)).or_insert(groups.len());
+        group_of[number as usize] = index;
+        match groups.get_mut(index) {
+            Some(same) => keep_what_is_shared(&mut same.backtrace, &backtrace),
+            None => groups.push(Group {
+                state: key.activity,
+                kind: key.kind,
+                spawned_at: key.spawned_at,
+                scope_opened_at: key.scope_opened_at,
+                pinned_at: key.pinned_at,
+                backtrace,
+                threads: Vec::new(),
+            }),
+        }
     }
 
-    for Sighting { thread, likeness, activity, member, .. } in survey.sightings {
+    for Sample { thread, key, activity, member, .. } in snapshot.samples {
         if thread.is_virtual() || activity == Activity::Blocked || holders.contains(&member.id) {
-            groups[group_of[likeness as usize]].threads.push(member);
+            groups[group_of[key as usize]].threads.push(member);
         }
     }
     groups.retain(|group| !group.threads.is_empty());

@@ -2,7 +2,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `survey`, `fold` | Looks at each thread in turn, and folds those that are alike. |
+//! | `snapshot`, `fold` | Reads each thread in turn, and folds those that are alike. |
 //! | `deadlock` | Finds cycles among their waits, and proves each. |
 //! | `unwind`, `objects`, `symbols` | From a frozen stack to return addresses, and on to names. |
 //! | `record`, `text` | What a dump holds, and how it reads. |
@@ -13,7 +13,7 @@ mod fold;
 mod objects;
 mod record;
 mod signal;
-mod survey;
+mod snapshot;
 mod symbols;
 mod text;
 mod unwind;
@@ -26,7 +26,7 @@ use crate::sched;
 use crate::sys::fork;
 use crate::thread::ThreadId;
 use record::{Group, Link};
-use survey::Survey;
+use snapshot::Snapshot;
 
 /// Lists every virtual thread of the process: its state, what it waits for, where it was spawned,
 /// and the backtrace of one that is parked. Deadlocks are named.
@@ -56,9 +56,9 @@ pub fn dump() -> Dump {
     assert!(!fork::forked(), "{}", fork::MESSAGE);
     // Other threads are held, and the symboliser takes a lock that belongs to the OS thread.
     sched::pinned_quietly(|| {
-        let survey = Survey::take();
-        let deadlocks = deadlock::find(&survey);
-        let groups = fold::fold(survey);
+        let snapshot = Snapshot::take();
+        let deadlocks = deadlock::find(&snapshot);
+        let groups = fold::fold(snapshot);
         Dump { threads: groups.iter().map(|group| group.threads.len()).sum(), deadlocks, groups }
     })
 }

@@ -81,6 +81,9 @@ pub(super) enum Awaited {
     },
     /// The end of these threads of its scope.
     Scope {
+        /// The address that stands for the scope.
+        #[cfg_attr(feature = "serde", serde(skip))]
+        origin: usize,
         threads: Vec<u64>,
     },
     Lock {
@@ -107,7 +110,7 @@ impl Awaited {
     pub(super) fn threads(&self) -> &[u64] {
         match self {
             Self::Join { thread } => slice::from_ref(thread),
-            Self::Scope { threads } => threads,
+            Self::Scope { threads, .. } => threads,
             Self::Lock { holder, .. } | Self::Carrier { holder, .. } => holder.as_slice(),
             Self::Unpark | Self::Sleep | Self::Socket { .. } | Self::Other { .. } => &[],
         }

@@ -48,9 +48,13 @@ impl Display for Dump {
             for link in cycle.iter().take(printer.most(SOME_LINKS)) {
                 writeln!(f, "  {} {}", printer.thread(link.id), printer.wait(&link.waits_for))?;
             }
-            printer.rest(f, "  ", cycle.len(), SOME_LINKS, "")?;
+            if let Some(more) = printer.left_out(cycle.len(), SOME_LINKS) {
+                writeln!(f, "  and {more} more")?;
+            }
         }
-        printer.rest(f, "\n", self.deadlocks.len(), SOME_DEADLOCKS, " deadlocks")?;
+        if let Some(more) = printer.left_out(self.deadlocks.len(), SOME_DEADLOCKS) {
+            writeln!(f, "\nand {more} more deadlocks")?;
+        }
         self.groups.iter().try_for_each(|group| printer.group(f, group))
     }
 }
@@ -75,19 +79,9 @@ impl Printer<'_> {
         if self.in_full { usize::MAX } else { some }
     }
 
-    /// Says how many of `count` things were left out.
-    fn rest(
-        &self,
-        f: &mut Formatter<'_>,
-        before: &str,
-        count: usize,
-        some: usize,
-        after: &str,
-    ) -> fmt::Result {
-        match count.saturating_sub(self.most(some)) {
-            0 => Ok(()),
-            more => writeln!(f, "{before}and {more} more{after}"),
-        }
+    /// How many of `count` things are left out, if any are.
+    fn left_out(&self, count: usize, some: usize) -> Option<usize> {
+        count.checked_sub(self.most(some)).filter(|&more| more > 0)
     }
 
     fn thread(&self, id: u64) -> impl Display {
@@ -103,7 +97,7 @@ impl Printer<'_> {
                 Awaited::Unpark => write!(f, "waits for an unpark"),
                 Awaited::Sleep => write!(f, "sleeps"),
                 Awaited::Join { thread } => write!(f, "waits to join {}", self.thread(*thread)),
-                Awaited::Scope { threads } => self.scope_wait(f, threads),
+                Awaited::Scope { threads, .. } => self.scope_wait(f, threads),
                 Awaited::Lock { lock, address, .. } => write!(f, "waits for {lock} {address:#x}"),
                 Awaited::Socket { fd, direction } => write!(f, "waits to {direction} fd {fd}"),
                 Awaited::Carrier { carrier, .. } => write!(f, "waits for carrier {carrier}"),
@@ -118,10 +112,8 @@ impl Printer<'_> {
         for (place, &id) in threads.iter().take(self.most(SOME_THREADS)).enumerate() {
             write!(f, "{} {}", if place == 0 { ":" } else { "," }, self.thread(id))?;
         }
-        match threads.len().saturating_sub(self.most(SOME_THREADS)) {
-            0 => Ok(()),
-            more => write!(f, " and {more} more"),
-        }
+        let more = self.left_out(threads.len(), SOME_THREADS);
+        more.map_or(Ok(()), |more| write!(f, " and {more} more"))
     }
 
     fn group(&self, f: &mut Formatter<'_>, group: &Group) -> fmt::Result {
@@ -147,7 +139,9 @@ impl Printer<'_> {
         for member in members(true).chain(members(false)).take(self.most(SOME_THREADS)) {
             self.member(f, member)?;
         }
-        self.rest(f, "  ", group.threads.len(), SOME_THREADS, "")?;
+        if let Some(more) = self.left_out(group.threads.len(), SOME_THREADS) {
+            writeln!(f, "  and {more} more")?;
+        }
         self.backtrace(f, &group.backtrace)
     }
 

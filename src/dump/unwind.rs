@@ -2,6 +2,9 @@
 //!
 //! The system's unwinder can start only from its caller, and reads the tables again for each frame.
 //! This one reads them once for each call site, and reads no word outside the stack.
+//!
+//! A thread may be parked inside the allocator or the loader, with their lock, and cannot wake while
+//! it is held. So nothing calls either during a hold.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +16,8 @@ use gimli::{
 };
 
 use super::objects::{self, Object};
-use crate::sched::Held;
+use crate::sched::state::State;
+use crate::sched::{Held, Thread};
 use crate::switch::{Frozen, Sp};
 
 /// A backtrace has the innermost frames of a deeper stack.
@@ -100,51 +104,72 @@ struct Registers {
 pub(super) struct Unwinder {
     /// By return address.
     rules: BTreeMap<usize, Option<Rule>>,
-    /// How many frames the last thread had, as a guess for the next.
-    depth: usize,
+    /// Has room for `MAX_FRAMES` before each hold.
+    returns: Vec<usize>,
 }
 
 impl Unwinder {
-    /// The thread's return addresses, from the innermost outwards.
-    pub(super) fn returns(&mut self, thread: &Held<'_>) -> Vec<usize> {
-        let mut returns: Vec<usize> = Vec::with_capacity(self.depth);
+    /// Returns the thread's state and its return addresses, from the innermost outwards. If it is
+    /// waiting, this also calls `read`, which must not allocate, during the same hold.
+    pub(super) fn inspect(
+        &mut self,
+        thread: &Thread,
+        read: impl FnOnce(&Held<'_>),
+    ) -> (State, Vec<usize>) {
+        loop {
+            self.returns.clear();
+            self.returns.reserve(MAX_FRAMES);
+            let held = match Held::new(thread) {
+                Ok(held) => held,
+                Err(state) => return (state, Vec::new()),
+            };
+            let Err(unknown) = self.walk(&held) else {
+                let state = held.state;
+                read(&held);
+                drop(held);
+                // The first is in the switch, and tells only what kind of thread ran next.
+                return (state, self.returns.get(1..).unwrap_or_default().to_vec());
+            };
+            drop(held);
+            // The byte before a return address belongs to the call, even one that never returns.
+            let call = unknown.wrapping_sub(1);
+            self.rules.insert(unknown, objects::with_object(call, |object| rule_at(object, call)));
+        }
+    }
+
+    /// Fills `returns`, or fails with an address whose rule has yet to be looked up.
+    fn walk(&mut self, thread: &Held<'_>) -> Result<(), usize> {
         for (frozen, bounds) in thread.stacks() {
             // SAFETY: the hold keeps the stack frozen there.
             let mut next = Some(unsafe { registers_at(frozen) });
-            while let Some(registers) = next.filter(|_| returns.len() < MAX_FRAMES) {
-                returns.push(registers.pc);
+            while let Some(registers) = next.filter(|_| self.returns.len() < MAX_FRAMES) {
+                self.returns.push(registers.pc);
+                let rule = self.rules.get(&registers.pc).ok_or(registers.pc)?;
                 // SAFETY: as above.
-                next = unsafe { self.caller(registers, &bounds) };
+                next = rule.and_then(|rule| unsafe { caller(rule, registers, &bounds) });
             }
         }
-        self.depth = returns.len();
-        // The first is in the switch, and tells only what kind of thread ran next.
-        returns.drain(..returns.len().min(1));
-        returns
+        Ok(())
     }
+}
 
-    /// # Safety
-    /// `stack` is frozen.
-    unsafe fn caller(&mut self, callee: Registers, stack: &Range<usize>) -> Option<Registers> {
-        // The byte before a return address belongs to the call, even one that never returns.
-        let call = callee.pc.checked_sub(1)?;
-        let look_up = || objects::with_object(call, |object| rule_at(object, call));
-        let rule = (*self.rules.entry(callee.pc).or_insert_with(look_up))?;
-        let base = if rule.from_frame_pointer { callee.frame_pointer } else { callee.sp };
-        let sp = base.checked_add_signed(rule.distance)?;
-        let read = |offset: isize| {
-            let address = sp.checked_add_signed(offset)?;
-            let inside = stack.start <= callee.sp && (callee.sp..stack.end).contains(&address);
-            (inside && address.is_multiple_of(size_of::<usize>())).then(|| {
-                // SAFETY: the word is in the live part of the stack. It is a saved register, which
-                // only the frozen function itself would write.
-                unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
-            })
-        };
-        let pc = arch::without_signature(read(rule.return_address)?);
-        let frame_pointer = rule.frame_pointer.map_or(Some(callee.frame_pointer), read)?;
-        (sp > callee.sp).then_some(Registers { pc, sp, frame_pointer })
-    }
+/// # Safety
+/// `stack` is frozen.
+unsafe fn caller(rule: Rule, callee: Registers, stack: &Range<usize>) -> Option<Registers> {
+    let base = if rule.from_frame_pointer { callee.frame_pointer } else { callee.sp };
+    let sp = base.checked_add_signed(rule.distance)?;
+    let read = |offset: isize| {
+        let address = sp.checked_add_signed(offset)?;
+        let inside = stack.start <= callee.sp && (callee.sp..stack.end).contains(&address);
+        (inside && address.is_multiple_of(size_of::<usize>())).then(|| {
+            // SAFETY: the word is in the live part of the stack. It is a saved register, which
+            // only the frozen function itself would write.
+            unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
+        })
+    };
+    let pc = arch::without_signature(read(rule.return_address)?);
+    let frame_pointer = rule.frame_pointer.map_or(Some(callee.frame_pointer), read)?;
+    (sp > callee.sp).then_some(Registers { pc, sp, frame_pointer })
 }
 
 /// # Safety

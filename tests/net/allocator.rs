@@ -1,9 +1,11 @@
-//! Waiting for a socket or a timer, and being woken, never calls the global allocator.
+//! Waiting for a socket or a timer, and being woken, never calls the global allocator. Nor does a
+//! dump while it keeps a thread from waking.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{ErrorKind, Read, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parkway::{Runtime, thread};
 
@@ -18,6 +20,22 @@ static GLOBAL: Counting = Counting;
 static WATCHED: AtomicUsize = AtomicUsize::new(0);
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 
+/// Once set, each of those calls needs this thread to run, as if it had the allocator's lock.
+static LOCK_HOLDER: OnceLock<thread::Thread> = OnceLock::new();
+static HOLDER_RUNS: AtomicUsize = AtomicUsize::new(0);
+
+fn wait_for(holder: &thread::Thread) {
+    let (runs, start) = (HOLDER_RUNS.load(Relaxed), Instant::now());
+    holder.unpark();
+    while HOLDER_RUNS.load(Relaxed) == runs || holder.state() != thread::State::Parked {
+        if start.elapsed() > Duration::from_secs(20) {
+            // An allocator must not unwind.
+            std::process::abort();
+        }
+        std::thread::sleep(Duration::from_micros(20));
+    }
+}
+
 struct Counting;
 
 fn os_thread_id() -> usize {
@@ -29,6 +47,9 @@ fn count() {
     let watched = WATCHED.load(Relaxed);
     if watched != 0 && watched == os_thread_id() {
         CALLS.fetch_add(1, Relaxed);
+        if let Some(holder) = LOCK_HOLDER.get() {
+            wait_for(holder);
+        }
     }
 }
 
@@ -72,4 +93,27 @@ fn a_carrier_polls_and_fires_timers_without_the_allocator() {
 
     let runtime = || Runtime::builder().carriers(1).roaming(false).build().unwrap();
     child::run(|| on_os_thread(move || runtime().run(converse))).assert_success();
+}
+
+#[test]
+fn a_dump_does_not_allocate_while_it_holds_a_thread() {
+    fn dump_beside_the_holder() {
+        let holder = thread::spawn(|| {
+            while !thread::is_interrupted() {
+                HOLDER_RUNS.fetch_add(1, Relaxed);
+                thread::park();
+            }
+        });
+        wait_for(holder.thread());
+        // The first dump reads the symbols, which takes a great many allocations.
+        drop(parkway::dump());
+        LOCK_HOLDER.set(holder.thread().clone()).unwrap();
+        WATCHED.store(os_thread_id(), Relaxed);
+        let dump = parkway::dump();
+        WATCHED.store(0, Relaxed);
+        assert_ne!(CALLS.load(Relaxed), 0);
+        assert!(dump.to_string().contains("waits for an unpark"));
+    }
+
+    child::run(dump_beside_the_holder).assert_success();
 }

@@ -1,4 +1,4 @@
-//! Looking at each thread in turn.
+//! Reads each thread in turn.
 
 use std::collections::HashMap;
 use std::mem;
@@ -8,13 +8,13 @@ use super::unwind::Unwinder;
 use crate::sched::registry::{self, Group};
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT};
-use crate::sched::{Header, Held, Origin, Thread};
+use crate::sched::{Origin, Thread};
 use crate::sys::Deadline;
 use crate::sys::atomic::Ordering::Relaxed;
 
 /// What the threads of a group have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Likeness {
+pub(super) struct GroupKey {
     pub(super) activity: Activity,
     pub(super) kind: Kind,
     pub(super) spawned_at: Option<Place>,
@@ -26,20 +26,21 @@ pub(super) struct Likeness {
 }
 
 /// One thread, as it was when its turn came.
-pub(super) struct Sighting {
+pub(super) struct Sample {
     pub(super) thread: Thread,
-    group: u32,
-    /// Its number in `likenesses`.
-    pub(super) likeness: u32,
+    /// The index of its scheduler's group.
+    pub(super) group: u32,
+    /// The number that `keys` has for its key.
+    pub(super) key: u32,
     pub(super) activity: Activity,
     pub(super) member: Member,
 }
 
-pub(super) struct Survey {
+pub(super) struct Snapshot {
     groups: Vec<Group>,
     /// By id.
-    pub(super) sightings: Vec<Sighting>,
-    pub(super) likenesses: HashMap<Likeness, u32>,
+    pub(super) samples: Vec<Sample>,
+    pub(super) keys: HashMap<GroupKey, u32>,
     /// The threads of each scope, by the address of its origin. The handles were all taken before
     /// any wait was read, and keep these origins alive, so no other can have had the same address.
     scopes: HashMap<usize, Vec<u64>>,
@@ -49,7 +50,7 @@ fn origin_of(thread: &Thread) -> Option<&Origin> {
     thread.header().supervisor().map(|supervisor| supervisor.origin())
 }
 
-impl Survey {
+impl Snapshot {
     pub(super) fn take() -> Self {
         let mut groups: Vec<Group> = registry::groups();
         let mut threads: Vec<(u64, u32, Thread)> = Vec::new();
@@ -64,26 +65,26 @@ impl Survey {
                 scopes.entry(origin.address()).or_default().push(*id);
             }
         }
-        let sightings = Vec::with_capacity(threads.len());
-        let mut survey = Self { groups, sightings, likenesses: HashMap::new(), scopes };
+        let samples = Vec::with_capacity(threads.len());
+        let mut snapshot = Self { groups, samples, keys: HashMap::new(), scopes };
         let mut unwinder = Unwinder::default();
-        let mut last: Option<(Likeness, u32)> = None;
+        let mut last: Option<(GroupKey, u32)> = None;
         for (_, group, thread) in threads {
-            let Some((likeness, member)) = survey.look(&thread, group, &mut unwinder) else {
+            let Some((key, member)) = snapshot.look(&thread, group, &mut unwinder) else {
                 continue;
             };
-            let (activity, next) = (likeness.activity, survey.likenesses.len() as u32);
+            let (activity, next) = (key.activity, snapshot.keys.len() as u32);
             // Neighbours are mostly alike, and comparing is quicker than hashing.
             let number: u32 = match &last {
-                Some((same, number)) if *same == likeness => *number,
+                Some((same, number)) if *same == key => *number,
                 _ => {
-                    let number: u32 = *survey.likenesses.entry(likeness.clone()).or_insert(next);
-                    last.insert((likeness, number)).1
+                    let number: u32 = *snapshot.keys.entry(key.clone()).or_insert(next);
+                    last.insert((key, number)).1
                 }
             };
-            survey.sightings.push(Sighting { thread, group, likeness: number, activity, member });
+            snapshot.samples.push(Sample { thread, group, key: number, activity, member });
         }
-        survey
+        snapshot
     }
 
     /// `None` if the thread has ended.
@@ -92,34 +93,18 @@ impl Survey {
         thread: &Thread,
         group: u32,
         unwinder: &mut Unwinder,
-    ) -> Option<(Likeness, Member)> {
-        let (header, origin): (&Header, Option<&Origin>) = (thread.header(), origin_of(thread));
+    ) -> Option<(GroupKey, Member)> {
+        let (header, origin) = (thread.header(), origin_of(thread));
         let kind: Kind = match (header.is_virtual(), header.is_roaming()) {
             (false, _) => Kind::Os,
             (true, false) => Kind::Anchored,
             (true, true) => Kind::Roaming,
         };
-        let mut member = Member {
-            id: header.id,
-            name: header.name().map(Box::from),
-            carrier: None,
-            scope: origin.map(|Origin { name, owner, .. }| {
-                Box::new(Membership { name: name.as_deref().map(Box::from), owner: *owner })
-            }),
-            waits_for: None,
-            seconds_left: None,
-        };
-        let (mut pinned_at, mut returns) = (None, Vec::new());
-        let state: State = Held::new(thread).map_or_else(
-            |state| state,
-            |held| {
-                member.waits_for = Some(self.awaited(held.wait().blocker));
-                member.seconds_left = seconds_until(held.wait().deadline);
-                pinned_at = held.pinned_at().filter(|_| kind != Kind::Os).map(Place);
-                returns = unwinder.returns(&held);
-                held.state
-            },
-        );
+        let (mut waits_for, mut deadline, mut pinned_at) = (None, Deadline::NEVER, None);
+        let (state, returns) = unwinder.inspect(thread, |held| {
+            waits_for = Some(awaited(held.wait().blocker));
+            (deadline, pinned_at) = (held.wait().deadline, held.pinned_at());
+        });
         let activity: Activity = match state {
             State::Terminated => return None,
             State::New | State::Started => Activity::Unstarted,
@@ -129,57 +114,60 @@ impl Survey {
             State::Pinned => Activity::Pinned,
             State::Parked => Activity::Parked,
         };
-        match activity {
-            Activity::Running | Activity::Pinned => {
-                member.carrier = header.last_carrier().map(|index| index as u32);
-            }
-            Activity::Queued => member.waits_for = self.carrier_of(thread, group),
-            _ => {}
+        if activity == Activity::Queued {
+            waits_for = self.carrier_wait(thread, group);
+        } else if let Some(Awaited::Scope { origin, threads }) = &mut waits_for {
+            *threads = self.scopes.get(origin).cloned().unwrap_or_default();
         }
-        let likeness = Likeness {
+        let is_mounted = matches!(activity, Activity::Running | Activity::Pinned);
+        let member = Member {
+            id: header.id,
+            name: header.name().map(Box::from),
+            carrier: header.last_carrier().filter(|_| is_mounted).map(|index| index as u32),
+            scope: origin.map(|Origin { name, owner, .. }| {
+                Box::new(Membership { name: name.as_deref().map(Box::from), owner: *owner })
+            }),
+            waits_for,
+            seconds_left: seconds_until(deadline),
+        };
+        let key = GroupKey {
             activity,
             kind,
             spawned_at: (kind != Kind::Os).then_some(Place(header.spawned_at)),
             scope_opened_at: origin.map(|origin| Place(origin.opened_at)),
-            pinned_at,
+            pinned_at: pinned_at.filter(|_| kind != Kind::Os).map(Place),
             wait: member.waits_for.as_ref().map(mem::discriminant),
             returns,
         };
-        Some((likeness, member))
+        Some((key, member))
     }
 
-    /// The blocker must be that of a thread which is held.
-    pub(super) fn awaited(&self, blocker: Blocker<'_>) -> Awaited {
-        match blocker {
-            Blocker::Permit => Awaited::Unpark,
-            Blocker::Sleep => Awaited::Sleep,
-            Blocker::Join { thread } => Awaited::Join { thread },
-            Blocker::Scope { origin } => {
-                Awaited::Scope { threads: self.scopes.get(&origin).cloned().unwrap_or_default() }
-            }
-            Blocker::Lock { kind, address, holder } => {
-                let holder: Option<u64> = holder.map(|word| word.load(Relaxed) >> HOLDER_SHIFT);
-                Awaited::Lock { lock: kind, address, holder: holder.filter(|&id| id != 0) }
-            }
-            Blocker::Socket { fd, direction } => Awaited::Socket { fd, direction },
-            Blocker::Part { whole, .. } => self.awaited(*whole),
-            Blocker::Other(what) => Awaited::Other { what },
-        }
-    }
-
-    fn carrier_of(&self, thread: &Thread, group: u32) -> Option<Awaited> {
+    /// The carrier that the thread is anchored to, and who else is on it now.
+    pub(super) fn carrier_wait(&self, thread: &Thread, group: u32) -> Option<Awaited> {
         let carrier: usize = thread.header().last_carrier().filter(|_| !thread.is_roaming())?;
         let holder: Option<u64> = self.groups[group as usize].mounted_on(carrier);
         Some(Awaited::Carrier { carrier, holder: holder.filter(|&id| id != thread.header().id) })
     }
 
-    /// The carrier that the thread is anchored to, and who else is on it now.
-    pub(super) fn anchorage(&self, sighting: &Sighting) -> Option<Awaited> {
-        self.carrier_of(&sighting.thread, sighting.group)
+    pub(super) fn index_of(&self, id: u64) -> Option<usize> {
+        self.samples.binary_search_by_key(&id, |sample| sample.member.id).ok()
     }
+}
 
-    pub(super) fn place_of(&self, id: u64) -> Option<usize> {
-        self.sightings.binary_search_by_key(&id, |sighting| sighting.member.id).ok()
+/// What a held thread waits for. This must not allocate, so it leaves a scope's threads out.
+pub(super) fn awaited(blocker: Blocker<'_>) -> Awaited {
+    match blocker {
+        Blocker::Permit => Awaited::Unpark,
+        Blocker::Sleep => Awaited::Sleep,
+        Blocker::Join { thread } => Awaited::Join { thread },
+        Blocker::Scope { origin } => Awaited::Scope { origin, threads: Vec::new() },
+        Blocker::Lock { kind, address, holder } => {
+            let holder = holder.map(|word| word.load(Relaxed) >> HOLDER_SHIFT);
+            Awaited::Lock { lock: kind, address, holder: holder.filter(|&id| id != 0) }
+        }
+        Blocker::Socket { fd, direction } => Awaited::Socket { fd, direction },
+        Blocker::Other(what) => Awaited::Other { what },
+        Blocker::Part { whole, .. } => awaited(*whole),
     }
 }
 
