@@ -108,17 +108,20 @@ mod loom_tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::sys::Data;
 
     /// The ring never looks inside a runnable, so numbers can stand for them.
     #[test]
     fn each_thread_is_taken_once_while_slots_are_reused() {
         let number = |runnable: Runnable| runnable.into_raw().addr().get();
         crate::sys::model(move || {
-            let ring = Arc::new(Ring::default());
-            let shared: Arc<Ring> = ring.clone();
-            let thief = loom::thread::spawn(move || [(); 2].map(|()| shared.pop().map(number)));
-            let mut taken: Vec<usize> = Vec::new();
+            let (ring, stacks) = (Arc::new(Ring::default()), Arc::<[Data; 5]>::default());
+            let (shared, seen) = (ring.clone(), stacks.clone());
+            let steal = move |()| shared.pop().map(number).inspect(|&taken| seen[taken].bump());
+            let thief = loom::thread::spawn(move || [(); 2].map(steal));
+            let mut taken = Vec::new();
             for address in 1..=4 {
+                stacks[address].bump();
                 let thread = NonNull::new(ptr::without_provenance_mut(address)).unwrap();
                 // SAFETY: only this thread pushes, and `number` takes every runnable apart again.
                 if let Err(refused) = unsafe { ring.push(Runnable::from_raw(thread)) } {

@@ -172,7 +172,8 @@ impl Worker<'_> {
     fn refill_ring(&self, inbox: &mut Inbox) {
         self.spill_ring(inbox);
         let (ring, woken) = (&self.carrier.ring, inbox.line(Line::WokenRoaming));
-        if woken.len() > TLB_ENTRIES {
+        // A switch to one of these touches two pages: its stack and its block.
+        if 2 * woken.len() > TLB_ENTRIES {
             woken.peek(REFILL, warm);
         }
         for runnable in iter::from_fn(|| woken.pop()).take(REFILL) {
