@@ -50,7 +50,7 @@ const SWEEP: Duration = Duration::from_millis(20);
 ///
 /// let runtime = Runtime::builder().carriers(2).stack_size(64 << 10).build()?;
 /// let words = ["plain", "blocking", "code"];
-/// let letters: usize = runtime.run(|| {
+/// let letters = runtime.run(|| {
 ///     let counts = words.map(|word| thread::spawn(move || word.len()));
 ///     counts.into_iter().map(|count| count.join().unwrap()).sum()
 /// });
@@ -149,7 +149,7 @@ impl Runtime {
                 return Ok(());
             }
             if Deadline::now() >= deadline {
-                let threads: Vec<Thread> = self.sched.threads();
+                let threads = self.sched.threads();
                 // With none in sight, the last has just ended or is moving between carriers.
                 if !threads.is_empty() {
                     self.housekeeper = None;

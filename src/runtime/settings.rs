@@ -26,7 +26,7 @@ impl Settings {
                 variable("PARKWAY_CARRIERS", parse_carriers)?.unwrap_or(cores.min(MAX_CARRIERS))
             }
         };
-        let stack: Class = match builder.stack_size {
+        let stack = match builder.stack_size {
             Some(bytes) => Class::for_size(bytes)?,
             None => variable("PARKWAY_STACK_SIZE", parse_stack_size)?.unwrap_or(Class::THREAD),
         };
@@ -34,11 +34,11 @@ impl Settings {
             Some(kind) => kind,
             None => Kind::with_block(variable("PARKWAY_ROAMING", parse_switch)?.unwrap_or(true)),
         };
-        let max_blocking_threads: usize = builder.max_blocking_threads.unwrap_or(BLOCKING_THREADS);
+        let max_blocking_threads = builder.max_blocking_threads.unwrap_or(BLOCKING_THREADS);
         if max_blocking_threads == 0 {
             return Err(invalid("the blocking pool needs room for at least one thread".into()));
         }
-        let watchdog: Option<Duration> = match builder.watchdog {
+        let watchdog = match builder.watchdog {
             Some(threshold) => threshold.map(check_threshold).transpose().map_err(invalid)?,
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
                 .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),

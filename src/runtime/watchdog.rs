@@ -88,9 +88,9 @@ fn keeps_others_waiting(carrier: &Carrier) -> bool {
 
 fn describe(thread: &Thread, carrier: usize, length: Duration, others_wait: bool) -> String {
     let (id, place) = (thread.header().id, thread.header().spawned_at);
-    let name: String = thread.name().map(|name| format!(" {name:?}")).unwrap_or_default();
-    let behind: &str = if others_wait { ", and other threads are waiting for it" } else { "" };
-    let advice: &str = match thread.state() {
+    let name = thread.name().map(|name| format!(" {name:?}")).unwrap_or_default();
+    let behind = if others_wait { ", and other threads are waiting for it" } else { "" };
+    let advice = match thread.state() {
         State::Pinned => "it is parked inside parkway::pinned",
         _ => "make blocking calls and long computations inside parkway::blocking",
     };

@@ -112,7 +112,7 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let header: NonNull<Header> = Packet::allocate(spec, Stage::Body(body));
+    let header = Packet::allocate(spec, Stage::Body(body));
     // SAFETY: a new thread has one reference for each of these.
     unsafe { (Runnable::from_raw(header), Joiner::new(Thread::from_raw(header))) }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::state::{Owed, Wake};
+use super::state::Wake;
 use super::{Header, Thread};
 use crate::sys::Mutex;
 
@@ -35,7 +35,7 @@ impl Dependency {
     /// An interrupter sets the flag under the shard's lock. So a caller who looks at the
     /// flag after this either sees it, or is told.
     pub(crate) fn new(owner: u64, dependent: Arc<dyn Dependent>) -> Self {
-        let key: (u64, usize) = (owner, Arc::as_ptr(&dependent).addr());
+        let key = (owner, Arc::as_ptr(&dependent).addr());
         shard(owner).lock().insert(key, dependent);
         Self(key)
     }
@@ -58,9 +58,9 @@ pub(super) fn interrupt(thread: &Thread) {
 
 /// The flag is set under the lock, so that a scope which the thread opens after clearing it is spared.
 fn interrupt_one(thread: &Thread, next: &mut Vec<Thread>) {
-    let id: u64 = thread.header().id;
+    let id = thread.header().id;
     let table = shard(id).lock();
-    let owed: Owed = thread.header().state.wake(Wake::Interrupt);
+    let owed = thread.header().state.wake(Wake::Interrupt);
     let dependents: Vec<Arc<dyn Dependent>> =
         table.range((id, 0)..=(id, usize::MAX)).map(|(_, one)| one.clone()).collect();
     drop(table);

@@ -36,7 +36,7 @@ pub(super) struct FreeLists {
 /// The class of `layout`, if it has one, and what to ask of the allocator for it.
 #[inline(always)]
 fn classify(layout: Layout) -> (Option<usize>, Layout) {
-    let class: usize = (layout.size() - 1) / STEP;
+    let class = (layout.size() - 1) / STEP;
     if class < CLASSES && layout.align() <= ALIGN {
         (Some(class), class_layout(class))
     } else {
@@ -54,10 +54,10 @@ fn class_layout(class: usize) -> Layout {
 pub(super) fn allocate<T>() -> NonNull<T> {
     const { assert!(size_of::<T>() > 0) };
     let (class, layout) = classify(Layout::new::<T>());
-    let kept: Link =
+    let kept =
         class.and_then(|class| current::with_worker(|worker| worker.free_lists.supply(class))?);
     // SAFETY: the size is not zero.
-    let memory: Link = kept.or_else(|| NonNull::new(unsafe { System.alloc(layout) }));
+    let memory = kept.or_else(|| NonNull::new(unsafe { System.alloc(layout) }));
     memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
 }
 
@@ -80,7 +80,7 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
 impl FreeLists {
     #[inline(always)]
     fn supply(&self, class: usize) -> Link {
-        let memory: Link = self.take(class);
+        let memory = self.take(class);
         if memory.is_none() {
             self.note_miss(class);
         }
@@ -103,7 +103,7 @@ impl FreeLists {
 
     #[inline(always)]
     fn take(&self, class: usize) -> Link {
-        let memory: NonNull<u8> = self.lists[class].get()?;
+        let memory = self.lists[class].get()?;
         // SAFETY: `keep` wrote the link.
         self.lists[class].set(unsafe { memory.cast::<Link>().read() });
         self.bytes.set(self.bytes.get() - class_layout(class).size());
@@ -116,7 +116,7 @@ impl FreeLists {
     /// `memory` is free, and has the layout of `class`.
     #[inline(always)]
     unsafe fn keep(&self, class: usize, memory: NonNull<u8>) -> bool {
-        let bytes: usize = self.bytes.get() + class_layout(class).size();
+        let bytes = self.bytes.get() + class_layout(class).size();
         if bytes <= LIMIT {
             self.bytes.set(bytes);
             // SAFETY: the caller's promise.

@@ -128,7 +128,7 @@ impl Thread {
     /// that it stands in for.
     #[must_use]
     pub fn carrier(&self) -> Option<usize> {
-        let mounted: bool = matches!(self.state(), State::Running | State::Pinned);
+        let mounted = matches!(self.state(), State::Running | State::Pinned);
         self.header().last_carrier().filter(|_| mounted)
     }
 }

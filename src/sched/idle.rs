@@ -33,8 +33,8 @@ impl Idle {
 
     fn edit<R>(&self, f: impl FnOnce(&mut Sleepers) -> R) -> R {
         let mut idle = self.idle.lock();
-        let result: R = f(&mut idle);
-        let vacant: bool = idle.watcher.is_none() && !idle.others.is_empty();
+        let result = f(&mut idle);
+        let vacant = idle.watcher.is_none() && !idle.others.is_empty();
         if self.vacant.load(Relaxed) != vacant {
             self.vacant.store(vacant, Relaxed);
         }
@@ -81,7 +81,7 @@ impl Idle {
                 idle.watcher
             })
         };
-        let mut watcher: Option<usize> = enter(volunteers);
+        let mut watcher = enter(volunteers);
         if watcher.is_none() {
             fence(SeqCst);
             if any_work() {

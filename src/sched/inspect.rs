@@ -36,7 +36,7 @@ impl<'a> Held<'a> {
     /// The wait as the program asked for it.
     pub(crate) fn wait(&self) -> Wait<'_> {
         // SAFETY: a thread stores this before it parks, and keeps it until it has been woken.
-        let wait: Wait<'_> = unsafe { *self.thread.header().waiting.get() };
+        let wait = unsafe { *self.thread.header().waiting.get() };
         match wait.blocker {
             Blocker::Part { whole, deadline } => Wait { blocker: *whole, deadline, ..wait },
             _ => wait,
@@ -49,7 +49,7 @@ impl<'a> Held<'a> {
     }
 
     fn top(&self) -> *const Frame {
-        let header: &Header = self.thread.header();
+        let header = self.thread.header();
         Some(header.top.get()).filter(|top| !top.is_null()).unwrap_or(header.root.get())
     }
 
@@ -61,13 +61,12 @@ impl<'a> Held<'a> {
     /// Where each of the thread's stacks is frozen, and its bounds: first those of the continuations
     /// that it is inside, then its own. They stay frozen during the hold. A Pinned thread has none.
     pub(crate) fn stacks(&self) -> impl Iterator<Item = (Sp, Range<usize>)> {
-        let top: *const Frame =
-            if self.state == State::Parked { self.top() } else { std::ptr::null() };
-        let mut next: Sp = self.thread.header().frozen.get();
+        let top = if self.state == State::Parked { self.top() } else { std::ptr::null() };
+        let mut next = self.thread.header().frozen.get();
         // SAFETY: as in `pinned_at`.
         let frames = unsafe { chain::walk(top) };
         frames.filter(|frame| !frame.bounds().is_empty()).map(move |frame| {
-            let frozen: Sp = next;
+            let frozen = next;
             if frame.is_continuation() {
                 // SAFETY: it is on a chain that stays as it is.
                 next = unsafe { resumer_of(frame) };

@@ -65,9 +65,9 @@ impl<T> Joiner<T> {
 
     pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<Outcome<T>> {
         // A waker's clone and drop are the user's code, so they stay outside the lock.
-        let mut waker: Option<Waker> = Some(waker.clone());
+        let mut waker = Some(waker.clone());
         let mut ended = self.thread.header().ended.lock();
-        let finished: bool = self.is_finished();
+        let finished = self.is_finished();
         if !finished {
             std::mem::swap(&mut *ended, &mut waker);
         }

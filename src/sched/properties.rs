@@ -72,8 +72,7 @@ impl Table {
 
     /// Whether the wait is over, in which case the notice is used up.
     fn wait_ends(&mut self) -> bool {
-        let heard: bool =
-            self.permit && self.hears.permit || self.interrupt && self.hears.interrupt;
+        let heard = self.permit && self.hears.permit || self.interrupt && self.hears.interrupt;
         !self.held && (std::mem::take(&mut self.notice) || heard)
     }
 
@@ -119,7 +118,7 @@ impl Trial {
             (Event::Advance, Parking) => {
                 table.state = Parked;
                 self.holders -= 1;
-                let owed: Owed = word.finish_park(self.parking.take().unwrap());
+                let owed = word.finish_park(self.parking.take().unwrap());
                 self.pay(owed);
             }
             (Event::FreezeUnderLock, Parking) if !(table.hears.permit || table.hears.interrupt) => {
@@ -135,7 +134,7 @@ impl Trial {
             }
             (Event::Pin(hears), Running) => {
                 table.hears = hears;
-                let own: Arc<StateWord> = self.word.clone();
+                let own = self.word.clone();
                 let blocked = thread::spawn(move || own.park_pinned(hears, Deadline::NEVER));
                 if table.wait_ends() {
                     until(|| blocked.is_finished());
@@ -158,17 +157,17 @@ impl Trial {
             }
             (Event::Wake(wake), _) => {
                 *table.flag(wake) = true;
-                let owed: Owed = word.wake(wake);
+                let owed = word.wake(wake);
                 self.pay(owed);
             }
             (Event::Hold, state) => {
-                let succeeds: bool = matches!(state, Parked | Pinned) && !table.held;
+                let succeeds = matches!(state, Parked | Pinned) && !table.held;
                 assert_eq!(word.hold(), succeeds.then_some(state));
                 table.held |= succeeds;
             }
             (Event::Release, _) if table.held => {
                 table.held = false;
-                let owed: Owed = word.release();
+                let owed = word.release();
                 self.pay(owed);
             }
             // Nobody has the right to cause this event in this state.
@@ -183,7 +182,7 @@ impl Trial {
             Owed::Submit => self.holders += 1,
             Owed::Unblock => {
                 sys::futex_wake(Arc::as_ptr(&self.word).cast());
-                let blocked: JoinHandle<bool> = self.blocked.take().unwrap();
+                let blocked = self.blocked.take().unwrap();
                 until(|| blocked.is_finished());
                 assert!(blocked.join().unwrap(), "a wait with no deadline timed out");
             }
@@ -191,7 +190,7 @@ impl Trial {
     }
 
     fn check(&mut self) {
-        let state: State = self.word.get();
+        let state = self.word.get();
         assert_eq!(state, self.table.state);
         assert_eq!(self.word.is_terminated(), state == Terminated);
         assert_eq!(self.holders, u32::from(!matches!(state, Parked | Terminated)));

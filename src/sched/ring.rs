@@ -53,7 +53,7 @@ impl Ring {
     /// Only one OS thread ever pushes.
     #[inline]
     pub(super) unsafe fn push(&self, runnable: Runnable) -> Result<(), Runnable> {
-        let tail: usize = self.tail.load(Relaxed);
+        let tail = self.tail.load(Relaxed);
         // Acquire pairs with the exchange in `pop_if`, whose reading of the slot is then over.
         if tail - self.head.load(Acquire) == Self::CAPACITY {
             return Err(runnable);
@@ -87,9 +87,9 @@ impl Ring {
     /// Takes the first thread, if `wanted` agrees to its position.
     #[inline]
     pub(super) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
-        let mut head: usize = self.head.load(Relaxed);
+        let mut head = self.head.load(Relaxed);
         while head < self.tail.load(Acquire) && wanted(head) {
-            let thread: *mut Header = self.slots[head % Self::CAPACITY].load(Relaxed);
+            let thread = self.slots[head % Self::CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
                 Ok(_) => {
                     // SAFETY: a slot is not written again until the head has passed it, so this is

@@ -155,7 +155,7 @@ impl Runnable {
             return Err(RunError { runnable: self, reason: Reason::Unprotected(error) });
         }
         if !self.header().is_roaming() {
-            let here: std::thread::ThreadId = std::thread::current().id();
+            let here = std::thread::current().id();
             let extras = self.header().extras.as_ref().expect("its scheduler is kept there");
             if *extras.anchor.get_or_init(|| here) != here {
                 return Err(RunError { runnable: self, reason: Reason::Anchored });
@@ -169,7 +169,7 @@ impl Runnable {
 impl Drop for Runnable {
     #[cold]
     fn drop(&mut self) {
-        let thread: &Header = self.header();
+        let thread = self.header();
         // SAFETY: this is the owner, and is not used again.
         unsafe {
             if matches!(thread.state.get(), State::New | State::Started) {

@@ -75,8 +75,8 @@ pub(crate) struct Counts {
 impl Sched {
     /// The caller starts the OS threads, and calls [`finish`](Self::finish) when they have exited.
     pub(crate) fn new(config: Config) -> io::Result<Arc<Self>> {
-        let pollers: Vec<_> =
-            (0..config.carriers).map(|_| Poller::new()).collect::<io::Result<_>>()?;
+        let pollers =
+            (0..config.carriers).map(|_| Poller::new()).collect::<io::Result<Vec<_>>>()?;
         let sched = Arc::new_cyclic(|weak| Self {
             config,
             carriers: pollers

@@ -87,8 +87,8 @@ pub(crate) struct Hears {
 impl Hears {
     #[inline]
     fn bits(self) -> u32 {
-        let permit: u32 = if self.permit { Wake::Permit as u32 } else { 0 };
-        let interrupt: u32 = if self.interrupt { Wake::Interrupt as u32 } else { 0 };
+        let permit = if self.permit { Wake::Permit as u32 } else { 0 };
+        let interrupt = if self.interrupt { Wake::Interrupt as u32 } else { 0 };
         (permit | interrupt) >> HEARS_SHIFT
     }
 }
@@ -217,7 +217,7 @@ impl StateWord {
     /// Running to Parking, unless a wake is already there.
     #[inline]
     pub(crate) fn begin_park(&self, hears: Hears) -> Option<ParkingWord> {
-        let word: u32 = self.0.load(Relaxed) & !LOW_BYTE | hears.bits() | Parking as u32;
+        let word = self.0.load(Relaxed) & !LOW_BYTE | hears.bits() | Parking as u32;
         if is_woken(word) {
             self.take(Wake::Notice);
             return None;
@@ -278,9 +278,9 @@ impl StateWord {
     /// deadline that ended the wait.
     pub(crate) fn park_pinned(&self, hears: Hears, deadline: Deadline) -> bool {
         let pin = |word: u32| settled(word & !LOW_BYTE | hears.bits() | Pinned as u32);
-        let _unblocked_already: Owed = self.update(self.0.load(Relaxed), pin);
+        let _unblocked_already = self.update(self.0.load(Relaxed), pin);
         loop {
-            let word: u32 = self.0.load(Acquire);
+            let word = self.0.load(Acquire);
             if !is(word, Pinned) {
                 return true;
             }
@@ -313,7 +313,7 @@ impl StateWord {
             let is_waiting = matches!(STATES[(word & STATE) as usize], Parked | Pinned);
             (is_waiting && word & HELD == 0).then_some(word | HELD)
         };
-        let word: u32 = self.0.fetch_update(AcqRel, Relaxed, hold).ok()?;
+        let word = self.0.fetch_update(AcqRel, Relaxed, hold).ok()?;
         Some(STATES[(word & STATE) as usize])
     }
 

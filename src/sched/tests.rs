@@ -2,7 +2,6 @@
 //! threads are taken from the queues and put back, but never mounted.
 
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::balance::{BALANCE_PERIOD, GRACE};
@@ -24,7 +23,7 @@ fn with_workers(count: usize, test: impl FnOnce(&[&Worker<'_>]) -> Result<(), St
     let (stack, kind) = (Class::DEFAULT, Kind::Roaming);
     let config =
         Config { carriers: count, stack, kind, max_blocking_threads: 1, is_parallel: false };
-    let sched: Arc<Sched> = Sched::new(config).unwrap();
+    let sched = Sched::new(config).unwrap();
     // A panic inside a worker would end the process.
     let outcome = nest(&sched, &[], test);
     sched.finish(|| ());

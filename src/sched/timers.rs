@@ -37,7 +37,7 @@ impl Timers {
             Wheel::resize(&self.wheel);
             wheel = self.wheel.lock();
         }
-        let sooner: bool = deadline.0 < self.earliest.load(Relaxed);
+        let sooner = deadline.0 < self.earliest.load(Relaxed);
         if sooner {
             self.earliest.store(deadline.0, Relaxed);
         }
@@ -60,7 +60,7 @@ impl Timers {
     /// How long the caller may sleep, unless a later [`set`](Self::set) says otherwise.
     pub(super) fn earliest(&self) -> Deadline {
         let wheel = self.wheel.lock();
-        let earliest: Deadline = wheel.earliest();
+        let earliest = wheel.earliest();
         self.earliest.store(earliest.0, Relaxed);
         earliest
     }

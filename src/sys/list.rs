@@ -78,7 +78,7 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
     /// As for [`push_back`](Self::push_back).
     #[inline]
     pub(crate) unsafe fn push_front(&self, node: NonNull<T>) {
-        let head: Option<NonNull<T>> = self.head.replace(Some(node));
+        let head = self.head.replace(Some(node));
         // SAFETY: `node` is being added, and the old head is in the list.
         unsafe {
             Self::links(node).next.set(head);
@@ -91,7 +91,7 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
 
     #[inline]
     pub(crate) fn pop_front(&self) -> Option<NonNull<T>> {
-        let head: NonNull<T> = self.head.get()?;
+        let head = self.head.get()?;
         // SAFETY: the head is in the list.
         self.head.set(unsafe { Self::links(head) }.next.get());
         Some(head)
@@ -103,11 +103,11 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
     pub(crate) unsafe fn remove(&self, node: NonNull<T>) {
         // SAFETY: `node` is in the list, so its neighbours are. Only the head has no predecessor.
         unsafe {
-            let next: Option<NonNull<T>> = Self::links(node).next.get();
+            let next = Self::links(node).next.get();
             if self.head.get() == Some(node) {
                 return self.head.set(next);
             }
-            let previous: NonNull<T> = Self::links(node).previous.get().unwrap_unchecked();
+            let previous = Self::links(node).previous.get().unwrap_unchecked();
             Self::links(previous).next.set(next);
             match next {
                 Some(next) => Self::links(next).previous.set(Some(previous)),
@@ -153,7 +153,7 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
     #[inline]
     pub(crate) unsafe fn from_head(head: NonNull<T>) -> Self {
         // SAFETY: the caller's promise; `into_head` set the link.
-        let tail: NonNull<T> = unsafe { Self::links(head).previous.get().unwrap_unchecked() };
+        let tail = unsafe { Self::links(head).previous.get().unwrap_unchecked() };
         Self { head: Cell::new(Some(head)), tail: Cell::new(tail) }
     }
 

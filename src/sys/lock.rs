@@ -61,9 +61,9 @@ impl<'a, T> LockGuard<'a, T> {
     /// Leaves the lock held, for other code on this OS thread to release.
     #[inline(always)]
     pub(crate) fn hand_over(self) -> Unlock {
-        let this: ManuallyDrop<Self> = ManuallyDrop::new(self);
+        let this = ManuallyDrop::new(self);
         // SAFETY: the guard is not used or dropped again.
-        let _critical: Critical = unsafe { ptr::read(&this._critical) };
+        let _critical = unsafe { ptr::read(&this._critical) };
         Unlock(NonNull::from(&this.lock.held))
     }
 }

@@ -50,7 +50,7 @@ pub(crate) fn store_low_byte(word: &AtomicU32, byte: u8) {
 /// Blocks this OS thread while `word` holds `expected`. It may return early; `false` means that
 /// the deadline has passed.
 pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, deadline: Deadline) -> bool {
-    let time: Option<libc::timespec> = deadline.timespec();
+    let time = deadline.timespec();
     let arguments: [usize; 6] = [
         word.as_ptr() as usize,
         (libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG) as usize,

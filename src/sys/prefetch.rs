@@ -7,7 +7,7 @@ const LINE: usize = 64;
 #[inline(always)]
 pub(crate) fn prefetch(address: usize, bytes: usize) {
     for line in 0..=bytes.div_ceil(LINE) {
-        let at: usize = address.wrapping_add((line * LINE).min(bytes - 1));
+        let at = address.wrapping_add((line * LINE).min(bytes - 1));
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch cannot fault, and has no effect that a program can see.
         unsafe {

@@ -34,7 +34,7 @@ impl Scheduler for Stage {
     fn execute(&self, runnable: Runnable) {
         // The caller has just become the owner, with nothing but the transition to order that.
         self.stack.get();
-        let earlier: Option<Runnable> = HANDED.with(|handed| handed.replace(Some(runnable)));
+        let earlier = HANDED.with(|handed| handed.replace(Some(runnable)));
         assert!(earlier.is_none(), "the thread was submitted twice");
     }
 }
@@ -80,7 +80,7 @@ fn stage() -> Arc<Stage> {
 /// Runs `body` as a virtual thread, against `others`, each on an OS thread.
 fn explore(body: fn(&Stage), others: &'static [fn(&Stage, &Thread)]) {
     model_within(if others.len() == 1 { 5 } else { 2 }, move || {
-        let stage: Arc<Stage> = stage();
+        let stage = stage();
         let (runnable, joiner) = create(&stage, body);
         let spawn = |&other: &fn(&Stage, &Thread)| {
             let (stage, thread) = (stage.clone(), joiner.thread().clone());
@@ -218,7 +218,7 @@ fn an_inspector_holds_a_stack_still_and_passes_the_wake_on() {
 #[test]
 fn a_join_against_the_end() {
     model(|| {
-        let stage: Arc<Stage> = stage();
+        let stage = stage();
         let (child, childs) = create(&stage, |stage| stage.messages[0].bump());
         let (parent, parents) =
             create(&stage, |stage| (childs.join().unwrap(), stage.messages[0].get()).1);
@@ -242,7 +242,7 @@ fn a_dropped_handle_against_the_end() {
     }
 
     model(|| {
-        let stage: Arc<Stage> = stage();
+        let stage = stage();
         let outcome = Outcome(stage.clone());
         let (runnable, joiner) = create(&stage, |stage| (stage.messages[0].bump(), outcome).1);
         let other = os_thread(|| drop(joiner));

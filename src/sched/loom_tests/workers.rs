@@ -72,7 +72,7 @@ fn the_last_carrier_falling_asleep_against_an_unpark() {
     model_within(2, || {
         let (shared, carrier) = runtime(1);
         let message = Arc::new(Data::default());
-        let own: Arc<Data> = message.clone();
+        let own = message.clone();
         let joiner = spawn(&shared, move || (thread::park(), assert_eq!(own.get(), 1)).1);
         message.bump();
         joiner.thread().unpark();
@@ -94,7 +94,7 @@ fn a_carriers_timer_against_an_unpark_then_an_untimed_park() {
     model_within(2, || {
         let (shared, carrier) = runtime(1);
         let flag = Arc::new(AtomicBool::new(false));
-        let own: Arc<AtomicBool> = flag.clone();
+        let own = flag.clone();
         let joiner = spawn(&shared, move || {
             thread::park_timeout(Duration::from_millis(1));
             if !own.load(Relaxed) {
@@ -125,7 +125,7 @@ fn a_park_under_a_queues_lock_against_its_notifier() {
     model_within(2, || {
         let (shared, carrier) = runtime(1);
         let gate = Arc::new(Semaphore::new(0));
-        let own: Arc<Semaphore> = gate.clone();
+        let own = gate.clone();
         let joiner = spawn(&shared, move || {
             thread::spawn(thread::yield_now);
             thread::yield_now();
@@ -244,7 +244,7 @@ fn somebody_watches(prepare: fn(&Idle), race: fn(&Idle, &dyn Fn() -> bool) -> bo
         let own = shared.clone();
         let other = os_thread(move || race(&own.0, &|| own.1.load(Relaxed)));
         shared.1.store(true, Relaxed);
-        let woken: Option<usize> = shared.0.work_appeared();
+        let woken = shared.0.work_appeared();
         assert!(other.join().unwrap() || woken.is_some(), "the work is not watched");
     });
 }

@@ -77,8 +77,8 @@ impl<'a> Wait<'a> {
 
     /// The part of this wait until `end`, after which the caller will look round and wait again.
     pub(crate) fn part(&self, end: Deadline) -> Wait<'_> {
-        let exposure: Exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
-        let deadline: Deadline = self.deadline.min(exposure.limit);
+        let exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
+        let deadline = self.deadline.min(exposure.limit);
         let blocker = Blocker::Part { whole: &self.blocker, deadline };
         Wait { blocker, deadline: self.deadline.min(end), interruptible: self.interruptible }
     }

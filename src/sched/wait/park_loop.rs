@@ -24,7 +24,7 @@ pub(super) unsafe fn wait_until(
     done: impl Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Header = unsafe { me.as_ref() };
+    let thread = unsafe { me.as_ref() };
     if !is_plain(thread, wait) {
         // SAFETY: the caller's promise.
         return unsafe { wait_otherwise(me, wait, permit, &done) };
@@ -68,7 +68,7 @@ unsafe fn wait_otherwise(
     done: &dyn Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Header = unsafe { me.as_ref() };
+    let thread = unsafe { me.as_ref() };
     if thread.state.is_offloaded() {
         // The closure of a `blocking` call waits. Meanwhile the thread shows this wait instead.
         thread.state.stop_waiting(State::Running);
@@ -86,12 +86,12 @@ unsafe fn wait_otherwise(
             wait_with_deadline(me, Hears { permit, interrupt: wait.interruptible }, wait, done)
         };
     }
-    let exposure: Exposure = if wait.interruptible { Exposure::here() } else { Exposure::NONE };
+    let exposure = if wait.interruptible { Exposure::here() } else { Exposure::NONE };
     // A wait that starts after its limit sets no timer and does not park.
-    let late: bool = exposure.limit != Deadline::NEVER && exposure.limit <= Deadline::now();
-    let limit: Deadline = if late { Deadline::PAST } else { exposure.limit };
-    let limited: bool = late || limit < wait.deadline;
-    let wait: Wait<'_> = wait.until(wait.deadline.min(limit));
+    let late = exposure.limit != Deadline::NEVER && exposure.limit <= Deadline::now();
+    let limit = if late { Deadline::PAST } else { exposure.limit };
+    let limited = late || limit < wait.deadline;
+    let wait = wait.until(wait.deadline.min(limit));
     thread.top.set(chain::top());
     // SAFETY: the caller's promise.
     let result =
@@ -113,9 +113,9 @@ unsafe fn wait_with_deadline(
     done: &dyn Fn() -> bool,
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
-    let thread: &Header = unsafe { me.as_ref() };
+    let thread = unsafe { me.as_ref() };
     let look = || look(thread, hears, done);
-    let mut in_time: bool = wait.deadline != Deadline::PAST;
+    let mut in_time = wait.deadline != Deadline::PAST;
     if !in_time || !thread.can_unmount() {
         loop {
             if let Some(result) = look().or((!in_time).then_some(Err(Cancel::TimedOut))) {
@@ -143,7 +143,7 @@ unsafe fn wait_with_deadline(
         });
         loop {
             mount::park(me, hears, wait);
-            let rang: bool = alarm.is_notified();
+            let rang = alarm.is_notified();
             if let Some(result) = look().or(rang.then_some(Err(Cancel::TimedOut))) {
                 if let Some(key) = key.filter(|_| !rang) {
                     carrier.timers.cancel(&alarm, key);
@@ -169,7 +169,7 @@ pub(super) fn after_cancel(cancel: Cancel) -> Cancel {
 #[inline]
 pub(crate) fn check_interrupt() -> Result<(), Interrupted> {
     let me = current::me();
-    let flagged: bool = me.state.has(Wake::Interrupt);
+    let flagged = me.state.has(Wake::Interrupt);
     if flagged || !me.is_at_root() { check_marks(flagged) } else { Ok(()) }
 }
 
@@ -199,7 +199,7 @@ pub(crate) fn sleep(deadline: Deadline, interruptible: bool) -> Result<(), Inter
     // SAFETY: `me` is the caller.
     let result =
         unsafe { wait_until(me.as_raw(), &wait.interruptible(interruptible), false, || false) };
-    let interrupted: bool = result == Err(Cancel::Interrupted);
+    let interrupted = result == Err(Cancel::Interrupted);
     if interrupted || deadline == Deadline::PAST {
         sched::yield_now();
     }

@@ -272,7 +272,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             Withdraw(|| notified = queue.withdraw(line, &node))
         };
         drop(self);
-        let result: R = f();
+        let result = f();
         drop(withdraw);
         (result, notified)
     }

@@ -30,7 +30,7 @@ impl<'a> WaitSet<'a> {
         line: usize,
         message: &'a mut M,
     ) {
-        let index: usize = self.places.len();
+        let index = self.places.len();
         assert!(index < self.places.capacity() && line < LINES);
         let node = Node::new(self.signal, message);
         self.places.push(Place { node, queue: locked.queue(), line });
