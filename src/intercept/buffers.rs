@@ -92,7 +92,7 @@ impl Buffers<'_> {
         unsafe {
             let mut header: msghdr = mem::zeroed();
             (header.msg_iov, header.msg_iovlen) = (self.0.as_ptr().cast_mut(), self.0.len() as _);
-            let arguments = [fd as usize, &raw mut header as usize, flags as usize, 0, 0, 0];
+            let arguments = [fd as usize, &raw mut header as usize, flags as usize];
             raw([SYS_recvmsg, SYS_sendmsg][self.1 as usize], arguments)
         }
     }

@@ -28,7 +28,7 @@ pub(super) unsafe fn accept(
         return None;
     }
     let file = File::of(fd)?;
-    let arguments = [fd as usize, peer as usize, size as usize, flags as usize, 0, 0];
+    let arguments = [fd as usize, peer as usize, size as usize, flags as usize];
     // SAFETY: the caller's promise.
     let accept = || unsafe { raw(libc::SYS_accept4, arguments) };
     Some(descriptor::run(fd, Read, Kind::Socket, |_| {
@@ -45,13 +45,12 @@ pub(super) unsafe fn accept(
 /// # Safety
 /// The arguments are valid for `connect`.
 pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) -> Option<Reply> {
-    let flags: c_int = descriptor::flags(fd).ok().filter(|flags| flags & O_NONBLOCK == 0)?;
+    let flags = descriptor::flags(fd).ok().filter(|flags| flags & O_NONBLOCK == 0)?;
     if !matches!(option(fd, libc::SO_TYPE), libc::SOCK_STREAM | libc::SOCK_SEQPACKET) {
         return None;
     }
     // SAFETY: the caller's promise.
-    let connect =
-        || unsafe { raw(libc::SYS_connect, [fd as usize, peer as usize, size as usize, 0, 0, 0]) };
+    let connect = || unsafe { raw(libc::SYS_connect, [fd as usize, peer as usize, size as usize]) };
     // SAFETY: the command takes an integer. It does not fail for flags that the socket has had.
     let set_flags = |flags: c_int| unsafe { libc::fcntl(fd, libc::F_SETFL, flags) };
     // What the kernel said as the connection began, which is also its error for a timeout.

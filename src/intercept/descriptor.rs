@@ -51,13 +51,12 @@ impl File {
 
 pub(super) fn flags(fd: RawFd) -> Result<c_int, Errno> {
     // SAFETY: the command takes no argument.
-    unsafe { raw(libc::SYS_fcntl, [fd as usize, libc::F_GETFL as usize, 0, 0, 0, 0]) }
-        .map(|flags| flags as c_int)
+    Ok(unsafe { raw(libc::SYS_fcntl, [fd as usize, libc::F_GETFL as usize]) }? as c_int)
 }
 
 /// Succeeds if a call in `direction` could wait, and otherwise has the error it would give.
 pub(super) fn check_blocking(fd: RawFd, direction: Direction) -> Result<(), Errno> {
-    let flags: c_int = flags(fd)?;
+    let flags = flags(fd)?;
     match (direction, flags & libc::O_ACCMODE) {
         (Direction::Read, libc::O_WRONLY) | (Direction::Write, libc::O_RDONLY) => Err(libc::EBADF),
         _ if flags & libc::O_PATH != 0 => Err(libc::EBADF),
@@ -85,7 +84,7 @@ fn socket_deadline(fd: RawFd, direction: Direction) -> Deadline {
 pub(super) unsafe fn poll_now(entries: *mut pollfd, count: usize) -> Reply {
     loop {
         let mut zero = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        let arguments = [entries as usize, count, &raw mut zero as usize, 0, 0, 0];
+        let arguments = [entries as usize, count, &raw mut zero as usize];
         // SAFETY: the caller's promise, and there is no signal mask.
         match unsafe { raw(libc::SYS_ppoll, arguments) } {
             Err(libc::EINTR) => {}
@@ -117,7 +116,7 @@ pub(super) fn check_readable(fd: RawFd) -> Result<(), Retry> {
     let (_reader, writer) = io::pipe().map_err(|_| Retry::AfterPause)?;
     let (to, flags) = (writer.as_raw_fd() as usize, libc::SPLICE_F_NONBLOCK as usize);
     // SAFETY: the call takes integers.
-    match unsafe { raw(libc::SYS_tee, [fd as usize, to, 1, flags, 0, 0]) } {
+    match unsafe { raw(libc::SYS_tee, [fd as usize, to, 1, flags]) } {
         Ok(_) => Ok(()),
         Err(EAGAIN) => Err(Retry::OnEvent),
         Err(_) => Err(Retry::AfterPause),

@@ -1,7 +1,7 @@
 //! The table of libc's entry points that this crate defines. Each row becomes a function of that
 //! name, which parks a caller that can unmount and sends any other on to libc's own.
 //!
-//! Threads cannot roam with another libc or a static one, so there the names are left alone.
+//! With another libc or a static one no thread has its own block, so there the names are left alone.
 
 use std::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use std::{mem, ptr};

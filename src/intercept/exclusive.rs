@@ -6,7 +6,6 @@
 //! would without interception, and its result is the same.
 
 use std::os::fd::RawFd;
-use std::sync::{Mutex, PoisonError};
 
 use allocator_api2::vec::Vec;
 
@@ -14,7 +13,7 @@ use super::Reply;
 use super::descriptor::{File, readiness};
 use crate::driver::Mmap;
 use crate::io::Direction;
-use crate::sys::Critical;
+use crate::sys::Mutex;
 
 /// The calls that are being made, of which there is at most one for each OS thread. The memory is
 /// mapped, because the caller may be an allocator that writes to a pipe.
@@ -34,20 +33,16 @@ pub(super) fn if_ready(
 /// Runs `f`, which must not park, unless another thread is doing so for this file and direction.
 pub(super) fn try_with<R>(file: File, direction: Direction, f: impl FnOnce() -> R) -> Option<R> {
     let call = (file, direction);
-    let is_alone = with_calls(|calls| {
-        let is_alone = !calls.contains(&call);
-        // Without memory the call is not exclusive, which at worst blocks a carrier.
-        if is_alone && calls.try_reserve(1).is_ok() {
-            calls.push(call);
-        }
-        is_alone
-    });
-    let result = is_alone.then(f)?;
-    with_calls(|calls| calls.retain(|other| *other != call));
+    let mut calls = CALLS.lock();
+    if calls.contains(&call) {
+        return None;
+    }
+    // Without memory the call is not exclusive, which at worst blocks a carrier.
+    if calls.try_reserve(1).is_ok() {
+        calls.push(call);
+    }
+    drop(calls);
+    let result = f();
+    CALLS.lock().retain(|other| *other != call);
     Some(result)
-}
-
-/// A thread that has to wait for the mutex blocks, since it must not park.
-fn with_calls<R>(f: impl FnOnce(&mut Vec<(File, Direction), Mmap>) -> R) -> R {
-    Critical::during(|| f(&mut CALLS.lock().unwrap_or_else(PoisonError::into_inner)))
 }

@@ -1,5 +1,5 @@
-//! Private futexes. Threads that can unmount wait in a table here, everybody else waits in the kernel, and
-//! a wake looks in both. Like the kernel's, these waits may end for no reason.
+//! Private futexes. Threads that can unmount wait in a table here, and all others in the kernel. A
+//! wake looks in both. Like the kernel's, these waits may end for no reason.
 
 use std::ffi::{c_int, c_long};
 use std::ptr;
@@ -44,7 +44,7 @@ impl Addresses {
 
     #[inline]
     pub(super) fn contains(&self, address: usize) -> bool {
-        let held: usize = self.0.load(SeqCst);
+        let held = self.0.load(SeqCst);
         held == address || held == Self::ALL
     }
 
@@ -77,126 +77,137 @@ fn index(address: usize) -> usize {
 /// The arguments are valid for the `futex` system call.
 #[inline(always)]
 pub(super) unsafe fn call(arguments: [usize; 6]) -> c_long {
+    /// Takes the arguments one by one, so that they stay in their registers.
     #[inline(never)]
     unsafe fn in_full(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
-        // SAFETY: the caller's promise.
-        gate::conclude(unsafe { dispatch([a, b, c, d, e, f]) })
+        gate::conclude(Request([a, b, c, d, e, f]).dispatch())
     }
 
     let [address, operation, value, time, other, bits] = arguments;
-    let bucket: &Bucket = &TABLE[index(address)];
-    // SAFETY: the caller's promise.
-    unsafe {
-        match operation as c_int ^ FUTEX_PRIVATE_FLAG {
-            FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => {
-                gate::conclude(wake_blocked_first(arguments, ANY))
-            }
-            FUTEX_WAIT | FUTEX_WAIT_BITSET
-                if bucket.blocked.contains(address) && !gate::is_virtual() =>
-            {
-                gate::conclude(raw(SYS_futex, arguments))
-            }
-            _ => in_full(address, operation, value, time, other, bits),
+    let (request, bucket) = (Request(arguments), &TABLE[index(address)]);
+    match operation as c_int ^ FUTEX_PRIVATE_FLAG {
+        FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => {
+            gate::conclude(request.wake_blocked_first(ANY))
         }
+        FUTEX_WAIT | FUTEX_WAIT_BITSET
+            if bucket.blocked.contains(address) && !gate::is_virtual() =>
+        {
+            gate::conclude(request.pass_on())
+        }
+        // SAFETY: these are the caller's arguments.
+        _ => unsafe { in_full(address, operation, value, time, other, bits) },
     }
 }
 
-/// # Safety
-/// As for [`call`].
-#[inline]
-unsafe fn dispatch(arguments: [usize; 6]) -> Reply {
-    let [address, operation, _, _, other, bits] = arguments;
-    // SAFETY: the caller's promise.
-    unsafe {
+/// Arguments that are valid for the `futex` system call. Only [`call`] makes one.
+#[derive(Clone, Copy)]
+struct Request([usize; 6]);
+
+impl Request {
+    /// Has the kernel serve it.
+    #[inline(always)]
+    fn pass_on(self) -> Reply {
+        // SAFETY: a request's arguments are valid.
+        unsafe { raw(SYS_futex, self.0) }
+    }
+
+    #[inline]
+    fn dispatch(self) -> Reply {
+        let [address, operation, _, _, other, bits] = self.0;
         // Other processes can wake a futex that is not private, and only the kernel tells the time
         // by the real-time clock. Either flag makes the operation match nothing here.
         match operation as c_int ^ FUTEX_PRIVATE_FLAG {
-            FUTEX_WAIT => wait(arguments, ANY, false),
-            FUTEX_WAIT_BITSET => wait(arguments, bits as u32, true),
-            FUTEX_WAKE => wake(arguments, ANY),
-            FUTEX_WAKE_BITSET => wake(arguments, bits as u32),
-            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => wake_everybody(arguments, &[address]),
-            FUTEX_WAKE_OP => wake_everybody(arguments, &[address, other]),
-            _ => raw(SYS_futex, arguments),
+            FUTEX_WAIT => self.wait(ANY, false),
+            FUTEX_WAIT_BITSET => self.wait(bits as u32, true),
+            FUTEX_WAKE => self.wake(ANY),
+            FUTEX_WAKE_BITSET => self.wake(bits as u32),
+            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => self.wake_everybody(&[address]),
+            FUTEX_WAKE_OP => self.wake_everybody(&[address, other]),
+            _ => self.pass_on(),
         }
     }
-}
 
-/// # Safety
-/// As for [`call`].
-#[inline]
-unsafe fn wait(arguments: [usize; 6], bits: u32, is_absolute: bool) -> Reply {
-    // SAFETY: the caller's promise.
-    unsafe {
+    #[inline]
+    fn wait(self, bits: u32, is_absolute: bool) -> Reply {
         if gate::is_virtual()
-            && let Some(reply) = park(&arguments, bits, is_absolute)
+            && let Some(reply) = self.park(bits, is_absolute)
         {
             return reply;
         }
-        let blocked: &Addresses = &TABLE[index(arguments[0])].blocked;
+        let (address, blocked) = (self.0[0], &TABLE[index(self.0[0])].blocked);
         // The kernel passes a barrier before it reads the word, which pairs with the fence in
         // `wake_parked`: a waker sees this address, or the kernel sees the new word.
-        if !blocked.contains(arguments[0]) {
-            blocked.insert(arguments[0]);
+        if !blocked.contains(address) {
+            blocked.insert(address);
         }
-        raw(SYS_futex, arguments)
+        self.pass_on()
     }
-}
 
-/// # Safety
-/// As for [`call`].
-#[inline(never)]
-#[allow(improper_ctypes_definitions, reason = "the ABI is there to end a panic")]
-unsafe extern "C" fn park(arguments: &[usize; 6], bits: u32, is_absolute: bool) -> Option<Reply> {
-    let &[address, _, expected, time, ..] = arguments;
-    if !gate::may_unmount() || address == 0 || address % 4 != 0 || bits == 0 || !relay::is_running()
-    {
-        return None;
+    #[inline(never)]
+    #[allow(improper_ctypes_definitions, reason = "the ABI is there to end a panic")]
+    extern "C" fn park(&self, bits: u32, is_absolute: bool) -> Option<Reply> {
+        let [address, _, expected, time, ..] = self.0;
+        let is_valid = address != 0 && address % 4 == 0 && bits != 0;
+        if !gate::may_unmount() || !is_valid || !relay::is_running() {
+            return None;
+        }
+        // SAFETY: in a valid wait, a time that is given can be read.
+        let time = unsafe { ptr::with_exposed_provenance::<libc::timespec>(time).as_ref() };
+        let deadline = time.map_or(Some(Deadline::NEVER), |it| sleep::deadline(it, is_absolute))?;
+        // SAFETY: the word is aligned, and its waiter keeps it alive.
+        let word = unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address)) };
+        let bucket = &TABLE[index(address)];
+        gate::serve(|| {
+            // A waker writes the word, passes a barrier and reads this count: it sees this thread,
+            // or this thread sees the word.
+            bucket.parked.fetch_add(1, SeqCst);
+            let waiters = bucket.waiters.lock();
+            let reply = if word.load(SeqCst) == expected as u32 {
+                let wait = Wait::new(Blocker::Lock { kind: "futex", address, holder: None });
+                let woken = waiters.wait(0, &mut Waiter { address, bits }, &wait.until(deadline));
+                woken.map_or(Err(libc::ETIMEDOUT), |()| Ok(0))
+            } else {
+                Err(libc::EAGAIN)
+            };
+            bucket.parked.fetch_sub(1, Relaxed);
+            Some(reply)
+        })
     }
-    // SAFETY: a time that is given can be read.
-    let deadline = match unsafe { ptr::with_exposed_provenance::<libc::timespec>(time).as_ref() } {
-        Some(time) => sleep::deadline(time, is_absolute)?,
-        None => Deadline::NEVER,
-    };
-    // SAFETY: the word is aligned, and its waiter keeps it alive.
-    let word = unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address)) };
-    let bucket: &Bucket = &TABLE[index(address)];
-    gate::serve(|| {
-        // A waker writes the word, passes a barrier and reads this count: it sees this thread, or
-        // this thread sees the word.
-        bucket.parked.fetch_add(1, SeqCst);
-        let waiters = bucket.waiters.lock();
-        let reply: Reply = if word.load(SeqCst) == expected as u32 {
-            let wait = Wait::new(Blocker::Lock { kind: "futex", address, holder: None });
-            let woken = waiters.wait(0, &mut Waiter { address, bits }, &wait.until(deadline));
-            woken.map_or(Err(libc::ETIMEDOUT), |()| Ok(0))
-        } else {
-            Err(libc::EAGAIN)
-        };
-        bucket.parked.fetch_sub(1, Relaxed);
-        Some(reply)
-    })
-}
 
-/// Where both kinds are waiting, it wakes its number of each. Preferring either would starve the
-/// other, and a parked thread may need the very carrier that is blocked in the kernel.
-///
-/// # Safety
-/// As for [`call`].
-#[inline]
-unsafe fn wake(arguments: [usize; 6], bits: u32) -> Reply {
-    let (address, most) = (arguments[0], most(arguments[2]));
-    let bucket: &Bucket = &TABLE[index(address)];
-    // SAFETY: the caller's promise.
-    unsafe {
+    /// Where both kinds are waiting, it wakes its number of each. Preferring either would starve
+    /// the other, and a parked thread may need the very carrier that is blocked in the kernel.
+    #[inline]
+    fn wake(self, bits: u32) -> Reply {
+        let (address, most) = (self.0[0], most(self.0[2]));
+        let bucket = &TABLE[index(address)];
         if bucket.parked.load(Relaxed) == 0 || bits == 0 {
-            return wake_blocked_first(arguments, bits);
+            return self.wake_blocked_first(bits);
         }
-        let parked: usize = wake_parked(address, most, bits);
+        let parked = wake_parked(address, most, bits);
         if parked == most && !bucket.blocked.contains(address) {
             return Ok(parked);
         }
-        Ok(most.min(parked + raw(SYS_futex, arguments)?))
+        Ok(most.min(parked + self.pass_on()?))
+    }
+
+    /// The kernel's wake begins with the barrier that `park` counts on, so none is paid here.
+    #[inline(always)]
+    fn wake_blocked_first(self, bits: u32) -> Reply {
+        #[cold]
+        fn with_parked(blocked: usize, address: usize, asked: usize, bits: u32) -> usize {
+            most(asked).min(blocked + wake_parked(address, most(asked), bits))
+        }
+
+        let ([address, _, asked, ..], blocked) = (self.0, self.pass_on()?);
+        let is_alone = TABLE[index(address)].parked.load(SeqCst) == 0;
+        Ok(if is_alone { blocked } else { with_parked(blocked, address, asked, bits) })
+    }
+
+    /// Parked threads are not moved or chosen among: they all wake, and look for themselves.
+    #[cold]
+    fn wake_everybody(self, addresses: &[usize]) -> Reply {
+        let blocked = self.pass_on()?;
+        Ok(addresses.iter().fold(blocked, |sum, &at| sum + wake_parked(at, usize::MAX, ANY)))
     }
 }
 
@@ -205,39 +216,10 @@ fn most(asked: usize) -> usize {
     (asked as c_int).max(1) as usize
 }
 
-/// The kernel's wake begins with the barrier that `park` counts on, so none is paid here.
-///
-/// # Safety
-/// As for [`call`].
-#[inline(always)]
-unsafe fn wake_blocked_first(arguments: [usize; 6], bits: u32) -> Reply {
-    #[cold]
-    fn with_parked(blocked: usize, address: usize, asked: usize, bits: u32) -> usize {
-        most(asked).min(blocked + wake_parked(address, most(asked), bits))
-    }
-
-    let [address, _, asked, ..] = arguments;
-    // SAFETY: the caller's promise.
-    let blocked: usize = unsafe { raw(SYS_futex, arguments) }?;
-    let is_alone: bool = TABLE[index(address)].parked.load(SeqCst) == 0;
-    Ok(if is_alone { blocked } else { with_parked(blocked, address, asked, bits) })
-}
-
-/// Parked threads are not moved or chosen among: they all wake, and look for themselves.
-///
-/// # Safety
-/// As for [`call`].
-#[cold]
-unsafe fn wake_everybody(arguments: [usize; 6], addresses: &[usize]) -> Reply {
-    // SAFETY: the caller's promise.
-    let blocked: usize = unsafe { raw(SYS_futex, arguments) }?;
-    Ok(addresses.iter().fold(blocked, |sum, &address| sum + wake_parked(address, usize::MAX, ANY)))
-}
-
 /// Returns how many it is known to have woken.
 #[inline(never)]
 extern "C" fn wake_parked(address: usize, most: usize, bits: u32) -> usize {
-    let index: usize = index(address);
+    let index = index(address);
     // Orders the caller's write of the word before its reading of the bucket.
     fence(SeqCst);
     if TABLE[index].parked.load(Relaxed) == 0 || fork::forked() {

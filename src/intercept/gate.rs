@@ -40,8 +40,8 @@ pub(super) fn may_submit() -> bool {
 pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
     // SAFETY: the caller keeps its own `errno` wherever it runs: it has a block, or does not unmount.
     unsafe {
-        let errno: *mut i32 = libc::__errno_location();
-        let before: i32 = *errno;
+        let errno = libc::__errno_location();
+        let before = *errno;
         let reply = current::intercepted(call);
         *errno = reply.and_then(Result::err).unwrap_or(before);
         reply
@@ -94,7 +94,7 @@ impl Next {
     /// For a call from a constructor that runs before ours.
     #[cold]
     fn require(&self) -> *mut c_void {
-        let address: *mut c_void = self.find();
+        let address = self.find();
         if address.is_null() {
             fatal(format_args!("`intercept` cannot find libc's own {:?}", self.name));
         }

@@ -24,8 +24,7 @@ const PIDFD_THREAD: c_int = libc::O_EXCL;
 fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
     // SAFETY: the call takes integers, and returns a new descriptor.
     unsafe {
-        let fd: usize =
-            raw(libc::SYS_pidfd_open, [pid as usize, flags as usize, 0, 0, 0, 0]).ok()?;
+        let fd = raw(libc::SYS_pidfd_open, [pid as usize, flags as usize]).ok()?;
         Some(OwnedFd::from_raw_fd(fd as RawFd))
     }
 }
@@ -48,7 +47,7 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
     if options & WNOHANG != 0 {
         return None;
     }
-    let arguments = [pid as usize, status as usize, (options | WNOHANG) as usize, 0, 0, 0];
+    let arguments = [pid as usize, status as usize, (options | WNOHANG) as usize];
     // SAFETY: the caller's promise.
     let attempt = || unsafe { raw(libc::SYS_wait4, arguments) };
     Some(attempt().and_then(|found| {
@@ -63,7 +62,7 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
 
 /// Waits until there is something to report, without taking it, and leaves the report to libc.
 pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> {
-    let is_descriptor: bool = kind == libc::P_PIDFD;
+    let is_descriptor = kind == libc::P_PIDFD;
     if options & WNOHANG != 0 || is_descriptor && check_blocking(id as RawFd, Read).is_err() {
         return None;
     }
@@ -71,7 +70,7 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
     let peek = || unsafe {
         let mut info: siginfo_t = mem::zeroed();
         let options = (options | WNOHANG | libc::WNOWAIT) as usize;
-        raw(libc::SYS_waitid, [kind as usize, id as usize, &raw mut info as usize, options, 0, 0])?;
+        raw(libc::SYS_waitid, [kind as usize, id as usize, &raw mut info as usize, options])?;
         Ok(info.si_pid() as usize)
     };
     if peek() == Ok(0) {
@@ -92,7 +91,7 @@ pub(super) unsafe fn pthread_join(thread: pthread_t, value: *mut *mut c_void) ->
         if thread == libc::pthread_self() {
             return None;
         }
-        let mut status: c_int = libc::EBUSY;
+        let mut status = libc::EBUSY;
         let mut attempt = || {
             status = libc::pthread_tryjoin_np(thread, value);
             Ok(usize::from(status != libc::EBUSY))
@@ -101,8 +100,8 @@ pub(super) unsafe fn pthread_join(thread: pthread_t, value: *mut *mut c_void) ->
         let mut clock: libc::clockid_t = 0;
         let id = (libc::pthread_getcpuclockid(thread, &mut clock) == 0).then_some(!(clock >> 3));
         // The main thread's end is announced only with that of the process.
-        let id: Option<pid_t> = id.filter(|&id| id != libc::getpid());
-        let opened: Option<OwnedFd> = id.and_then(|id| open_process(id, PIDFD_THREAD));
+        let id = id.filter(|&id| id != libc::getpid());
+        let opened = id.and_then(|id| open_process(id, PIDFD_THREAD));
         // If the thread is still there now, then its id was its own a moment ago.
         if attempt() == Ok(0) {
             reap("an OS thread", opened.as_ref().map(OwnedFd::as_raw_fd), attempt).ok()?;

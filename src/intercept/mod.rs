@@ -1,14 +1,15 @@
-//! Makes std's own blocking calls unmount a roaming thread. This needs the `intercept` feature.
+//! Makes std's own blocking calls unmount a virtual thread. This needs the `intercept` feature.
 //!
 //! The feature defines some of libc's entry points in the program, where the linker prefers them.
-//! There is nothing to call: a [roaming](crate::thread::Builder::roaming) thread parks in
-//! unmodified `std::sync`, `std::net` and `std::thread::sleep`, and in the libraries built on them.
-//! Every other caller gets libc's own function. `docs/intercept.md` lists what is covered.
+//! There is nothing to call: a thread with its own thread-locals parks in unmodified `std::sync`,
+//! `std::net` and `std::thread::sleep`, and in the libraries built on them. An OS thread, or one
+//! that [shares](crate::thread::Builder::share_thread_locals) its carrier's, gets libc's own
+//! function. `docs/intercept.md` lists what is covered.
 //!
 //! ```
 //! use std::{sync::mpsc, thread, time::Duration};
 //!
-//! let runtime = parkway::Runtime::builder().carriers(1).roaming(true).build()?;
+//! let runtime = parkway::Runtime::builder().carriers(1).build()?;
 //! let (sender, receiver) = mpsc::channel();
 //! let sum = runtime.spawn(move || receiver.iter().sum::<u32>());
 //! for number in 1..=100 {
@@ -60,12 +61,13 @@ type Errno = c_int;
 /// A call's result. Where it is in an `Option`, `None` leaves the whole call to libc.
 type Reply = Result<usize, Errno>;
 
-/// Makes a system call that nothing intercepts.
+/// Makes a system call that nothing intercepts. The arguments that are not given are zero.
 ///
 /// # Safety
 /// The arguments must be valid for that call.
 #[inline]
-unsafe fn raw(number: c_long, arguments: [usize; 6]) -> Reply {
+unsafe fn raw<const N: usize>(number: c_long, given: [usize; N]) -> Reply {
+    let arguments = std::array::from_fn(|index| if index < N { given[index] } else { 0 });
     // SAFETY: the caller's promise.
     match unsafe { kernel::syscall(number, arguments) } {
         error @ -4095..0 => Err(-error as Errno),

@@ -28,7 +28,7 @@ unsafe extern "C-unwind" fn trampoline<const KIND: usize>(
 ) {
     let _critical = Critical::enter();
     // Acquire pairs with the swap in `Change::new`.
-    let handler: usize = HANDLERS[number as usize][KIND].load(Acquire);
+    let handler = HANDLERS[number as usize][KIND].load(Acquire);
     // SAFETY: a trampoline is installed only once the program's handler is in its place.
     unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) }
 }
@@ -77,13 +77,13 @@ pub(super) unsafe fn set_action(
 ) -> c_int {
     // SAFETY: the caller's promise. The new action is copied, as `old` may be the same place.
     unsafe {
-        let mut new: Option<libc::sigaction> = new.as_ref().copied();
+        let mut new = new.as_ref().copied();
         let (handler, flags) = new.map_or((SIG_DFL, 0), |new| (new.sa_sigaction, new.sa_flags));
         let change = Change::new(number, handler, flags & SA_SIGINFO != 0);
         if let Some(new) = &mut new {
             new.sa_sigaction = change.install;
         }
-        let status: c_int = next(number, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
+        let status = next(number, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
         if status == 0 && !old.is_null() {
             (*old).sa_sigaction = change.reveal((*old).sa_sigaction);
         }

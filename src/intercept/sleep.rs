@@ -22,13 +22,13 @@ pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {
 /// # Safety
 /// `time` is null or can be read.
 pub(super) unsafe fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Option<Reply> {
-    let is_absolute: bool = match (clock, flags) {
+    let is_absolute = match (clock, flags) {
         (CLOCK_MONOTONIC | CLOCK_REALTIME, 0) => false,
         (CLOCK_MONOTONIC, TIMER_ABSTIME) => true,
         _ => return None,
     };
     // SAFETY: the caller's promise.
-    let deadline: Deadline = deadline(unsafe { time.as_ref() }?, is_absolute)?;
+    let deadline = deadline(unsafe { time.as_ref() }?, is_absolute)?;
     wait::sleep(deadline, false).ok().map(|()| Ok(0))
 }
 

@@ -25,13 +25,13 @@ pub(super) unsafe fn splice(
     len: usize,
     flags: c_uint,
 ) -> Option<Reply> {
-    let blocks: bool = check_blocking(from, Read).is_ok() && check_blocking(to, Write).is_ok();
+    let blocks = check_blocking(from, Read).is_ok() && check_blocking(to, Write).is_ok();
     if !blocks || len == 0 || flags & !HINTS != 0 {
         return None;
     }
-    let files: [Option<File>; 2] = [from, to].map(File::of);
+    let files = [from, to].map(File::of);
     let [source, sink] = files.map(|file| file.map(|file| file.kind));
-    let is_refused: bool = ![source, sink].contains(&Some(Kind::Pipe))
+    let is_refused = ![source, sink].contains(&Some(Kind::Pipe))
         || source.is_some() && !from_at.is_null()
         || sink.is_some() && !to_at.is_null()
         || files[0] == files[1];
@@ -57,11 +57,11 @@ struct End {
 
 /// The kernel waits for a pipe before a socket, whose timeout starts only then.
 fn wait_for_ends(source: End, sink: End) -> Result<(), Errno> {
-    let is_from_pipe: bool = source.kind == Some(Kind::Pipe);
-    let (first, second): (End, End) = if is_from_pipe { (source, sink) } else { (sink, source) };
+    let is_from_pipe = source.kind == Some(Kind::Pipe);
+    let (first, second) = if is_from_pipe { (source, sink) } else { (sink, source) };
     loop {
         first.wait()?;
-        let is_decided: bool = if is_from_pipe {
+        let is_decided = if is_from_pipe {
             sink.kind == Some(Kind::Socket) && readiness(source.fd, Read) & POLLIN == 0
         } else {
             readiness(sink.fd, Write) & POLLERR != 0

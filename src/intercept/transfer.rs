@@ -34,7 +34,7 @@ pub(super) fn receive(
     room: usize,
     mut attempt: impl FnMut(usize) -> Reply,
 ) -> Option<Reply> {
-    let wants_all: bool = flags & MSG_WAITALL != 0;
+    let wants_all = flags & MSG_WAITALL != 0;
     // The first three never wait, and there is no event for "more than has been peeked at".
     if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0
         || wants_all && flags & libc::MSG_PEEK != 0
@@ -109,7 +109,7 @@ pub(super) unsafe fn recv(
 ) -> Option<Reply> {
     receive(fd, flags, len, |done| {
         let (rest, flags) = (buf as usize + done, (flags | MSG_DONTWAIT) as usize);
-        let peer: usize = if done == 0 { peer as usize } else { 0 };
+        let peer = if done == 0 { peer as usize } else { 0 };
         // SAFETY: the caller's promise.
         unsafe { raw(SYS_recvfrom, [fd as usize, rest, len - done, flags, peer, size as usize]) }
     })
@@ -148,7 +148,7 @@ pub(super) unsafe fn recv_message(fd: RawFd, message: *mut msghdr, flags: c_int)
         let (buffers, nowait) =
             (Buffers::new(Read, msg_iov, msg_iovlen as _)?, flags | MSG_DONTWAIT);
         receive(fd, flags, buffers.len(), |done| match done {
-            0 => raw(SYS_recvmsg, [fd as usize, message as usize, nowait as usize, 0, 0, 0]),
+            0 => raw(SYS_recvmsg, [fd as usize, message as usize, nowait as usize]),
             _ => buffers.after(done, |rest| rest.socket_call(fd, nowait)),
         })
     }
@@ -167,7 +167,7 @@ pub(super) unsafe fn send_message(
     unsafe {
         let header = message.as_ref().filter(|_| can_be_split(flags))?;
         let buffers = Buffers::new(Write, header.msg_iov, header.msg_iovlen as _)?;
-        let whole = [fd as usize, message as usize, sending(flags, 0) as usize, 0, 0, 0];
+        let whole = [fd as usize, message as usize, sending(flags, 0) as usize];
         Some(transmit(fd, Kind::Socket, buffers.len(), |done| match done {
             0 => raw(SYS_sendmsg, whole),
             _ => buffers.after(done, |rest| rest.socket_call(fd, sending(flags, done))),
