@@ -26,14 +26,20 @@ impl Epoll {
             timer: TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
         };
         for (fd, token) in [(this.waker.as_fd(), WAKER), (this.timer.as_fd(), TIMER)] {
-            this.control(libc::EPOLL_CTL_ADD, fd.as_raw_fd(), libc::EPOLLIN as u32, token)?;
+            let wanted = Event { events: libc::EPOLLIN as u32, u64: token };
+            this.control(libc::EPOLL_CTL_ADD, fd.as_raw_fd(), wanted)?;
         }
         Ok(this)
     }
 
     /// Adds, changes or deletes an edge-triggered entry.
-    pub(super) fn control(&self, op: i32, fd: RawFd, interest: u32, token: u64) -> nix::Result<()> {
-        control(&self.epoll, op, fd, Event { events: interest | libc::EPOLLET as u32, u64: token })
+    pub(super) fn control(&self, op: i32, fd: RawFd, wanted: Event) -> nix::Result<()> {
+        control(
+            &self.epoll,
+            op,
+            fd,
+            Event { events: wanted.events | libc::EPOLLET as u32, ..wanted },
+        )
     }
 
     pub(super) fn wait(&self, events: &mut [Event], block: bool) -> usize {

@@ -29,7 +29,7 @@ impl Epoll {
         Ok(Self::default())
     }
 
-    pub(super) fn control(&self, _: i32, _: RawFd, _: u32, _: u64) -> nix::Result<()> {
+    pub(super) fn control(&self, _: i32, _: RawFd, _: Event) -> nix::Result<()> {
         Err(nix::Error::EPERM)
     }
 

@@ -171,7 +171,7 @@ impl Poller {
     }
 
     pub(super) fn control(&self, op: i32, fd: RawFd, wanted: Event) -> nix::Result<()> {
-        self.epoll.upgrade().ok_or(Errno::ESHUTDOWN)?.control(op, fd, wanted.events, wanted.u64)
+        self.epoll.upgrade().ok_or(Errno::ESHUTDOWN)?.control(op, fd, wanted)
     }
 }
 

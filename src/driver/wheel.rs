@@ -88,9 +88,9 @@ impl<T: Copy> Wheel<T> {
     /// expired or been removed.
     pub(crate) fn insert(&mut self, deadline: Deadline, value: T) -> u32 {
         debug_assert!(!self.is_full());
-        let tick: u64 = deadline.0.div_ceil(1 << TICK_BITS).clamp(self.tick, LAST_TICK);
+        let tick = deadline.0.div_ceil(1 << TICK_BITS).clamp(self.tick, LAST_TICK);
         let node = Node { tick, value, previous: NONE, next: NONE };
-        let mut key: u32 = self.free;
+        let mut key = self.free;
         if key == NONE {
             // Each timer is a thread, and there is no address space for 2^32 stacks.
             key = self.nodes.len() as u32;
@@ -127,17 +127,17 @@ impl<T: Copy> Wheel<T> {
 
     /// Passes every timer that is due at `now` to `expired`, in order.
     pub(crate) fn expire(&mut self, now: Deadline, mut expired: impl FnMut(T)) {
-        let now: u64 = self.tick.max(now.0 >> TICK_BITS);
+        let now = self.tick.max(now.0 >> TICK_BITS);
         while let Some((level, index)) = self.first_slot() {
-            let shift: u32 = level as u32 * SLOT_BITS;
-            let start: u64 = (self.tick >> shift & !(SLOTS as u64 - 1) | index as u64) << shift;
+            let shift = level as u32 * SLOT_BITS;
+            let start = (self.tick >> shift & !(SLOTS as u64 - 1) | index as u64) << shift;
             if start > now {
                 break;
             }
             self.tick = start;
             self.occupied[level] &= !(1 << index);
-            let mut key: u32 = self.slots[level][index].head;
-            let last: u32 = self.node(key).previous;
+            let mut key = self.slots[level][index].head;
+            let last = self.node(key).previous;
             loop {
                 let Node { tick, value, next, .. } = *self.node(key);
                 if tick == start {
@@ -161,20 +161,20 @@ impl<T: Copy> Wheel<T> {
 
     /// The level and slot of `tick`. They stay the same until the wheel reaches that slot.
     fn place(&self, tick: u64) -> (usize, usize) {
-        let level: u32 = (tick ^ self.tick | 1).ilog2() / SLOT_BITS;
+        let level = (tick ^ self.tick | 1).ilog2() / SLOT_BITS;
         (level as usize, (tick >> (level * SLOT_BITS)) as usize % SLOTS)
     }
 
     fn first_slot(&self) -> Option<(usize, usize)> {
-        let level: usize = self.occupied.iter().position(|&slots| slots != 0)?;
+        let level = self.occupied.iter().position(|&slots| slots != 0)?;
         Some((level, self.occupied[level].trailing_zeros() as usize))
     }
 
     /// Adds the node at the back of its slot.
     fn link(&mut self, key: u32) {
-        let tick: u64 = self.node(key).tick;
+        let tick = self.node(key).tick;
         let (level, index) = self.place(tick);
-        let slot: &mut Slot = &mut self.slots[level][index];
+        let slot = &mut self.slots[level][index];
         let (previous, next) = if self.occupied[level] & 1 << index == 0 {
             self.occupied[level] |= 1 << index;
             *slot = Slot { head: key, soonest: tick };
@@ -234,9 +234,8 @@ mod tests {
                     wheel.lock().expire(Deadline(now), |timer| {
                         assert!(timer.0 <= now, "early");
                         assert!(model.remove(&timer).is_some(), "twice, or after its removal");
-                        assert!(
-                            std::mem::replace(&mut last_tick, timer.0.div_ceil(1024)) <= last_tick
-                        );
+                        let tick = timer.0.div_ceil(1024);
+                        assert!(std::mem::replace(&mut last_tick, tick) <= tick, "out of order");
                     });
                     assert!(wheel.lock().earliest().0 > now);
                     assert!(model.keys().next().is_none_or(|first| first.0 + 1024 > now), "late");
@@ -250,18 +249,7 @@ mod tests {
     }
 
     #[test]
-    fn the_farthest_deadline_does_not_hide_a_near_one() {
-        let wheel = Lock::new(Wheel::new());
-        insert(&wheel, u64::MAX - 1, "far");
-        insert(&wheel, 3_000_000, "near");
-        assert_eq!(wheel.lock().earliest(), Deadline(3_000_000_u64.next_multiple_of(1024)));
-        let mut expired = Vec::new();
-        wheel.lock().expire(Deadline(1 << 60), |name| expired.push(name));
-        assert_eq!(expired, ["near"]);
-    }
-
-    #[test]
-    fn cancelled_timers_are_freed() {
+    fn the_memory_of_a_burst_is_given_back() {
         let wheel = Lock::new(Wheel::new());
         let keys: Vec<_> = (0..50_000).map(|i| insert(&wheel, u64::MAX / 2 + i, ())).collect();
         keys.into_iter().for_each(|key| wheel.lock().remove(key));

@@ -65,7 +65,7 @@ pub(super) fn with_object<R>(address: usize, f: impl Fn(&Object<'_>) -> Option<R
 
     let mut result: Option<R> = None;
     let mut visitor: Visitor<'_> = &mut |object| {
-        let found: bool = object.segment(address).is_some();
+        let found = object.segment(address).is_some();
         if found {
             result = f(object);
         }

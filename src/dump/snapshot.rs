@@ -75,10 +75,10 @@ impl Snapshot {
             };
             let (activity, next) = (key.activity, snapshot.keys.len() as u32);
             // Neighbours are mostly alike, and comparing is quicker than hashing.
-            let number: u32 = match &last {
+            let number = match &last {
                 Some((same, number)) if *same == key => *number,
                 _ => {
-                    let number: u32 = *snapshot.keys.entry(key.clone()).or_insert(next);
+                    let number = *snapshot.keys.entry(key.clone()).or_insert(next);
                     last.insert((key, number)).1
                 }
             };
@@ -95,7 +95,7 @@ impl Snapshot {
         unwinder: &mut Unwinder,
     ) -> Option<(GroupKey, Member)> {
         let (header, origin) = (thread.header(), origin_of(thread));
-        let kind: Kind = match (header.is_virtual(), header.is_roaming()) {
+        let kind = match (header.is_virtual(), header.is_roaming()) {
             (false, _) => Kind::Os,
             (true, false) => Kind::Anchored,
             (true, true) => Kind::Roaming,
@@ -105,7 +105,7 @@ impl Snapshot {
             waits_for = Some(awaited(held.wait().blocker));
             (deadline, pinned_at) = (held.wait().deadline, held.pinned_at());
         });
-        let activity: Activity = match state {
+        let activity = match state {
             State::Terminated => return None,
             State::New | State::Started => Activity::Unstarted,
             State::Running | State::Parking | State::Yielding => Activity::Running,
@@ -144,8 +144,8 @@ impl Snapshot {
 
     /// The carrier that the thread is anchored to, and who else is on it now.
     pub(super) fn carrier_wait(&self, thread: &Thread, group: u32) -> Option<Awaited> {
-        let carrier: usize = thread.header().last_carrier().filter(|_| !thread.is_roaming())?;
-        let holder: Option<u64> = self.groups[group as usize].mounted_on(carrier);
+        let carrier = thread.header().last_carrier().filter(|_| !thread.is_roaming())?;
+        let holder = self.groups[group as usize].mounted_on(carrier);
         Some(Awaited::Carrier { carrier, holder: holder.filter(|&id| id != thread.header().id) })
     }
 

@@ -1,5 +1,6 @@
 //! From return addresses to functions and lines.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::ptr;
@@ -17,17 +18,16 @@ const INTERNAL_PREFIXES: [&str; 6] =
 pub(super) struct Symbols {
     frames: HashMap<usize, Vec<Arc<Frame>>>,
     /// Where the debugging information has this crate's source, once that has been asked.
-    own_source: Option<Option<PathBuf>>,
+    own_source: OnceCell<Option<PathBuf>>,
 }
 
 impl Symbols {
     pub(super) fn backtrace(&mut self, returns: &[usize]) -> Vec<Arc<Frame>> {
         let mut backtrace: Vec<Arc<Frame>> = Vec::new();
         for &address in returns {
-            let own = self.own_source.get_or_insert_with(own_source).as_deref();
-            backtrace.extend_from_slice(
-                self.frames.entry(address).or_insert_with(|| calls_at(address, own)),
-            );
+            let own = self.own_source.get_or_init(own_source).as_deref();
+            let calls = self.frames.entry(address).or_insert_with(|| calls_at(address, own));
+            backtrace.extend_from_slice(calls);
         }
         backtrace
     }
@@ -75,7 +75,7 @@ fn is_internal(function: &str) -> bool {
 #[inline(never)]
 fn own_source() -> Option<PathBuf> {
     let mut file: Option<PathBuf> = None;
-    let as_if_returned_to: usize = (own_source as fn() -> _) as usize + 1;
+    let as_if_returned_to = (own_source as fn() -> _) as usize + 1;
     backtrace::resolve(ptr::without_provenance_mut(as_if_returned_to), |symbol| {
         file = symbol.filename().map(Path::to_owned);
     });

@@ -7,7 +7,7 @@ use std::net::{self, SocketAddr};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::TcpStream;
-use super::macros::{descriptor_impls, forward};
+use super::macros::{descriptor_impls, forward, listener_impls};
 use super::resolve::{ToSocketAddrs, try_each};
 use crate::io::{Descriptor, Direction};
 use crate::sys::Critical;
@@ -41,26 +41,11 @@ impl TcpListener {
         Ok((if is_plain { TcpStream::fresh(stream) } else { stream.into() }, peer))
     }
 
-    /// An endless iterator that calls [`accept`](Self::accept).
-    pub fn incoming(&self) -> Incoming<'_> {
-        Incoming { listener: self }
-    }
-
-    /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
-    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-        self.socket.modes().set_nonblocking(nonblocking);
-        Ok(())
-    }
-
     forward! {
-        /// The address on which it listens.
-        fn local_addr() -> SocketAddr;
         /// Sets the time-to-live of outgoing packets (`IP_TTL`).
         fn set_ttl(ttl: u32) -> ();
         /// The time-to-live of outgoing packets.
         fn ttl() -> u32;
-        /// Takes the socket's pending error (`SO_ERROR`), if it has one.
-        fn take_error() -> Option<io::Error>;
     }
 
     /// Sets `IPV6_V6ONLY`.
@@ -76,14 +61,7 @@ impl TcpListener {
     }
 }
 
-descriptor_impls!(@listener TcpListener, net::TcpListener);
-
-/// The connections of a [`TcpListener`], from [`incoming`](TcpListener::incoming). It never ends.
-#[derive(Debug)]
-#[must_use = "an iterator accepts nothing until it is advanced"]
-pub struct Incoming<'a> {
-    listener: &'a TcpListener,
-}
+listener_impls!(TcpListener, net::TcpListener);
 
 impl Iterator for Incoming<'_> {
     type Item = io::Result<TcpStream>;

@@ -1,5 +1,5 @@
 //! The methods and impls that read the same on every socket. Each type has one field, `socket`,
-//! which is its std twin in a `Descriptor`.
+//! which is its std twin in a `Descriptor`. The macros expect that twin's `SocketAddr` in scope.
 
 /// Methods that never block, and so are the std socket's own.
 macro_rules! forward {
@@ -11,8 +11,8 @@ macro_rules! forward {
     )*};
 }
 
-/// Timeouts and the non-blocking mode, for streams and datagram sockets.
-macro_rules! mode_methods {
+/// Addresses, timeouts and the non-blocking mode, for streams and datagram sockets.
+macro_rules! common_methods {
     () => {
         /// Limits how long a call that receives may wait before it fails with `WouldBlock`.
         /// `None` is no limit, and zero is an error. Clones share the setting.
@@ -38,6 +38,10 @@ macro_rules! mode_methods {
         }
 
         $crate::net::macros::forward! {
+            /// The address of the peer that it is connected to.
+            fn peer_addr() -> SocketAddr;
+            /// The address of this end.
+            fn local_addr() -> SocketAddr;
             /// The read timeout, as the kernel has rounded it.
             fn read_timeout() -> Option<std::time::Duration>;
             /// The write timeout, as the kernel has rounded it.
@@ -56,15 +60,6 @@ macro_rules! descriptor_impls {
             $crate::net::socket::adopt,
             /// Keeps the timeouts and the non-blocking mode.
             $crate::io::Descriptor::into_inner
-        );
-    };
-    (@listener $type:ty, $std:ty) => {
-        descriptor_impls!($type, $std,
-            /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks,
-            /// whichever mode the listener was in.
-            $crate::net::socket::adopt_listener,
-            /// The result blocks, unless it was set not to or a clone of the listener is alive.
-            $crate::net::socket::release_listener
         );
     };
     ($type:ty, $std:ty, $(#[$from:meta])+ $adopt:path, $(#[$into:meta])+ $release:path) => {
@@ -134,6 +129,46 @@ macro_rules! descriptor_impls {
     };
 }
 
+/// What the two listeners have in common, and the `Incoming` of each.
+macro_rules! listener_impls {
+    ($type:ident, $std:ty) => {
+        impl $type {
+            /// An endless iterator that calls [`accept`](Self::accept).
+            pub fn incoming(&self) -> Incoming<'_> {
+                Incoming { listener: self }
+            }
+
+            /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
+            pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+                self.socket.modes().set_nonblocking(nonblocking);
+                Ok(())
+            }
+
+            forward! {
+                /// The address on which it listens.
+                fn local_addr() -> SocketAddr;
+                /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+                fn take_error() -> Option<io::Error>;
+            }
+        }
+
+        descriptor_impls!($type, $std,
+            /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks,
+            /// whichever mode the listener was in.
+            $crate::net::socket::adopt_listener,
+            /// The result blocks, unless it was set not to or a clone of the listener is alive.
+            $crate::net::socket::release_listener
+        );
+
+        /// The connections of a listener, from its `incoming`. It never ends.
+        #[derive(Debug)]
+        #[must_use = "an iterator accepts nothing until it is advanced"]
+        pub struct Incoming<'a> {
+            listener: &'a $type,
+        }
+    };
+}
+
 /// `Read` and `Write` for a stream and for a reference to it.
 macro_rules! stream_impls {
     (@each $type:ty) => {
@@ -179,4 +214,4 @@ macro_rules! stream_impls {
     };
 }
 
-pub(super) use {descriptor_impls, forward, mode_methods, stream_impls};
+pub(super) use {common_methods, descriptor_impls, forward, listener_impls, stream_impls};

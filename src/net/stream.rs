@@ -8,7 +8,7 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::calls;
-use super::macros::{descriptor_impls, forward, mode_methods, stream_impls};
+use super::macros::{common_methods, descriptor_impls, forward, stream_impls};
 use super::resolve::{ToSocketAddrs, try_each};
 use crate::io::{Descriptor, Direction, check_timeout};
 use crate::sys::Deadline;
@@ -68,13 +68,9 @@ impl TcpStream {
         self.socket.call(Direction::Read, |socket| calls::recv(socket, buf, libc::MSG_PEEK))
     }
 
-    mode_methods!();
+    common_methods!();
 
     forward! {
-        /// The address of the other end.
-        fn peer_addr() -> SocketAddr;
-        /// The address of this end.
-        fn local_addr() -> SocketAddr;
         /// Closes one direction or both, and wakes the threads that wait in them.
         fn shutdown(how: Shutdown) -> ();
         /// Sets `TCP_NODELAY`, which sends small writes at once instead of gathering them.

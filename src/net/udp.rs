@@ -4,7 +4,7 @@ use std::io;
 use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::calls;
-use super::macros::{descriptor_impls, forward, mode_methods};
+use super::macros::{common_methods, descriptor_impls, forward};
 use super::resolve::{ToSocketAddrs, no_address, try_each};
 use crate::io::{Descriptor, Direction};
 
@@ -68,13 +68,9 @@ impl UdpSocket {
         })
     }
 
-    mode_methods!();
+    common_methods!();
 
     forward! {
-        /// The address of the connected peer.
-        fn peer_addr() -> SocketAddr;
-        /// The address to which it is bound.
-        fn local_addr() -> SocketAddr;
         /// Allows or forbids sending to a broadcast address (`SO_BROADCAST`).
         fn set_broadcast(broadcast: bool) -> ();
         /// Whether it may send to a broadcast address.

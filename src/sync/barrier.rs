@@ -1,6 +1,5 @@
 //! Waiting until enough threads have come.
 
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::wait_mode::uncancelled;
@@ -70,8 +69,4 @@ impl Barrier {
     }
 }
 
-impl fmt::Debug for Barrier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Barrier").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Barrier);

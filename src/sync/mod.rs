@@ -27,6 +27,17 @@
 //! assert_eq!(*total.lock().unwrap(), 6);
 //! ```
 
+/// A `Debug` that shows only the type's name, as that of its std counterpart does.
+macro_rules! opaque_debug {
+    ($name:ident $(<$parameter:ident>)?) => {
+        impl$(<$parameter>)? std::fmt::Debug for $name$(<$parameter>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 mod barrier;
 mod channel;
 mod condvar;

@@ -1,7 +1,7 @@
 //! Running something exactly once.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::{fmt, ptr};
+use std::ptr;
 
 use super::wait_mode::uncancelled;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT, Wait, WaitQueue, thread_id};
@@ -134,7 +134,7 @@ impl Once {
         let me = thread_id() << HOLDER_SHIFT;
         let address = ptr::from_ref(self).addr();
         let wait = Wait::new(Blocker::Lock { kind: "Once", address, holder: Some(&self.state) });
-        let fault: &str = loop {
+        let fault = loop {
             if self.is_completed() {
                 return None;
             }
@@ -169,8 +169,4 @@ impl Drop for Run<'_> {
     }
 }
 
-impl fmt::Debug for Once {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Once").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Once);

@@ -12,26 +12,22 @@ pub(super) enum Policy {
     Each,
 }
 
-/// Subtasks are numbered in fork order.
+/// Subtasks are numbered in fork order. When a scope is over with no panic and no cause, each has a
+/// value or an error.
 pub(super) struct Outcomes<T, E> {
     /// Apart from the errors, so that a long run of `Ok(())` takes a byte each.
     pub(super) values: Vec<Option<T>>,
     /// Each is `Failed` or `Spawn`.
     pub(super) errors: Vec<(usize, Error<E>)>,
     pub(super) panics: Vec<Box<dyn Any + Send>>,
+    /// What cancelled the scope. It is filled in at the end.
+    pub(super) cause: Option<Cause>,
 }
 
 impl<T, E> Default for Outcomes<T, E> {
     fn default() -> Self {
-        Self { values: Vec::new(), errors: Vec::new(), panics: Vec::new() }
+        Self { values: Vec::new(), errors: Vec::new(), panics: Vec::new(), cause: None }
     }
-}
-
-/// A scope that is over, and in which nothing panicked. Unless it was cancelled, each subtask has
-/// a value or an error.
-pub(super) struct Ended<T, E> {
-    pub(super) outcomes: Outcomes<T, E>,
-    pub(super) cause: Option<Cause>,
 }
 
 const RECORDED: &str = "a subtask records its outcome before it ends";
@@ -44,10 +40,10 @@ fn cancellation<E>(cause: Cause) -> Error<E> {
     }
 }
 
-impl<T, E> Ended<T, E> {
+impl<T, E> Outcomes<T, E> {
     pub(super) fn all(self) -> Result<Vec<T>, Error<E>> {
-        let Outcomes { values, errors, .. } = self.outcomes;
-        match self.cause {
+        let Self { values, errors, cause, .. } = self;
+        match cause {
             None => Ok(values.into_iter().map(|value| value.expect(RECORDED)).collect()),
             Some(Cause::Decided(first)) => {
                 Err(errors.into_iter().find(|(number, _)| *number == first).expect(RECORDED).1)
@@ -57,8 +53,8 @@ impl<T, E> Ended<T, E> {
     }
 
     pub(super) fn any(self) -> Result<T, Error<E>> {
-        let Outcomes { mut values, mut errors, .. } = self.outcomes;
-        match self.cause {
+        let Self { mut values, mut errors, cause, .. } = self;
+        match cause {
             None => {
                 errors.sort_unstable_by_key(|(number, _)| *number);
                 let failures = errors.into_iter().map(|(_, error)| match error {
@@ -73,10 +69,9 @@ impl<T, E> Ended<T, E> {
     }
 
     pub(super) fn each(self) -> Vec<Result<T, Error<E>>> {
-        let Outcomes { values, errors, .. } = self.outcomes;
-        let missing = || cancellation(self.cause.unwrap_or(Cause::Asked));
-        let mut each: Vec<Result<T, Error<E>>> =
-            values.into_iter().map(|value| value.ok_or_else(missing)).collect();
+        let Self { values, errors, cause, .. } = self;
+        let missing = || cancellation(cause.unwrap_or(Cause::Asked));
+        let mut each: Vec<_> = values.into_iter().map(|value| value.ok_or_else(missing)).collect();
         errors.into_iter().for_each(|(number, error)| each[number] = Err(error));
         each
     }

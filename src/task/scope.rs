@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
 use std::sync::Arc;
-use std::{fmt, io, mem};
+use std::{fmt, mem};
 
-use super::group::{Admission, Cause, Group};
-use super::outcomes::{Ended, Outcomes, Policy};
+use super::group::{Cause, Group};
+use super::outcomes::{Outcomes, Policy};
 use super::{Builder, Error};
 use crate::sched::dependents::Dependency;
 use crate::sched::marks::{self, Binding, Exposure, Mark};
@@ -57,7 +57,7 @@ pub(super) fn run<'env, T: 'env, E: 'env, F>(
     builder: Builder,
     policy: Policy,
     body: F,
-) -> Ended<T, E>
+) -> Outcomes<T, E>
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env, T, E>),
 {
@@ -105,7 +105,7 @@ where
         // As any interrupted call does, so that a retry loop cannot starve its carrier.
         sched::yield_now();
     }
-    Ended { outcomes, cause }
+    Outcomes { cause, ..outcomes }
 }
 
 impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
@@ -138,28 +138,20 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
             return sched::give_way(REFUSAL_COST);
         };
         let inherited = marks::bindings();
-        if let Err(error) =
-            self.start(admission, builder, move || self.run_subtask(number, inherited, f))
-        {
-            self.record(number, Err(Error::Spawn(error)));
-        }
-    }
-
-    #[track_caller]
-    fn start(
-        &self,
-        admission: Admission<'_>,
-        builder: thread::Builder,
-        subtask: impl FnOnce() + Send + 'scope,
-    ) -> io::Result<()> {
+        let subtask = move || self.run_subtask(number, inherited, f);
         let mut options = builder.options;
         options.supervisor = Some(self.group.clone());
-        let (spec, destination) = runtime::prepare(options, Location::caller())?;
-        // SAFETY: `run` does not return until the group has been told that the thread has ended.
-        let (runnable, joiner) = unsafe { sched::create(spec, subtask) };
-        admission.pass_to_thread();
-        self.group.adopt(joiner.thread());
-        destination.start(runnable)
+        let started =
+            runtime::prepare(options, Location::caller()).and_then(|(spec, destination)| {
+                // SAFETY: `run` does not return until the group has been told that the thread has ended.
+                let (runnable, joiner) = unsafe { sched::create(spec, subtask) };
+                admission.pass_to_thread();
+                self.group.adopt(joiner.thread());
+                destination.start(runnable)
+            });
+        if let Err(error) = started {
+            self.record(number, Err(Error::Spawn(error)));
+        }
     }
 
     /// All that a subtask's thread does.

@@ -1,16 +1,15 @@
 //! Threads that borrow.
 
 use std::marker::PhantomData;
-use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::{Builder, Result, Thread};
-use crate::runtime;
+use super::{Builder, JoinHandle, Result, Thread};
 use crate::sched::wait::{Blocker, Wait, WaitQueue};
-use crate::sched::{Header, Joiner, Origin, Supervisor};
-use crate::sys::{Deadline, abort_on_panic};
+use crate::sched::{Header, Origin, Supervisor};
+use crate::sys::abort_on_panic;
 
 #[derive(Default)]
 struct Count {
@@ -133,8 +132,7 @@ impl Builder {
         self.options.supervisor = Some(scope.threads.clone());
         // SAFETY: `scope` does not return until the supervisor has been told that the thread has
         // ended, and the handle cannot outlive it.
-        let joiner = unsafe { runtime::spawn(self.options, Location::caller(), f) }?;
-        Ok(ScopedJoinHandle { joiner, _scope: PhantomData })
+        unsafe { self.spawn_unchecked(f) }.map(ScopedJoinHandle::new)
     }
 }
 
@@ -147,47 +145,41 @@ impl fmt::Debug for Scope<'_, '_> {
 
 /// The right to the result of a thread in a [`Scope`].
 pub struct ScopedJoinHandle<'scope, T> {
-    joiner: Joiner<T>,
+    handle: JoinHandle<T>,
     _scope: PhantomData<&'scope ()>,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
+    fn new(handle: JoinHandle<T>) -> Self {
+        Self { handle, _scope: PhantomData }
+    }
+
     /// The thread.
     #[must_use]
     pub fn thread(&self) -> &Thread {
-        self.joiner.thread()
+        self.handle.thread()
     }
 
     /// Whether the thread has ended, so that [`join`](Self::join) would not wait.
     #[must_use]
     pub fn is_finished(&self) -> bool {
-        self.joiner.is_finished()
+        self.handle.is_finished()
     }
 
-    /// As [`JoinHandle::join`](super::JoinHandle::join). A panic that comes out here does not make
+    /// As [`JoinHandle::join`]. A panic that comes out here does not make
     /// the scope panic.
     pub fn join(self) -> Result<T> {
-        self.joiner.join()
+        self.handle.join()
     }
 
-    /// As [`JoinHandle::join_timeout`](super::JoinHandle::join_timeout).
+    /// As [`JoinHandle::join_timeout`].
     pub fn join_timeout(self, timeout: Duration) -> std::result::Result<Result<T>, Self> {
-        self.try_join(Deadline::after(timeout), false)
+        self.handle.join_timeout(timeout).map_err(Self::new)
     }
 
-    /// As [`JoinHandle::join_interruptibly`](super::JoinHandle::join_interruptibly).
+    /// As [`JoinHandle::join_interruptibly`].
     pub fn join_interruptibly(self) -> std::result::Result<Result<T>, Self> {
-        self.try_join(Deadline::NEVER, true)
-    }
-
-    fn try_join(
-        self,
-        deadline: Deadline,
-        interruptible: bool,
-    ) -> std::result::Result<Result<T>, Self> {
-        self.joiner
-            .try_join(deadline, interruptible)
-            .map_err(|joiner| Self { joiner, _scope: PhantomData })
+        self.handle.join_interruptibly().map_err(Self::new)
     }
 }
 

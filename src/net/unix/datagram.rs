@@ -8,7 +8,7 @@ use std::path::Path;
 use super::address;
 use crate::io::{Descriptor, Direction};
 use crate::net::calls;
-use crate::net::macros::{descriptor_impls, forward, mode_methods};
+use crate::net::macros::{common_methods, descriptor_impls, forward};
 
 /// A Unix datagram socket whose sends and receives park. The twin of
 /// [`std::os::unix::net::UnixDatagram`].
@@ -75,15 +75,11 @@ impl UnixDatagram {
         }
     }
 
-    mode_methods!();
+    common_methods!();
 
     forward! {
         /// Like [`connect`](Self::connect), for an address that may be abstract.
         fn connect_addr(socket_addr: &SocketAddr) -> ();
-        /// The address of the connected peer.
-        fn peer_addr() -> SocketAddr;
-        /// The address to which it is bound.
-        fn local_addr() -> SocketAddr;
         /// Closes one direction or both, and wakes the threads that wait in them.
         fn shutdown(how: Shutdown) -> ();
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::UnixStream;
 use crate::io::{Descriptor, Direction};
-use crate::net::macros::{descriptor_impls, forward};
+use crate::net::macros::{descriptor_impls, forward, listener_impls};
 use crate::sys::Critical;
 
 /// A Unix server socket whose `accept` parks. The twin of [`std::os::unix::net::UnixListener`].
@@ -31,27 +31,9 @@ impl UnixListener {
         let (stream, peer) = self.socket.call(Direction::Read, accept)?;
         Ok((UnixStream::fresh(stream), peer))
     }
-
-    /// An endless iterator that calls [`accept`](Self::accept).
-    pub fn incoming(&self) -> Incoming<'_> {
-        Incoming { listener: self }
-    }
-
-    /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
-    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-        self.socket.modes().set_nonblocking(nonblocking);
-        Ok(())
-    }
-
-    forward! {
-        /// The address on which it listens.
-        fn local_addr() -> SocketAddr;
-        /// Takes the socket's pending error (`SO_ERROR`), if it has one.
-        fn take_error() -> Option<io::Error>;
-    }
 }
 
-descriptor_impls!(@listener UnixListener, net::UnixListener);
+listener_impls!(UnixListener, net::UnixListener);
 
 impl<'a> IntoIterator for &'a UnixListener {
     type Item = io::Result<UnixStream>;
@@ -60,13 +42,6 @@ impl<'a> IntoIterator for &'a UnixListener {
     fn into_iter(self) -> Incoming<'a> {
         self.incoming()
     }
-}
-
-/// The connections of a [`UnixListener`], from [`incoming`](UnixListener::incoming). It never ends.
-#[derive(Debug)]
-#[must_use = "an iterator accepts nothing until it is advanced"]
-pub struct Incoming<'a> {
-    listener: &'a UnixListener,
 }
 
 impl Iterator for Incoming<'_> {

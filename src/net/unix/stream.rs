@@ -10,7 +10,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::address;
 use crate::io::Descriptor;
-use crate::net::macros::{descriptor_impls, forward, mode_methods, stream_impls};
+use crate::net::macros::{common_methods, descriptor_impls, forward, stream_impls};
 
 /// A Unix connection whose reads and writes park. The twin of
 /// [`std::os::unix::net::UnixStream`].
@@ -44,13 +44,9 @@ impl UnixStream {
         Self { socket: Descriptor::new(stream) }
     }
 
-    mode_methods!();
+    common_methods!();
 
     forward! {
-        /// The address of the other end.
-        fn peer_addr() -> SocketAddr;
-        /// The address of this end.
-        fn local_addr() -> SocketAddr;
         /// Closes one direction or both, and wakes the threads that wait in them.
         fn shutdown(how: Shutdown) -> ();
     }

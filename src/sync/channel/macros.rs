@@ -7,11 +7,7 @@
 /// The traits of an end whose field `end` is a handle on the channel.
 macro_rules! end_traits {
     ($($name:ident $(: $clone:ident)?),*) => {$(
-        impl<T> std::fmt::Debug for $name<T> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
+        opaque_debug!($name<T>);
 
         $(impl<T> $clone for $name<T> {
             fn clone(&self) -> Self {
@@ -47,12 +43,10 @@ macro_rules! bounded_sender {
                 timeout: Duration,
             ) -> Result<(), SendTimeoutError<T>> {
                 // The first try saves reading the clock.
-                let Err(TrySendError::Full(message) | TrySendError::Disconnected(message)) =
-                    self.try_send(message)
-                else {
-                    return Ok(());
-                };
-                self.end.send(message, WaitMode::after(timeout)).map_err(SendTimeoutError::new)
+                self.try_send(message).or_else(|error| {
+                    let (TrySendError::Full(message) | TrySendError::Disconnected(message)) = error;
+                    self.end.send(message, WaitMode::after(timeout)).map_err(SendTimeoutError::new)
+                })
             }
 
             /// Like [`send`](Self::send), but gives the message back if this thread is

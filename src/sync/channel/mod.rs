@@ -10,21 +10,19 @@
 //! 2. A waiter that is notified with its slot unchanged has been disconnected.
 
 mod buffer;
-mod ends;
 mod error;
 pub(super) mod macros;
-mod selecting;
 
 use std::mem;
+use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::mpsc::{TryRecvError, TrySendError};
 
-pub(super) use ends::{Receiving, Sending, open};
 pub use error::{SendInterruptiblyError, SendTimeoutError};
 
 use super::wait_mode::WaitMode;
-use crate::sched::wait::{Blocker, Locked, WaitQueue};
+use crate::sched::wait::{Blocker, Locked, WaitQueue, WaitSet};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use buffer::{Buffer, Segment};
 
@@ -69,6 +67,12 @@ impl<T> Slot<T> {
         Self { message, claim: None }
     }
 
+    /// Whether its thread still waits, and is not the select that owns `other`.
+    fn is_peer_of(&self, other: &Self) -> bool {
+        let is_same = |claim| other.claim.as_ref().is_some_and(|other| Arc::ptr_eq(other, claim));
+        self.claim.as_ref().is_none_or(|claim| !is_same(claim) && !claim.0.load(Relaxed))
+    }
+
     #[inline]
     fn try_claim(&self) -> bool {
         self.claim.as_ref().is_none_or(|claim| !claim.0.swap(true, Relaxed))
@@ -83,13 +87,54 @@ pub(super) enum Failure {
     Cancelled,
 }
 
-impl<T> Channel<T> {
-    fn new(capacity: Option<usize>) -> Self {
-        let buffer = Buffer::with_room(capacity.unwrap_or(0));
-        let capacity = capacity.unwrap_or(UNBOUNDED);
-        Self { queue: WaitQueue::new(State { buffer, capacity, senders: 1, receivers: 1 }) }
-    }
+/// A handle that counts as a sender, or else as a receiver. Dropping the last of either kind
+/// disconnects the channel.
+pub(super) struct End<T, const SENDS: bool>(Arc<Channel<T>>);
 
+pub(super) type Sending<T> = End<T, true>;
+pub(super) type Receiving<T> = End<T, false>;
+
+/// Makes a channel that holds `capacity` messages, or any number.
+pub(super) fn open<T>(capacity: Option<usize>) -> (Sending<T>, Receiving<T>) {
+    let buffer = Buffer::with_room(capacity.unwrap_or(0));
+    let state = State { buffer, capacity: capacity.unwrap_or(UNBOUNDED), senders: 1, receivers: 1 };
+    let channel = Arc::new(Channel { queue: WaitQueue::new(state) });
+    (End(Arc::clone(&channel)), End(channel))
+}
+
+impl<T, const SENDS: bool> Deref for End<T, SENDS> {
+    type Target = Channel<T>;
+
+    #[inline]
+    fn deref(&self) -> &Channel<T> {
+        &self.0
+    }
+}
+
+impl<T, const SENDS: bool> Clone for End<T, SENDS> {
+    fn clone(&self) -> Self {
+        let mut state = self.queue.lock();
+        *if SENDS { &mut state.senders } else { &mut state.receivers } += 1;
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T, const SENDS: bool> Drop for End<T, SENDS> {
+    fn drop(&mut self) {
+        let mut state = self.queue.lock();
+        *if SENDS { &mut state.senders } else { &mut state.receivers } -= 1;
+        if SENDS && state.senders == 0 {
+            state.notify_all(RECEIVERS);
+        } else if !SENDS && state.receivers == 0 {
+            state.notify_all(SENDERS);
+            // A message may own a sender of this channel, or park in its destructor.
+            let unread = mem::replace(&mut state.buffer, Buffer::with_room(0));
+            drop((state, unread));
+        }
+    }
+}
+
+impl<T> Channel<T> {
     pub(super) fn len(&self) -> usize {
         self.queue.lock().buffer.len()
     }
@@ -100,11 +145,10 @@ impl<T> Channel<T> {
 
     #[inline]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        self.send_or(message, |_, message| Err((message, Failure::Cancelled))).map_err(|failure| {
-            match failure {
-                (message, Failure::Disconnected) => TrySendError::Disconnected(message),
-                (message, Failure::Cancelled) => TrySendError::Full(message),
-            }
+        let outcome = self.send_or(message, |_, message| Err((message, Failure::Cancelled)));
+        outcome.map_err(|(message, failure)| match failure {
+            Failure::Disconnected => TrySendError::Disconnected(message),
+            Failure::Cancelled => TrySendError::Full(message),
         })
     }
 
@@ -222,23 +266,17 @@ impl<T> Channel<T> {
         Ok(message)
     }
 
-    fn remove_sender(&self) {
+    /// Lines up a select's `slot`, to send the message in it or else to receive one. Returns false,
+    /// instead, if that may need no wait.
+    pub(super) fn line_up<'a>(&'a self, slot: &'a mut Slot<T>, set: &mut WaitSet<'a>) -> bool {
         let mut state = self.queue.lock();
-        state.senders -= 1;
-        if state.senders == 0 {
-            state.notify_all(RECEIVERS);
-        }
-    }
-
-    fn remove_receiver(&self) {
-        let mut state = self.queue.lock();
-        state.receivers -= 1;
-        if state.receivers == 0 {
-            state.notify_all(SENDERS);
-            // A message may own a sender of this channel, or park in its destructor.
-            let unread = mem::replace(&mut state.buffer, Buffer::with_room(0));
-            drop((state, unread));
-        }
+        let len = state.buffer.len();
+        let (line, opposite, must_wait) = match slot.message {
+            Some(_) => (SENDERS, RECEIVERS, len == state.capacity && state.receivers != 0),
+            None => (RECEIVERS, SENDERS, len == 0 && state.senders != 0),
+        };
+        let must_wait = must_wait && !state.any(opposite, |other| other.is_peer_of(slot));
+        must_wait.then(|| set.add(state, line, slot)).is_some()
     }
 }
 

@@ -83,7 +83,7 @@ fn a_timed_select_agrees_with_its_peer() {
             Select::new().send(&sender, &mut unsent, Result::unwrap).wait_timeout(SOON);
             unsent
         });
-        let received: Result<u32, RecvError> = Select::new().recv(&receiver, |got| got).wait();
+        let received = Select::new().recv(&receiver, |got| got).wait();
         assert_eq!(received.ok().xor(sender.join().unwrap()), Some(7));
     });
 }

@@ -58,11 +58,6 @@ impl<T> Mutex<T> {
             Self { raw: RawMutex::new(), poison: Poison::new(), value: UnsafeCell::new(value) }
         }
     }
-
-    /// Takes the value out. It comes inside an error if the lock is poisoned.
-    pub fn into_inner(self) -> LockResult<T> {
-        self.poison.check(self.value.into_inner())
-    }
 }
 
 impl<T: ?Sized> Mutex<T> {
@@ -95,26 +90,8 @@ impl<T: ?Sized> Mutex<T> {
     pub fn lock_interruptibly(&self) -> Result<LockResult<MutexGuard<'_, T>>, Interrupted> {
         maybe_yield();
         check_interrupt()?;
-        let hold: Hold =
-            self.raw.lock(KIND, WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
+        let hold = self.raw.lock(KIND, WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
         Ok(self.guard(hold, Entry::now()))
-    }
-
-    /// Whether a holder has panicked since the lock was made or last cleared.
-    #[inline]
-    pub fn is_poisoned(&self) -> bool {
-        self.poison.is_set()
-    }
-
-    /// Declares the value sound again after a panic.
-    #[inline]
-    pub fn clear_poison(&self) {
-        self.poison.clear();
-    }
-
-    /// Reaches the value without locking, which the exclusive borrow makes needless.
-    pub fn get_mut(&mut self) -> LockResult<&mut T> {
-        self.poison.check(self.value.get_mut())
     }
 
     /// Never yields, since `Debug` may run under std's lock on stdout.
@@ -193,9 +170,36 @@ impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     }
 }
 
-/// The traits that a lock and its guards have in std, and that need nothing of the lock but `new`.
-macro_rules! lock_traits {
+/// The methods and traits that `Mutex` and `RwLock` have in common, none of which takes the lock.
+macro_rules! lock_impls {
     ($lock:ident: $($guard:ident),*) => {
+        impl<T: ?Sized> $lock<T> {
+            /// Whether a thread with exclusive access has panicked since the lock was made or last
+            /// cleared.
+            #[inline]
+            pub fn is_poisoned(&self) -> bool {
+                self.poison.is_set()
+            }
+
+            /// Declares the value sound again after a panic.
+            #[inline]
+            pub fn clear_poison(&self) {
+                self.poison.clear();
+            }
+
+            /// Reaches the value without locking, which the exclusive borrow makes needless.
+            pub fn get_mut(&mut self) -> LockResult<&mut T> {
+                self.poison.check(self.value.get_mut())
+            }
+        }
+
+        impl<T> $lock<T> {
+            /// Takes the value out. It comes inside an error if the lock is poisoned.
+            pub fn into_inner(self) -> LockResult<T> {
+                self.poison.check(self.value.into_inner())
+            }
+        }
+
         impl<T: ?Sized> UnwindSafe for $lock<T> {}
         impl<T: ?Sized> RefUnwindSafe for $lock<T> {}
 
@@ -211,7 +215,7 @@ macro_rules! lock_traits {
             }
         }
 
-        $(lock_traits!($guard as Debug); lock_traits!($guard as Display);)*
+        $(lock_impls!($guard as Debug); lock_impls!($guard as Display);)*
     };
     ($guard:ident as $format:ident) => {
         impl<T: ?Sized + fmt::$format> fmt::$format for $guard<'_, T> {
@@ -221,6 +225,6 @@ macro_rules! lock_traits {
         }
     };
 }
-pub(super) use lock_traits;
+pub(super) use lock_impls;
 
-lock_traits!(Mutex: MutexGuard);
+lock_impls!(Mutex: MutexGuard);

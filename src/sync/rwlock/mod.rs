@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 use std::time::Duration;
 
-use super::mutex::{Hold, lock_traits};
+use super::mutex::{Hold, lock_impls};
 use super::poison::{Entry, Poison};
 use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use crate::sched::wait::check_interrupt;
@@ -55,11 +55,6 @@ impl<T> RwLock<T> {
         pub const fn new(value: T) -> Self {
             Self { raw: RawRwLock::new(), poison: Poison::new(), value: UnsafeCell::new(value) }
         }
-    }
-
-    /// Takes the value out. It comes inside an error if the lock is poisoned.
-    pub fn into_inner(self) -> LockResult<T> {
-        self.poison.check(self.value.into_inner())
     }
 }
 
@@ -127,25 +122,8 @@ impl<T: ?Sized> RwLock<T> {
     pub fn write_interruptibly(&self) -> Result<LockResult<RwLockWriteGuard<'_, T>>, Interrupted> {
         maybe_yield();
         check_interrupt()?;
-        Ok(self
-            .write_guard(self.raw.write(WaitMode::Interruptible).map_err(|_| Interrupted::new())?))
-    }
-
-    /// Whether a writer has panicked since the lock was made or last cleared.
-    #[inline]
-    pub fn is_poisoned(&self) -> bool {
-        self.poison.is_set()
-    }
-
-    /// Declares the value sound again after a panic.
-    #[inline]
-    pub fn clear_poison(&self) {
-        self.poison.clear();
-    }
-
-    /// Reaches the value without locking, which the exclusive borrow makes needless.
-    pub fn get_mut(&mut self) -> LockResult<&mut T> {
-        self.poison.check(self.value.get_mut())
+        let hold = self.raw.write(WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
+        Ok(self.write_guard(hold))
     }
 
     /// Never yields, since `Debug` may run under std's lock on stdout.
@@ -264,4 +242,4 @@ impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
     }
 }
 
-lock_traits!(RwLock: RwLockReadGuard, RwLockWriteGuard);
+lock_impls!(RwLock: RwLockReadGuard, RwLockWriteGuard);

@@ -1,11 +1,12 @@
 //! One of the operations that a select chooses among.
 
 use std::sync::Arc;
-use std::sync::mpsc::{RecvError, SendError, TryRecvError, TrySendError};
+use std::sync::mpsc::{TryRecvError, TrySendError};
 
 use crate::sched::wait::WaitSet;
 use crate::sync::channel::{Channel, Claim, Slot};
 
+/// An [`Operation`] and its handler, whatever their types.
 pub(super) trait Arm<R> {
     /// Does the operation, or finds it disconnected, if that needs no wait.
     fn try_now(&mut self) -> bool;
@@ -16,84 +17,65 @@ pub(super) trait Arm<R> {
     /// Whether another thread did the operation while this stood in line.
     fn was_served(&self) -> bool;
 
-    /// Calls the handler, once `try_now` or `was_served` has said yes.
+    /// Calls the handler with what is in the slot, once `try_now` or `was_served` has said yes.
     fn finish(self: Box<Self>) -> R;
 }
 
-pub(super) struct Receive<'a, T, F> {
-    pub(super) channel: &'a Channel<T>,
-    pub(super) slot: Slot<T>,
-    pub(super) handler: F,
+/// A send, which empties its slot, or a receive, which fills it.
+pub(super) struct Operation<'a, T> {
+    channel: &'a Channel<T>,
+    slot: Slot<T>,
+    /// Where a send's message came from. It goes back if it is still in the slot at the end.
+    source: Option<&'a mut Option<T>>,
 }
 
-impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Arm<R> for Receive<'_, T, F> {
+impl<'a, T> Operation<'a, T> {
+    pub(super) fn recv(channel: &'a Channel<T>) -> Self {
+        Self { channel, slot: Slot::new(None), source: None }
+    }
+
+    pub(super) fn send(channel: &'a Channel<T>, message: &'a mut Option<T>) -> Self {
+        Self { channel, slot: Slot::new(message.take()), source: Some(message) }
+    }
+}
+
+impl<T> Drop for Operation<'_, T> {
+    fn drop(&mut self) {
+        if let Some(source) = &mut self.source {
+            **source = self.slot.message.take();
+        }
+    }
+}
+
+impl<T, R, F: FnOnce(Option<T>) -> R> Arm<R> for (Operation<'_, T>, F) {
     fn try_now(&mut self) -> bool {
-        let outcome = self.channel.try_recv();
-        let is_done = !matches!(outcome, Err(TryRecvError::Empty));
-        self.slot.message = outcome.ok();
+        let Operation { channel, slot, .. } = &mut self.0;
+        let is_done;
+        (is_done, slot.message) = match slot.message.take() {
+            Some(message) => match channel.try_send(message) {
+                Ok(()) => (true, None),
+                Err(TrySendError::Disconnected(message)) => (true, Some(message)),
+                Err(TrySendError::Full(message)) => (false, Some(message)),
+            },
+            None => match channel.try_recv() {
+                Err(TryRecvError::Empty) => (false, None),
+                outcome => (true, outcome.ok()),
+            },
+        };
         is_done
     }
 
     fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, set: &mut WaitSet<'a>) -> bool {
-        self.slot.claim = Some(Arc::clone(claim));
-        self.channel.line_up_to_recv(&mut self.slot, set)
+        self.0.slot.claim = Some(Arc::clone(claim));
+        self.0.channel.line_up(&mut self.0.slot, set)
     }
 
     fn was_served(&self) -> bool {
-        self.slot.message.is_some()
+        self.0.slot.message.is_some() != self.0.source.is_some()
     }
 
     fn finish(self: Box<Self>) -> R {
-        (self.handler)(self.slot.message.ok_or(RecvError))
-    }
-}
-
-pub(super) struct Send<'a, T, F> {
-    pub(super) channel: &'a Channel<T>,
-    pub(super) outgoing: Outgoing<'a, T>,
-    pub(super) handler: F,
-}
-
-/// The caller's message, which goes back if it is still here at the end.
-pub(super) struct Outgoing<'a, T> {
-    slot: Slot<T>,
-    owner: &'a mut Option<T>,
-}
-
-impl<'a, T> Outgoing<'a, T> {
-    pub(super) fn new(owner: &'a mut Option<T>) -> Self {
-        Self { slot: Slot::new(owner.take()), owner }
-    }
-}
-
-impl<T> Drop for Outgoing<'_, T> {
-    fn drop(&mut self) {
-        *self.owner = self.slot.message.take();
-    }
-}
-
-impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Arm<R> for Send<'_, T, F> {
-    fn try_now(&mut self) -> bool {
-        let unsent: &mut Option<T> = &mut self.outgoing.slot.message;
-        let outcome = self.channel.try_send(unsent.take().expect("a message is sent only once"));
-        let is_done = !matches!(outcome, Err(TrySendError::Full(_)));
-        if let Err(TrySendError::Full(message) | TrySendError::Disconnected(message)) = outcome {
-            *unsent = Some(message);
-        }
-        is_done
-    }
-
-    fn line_up<'a>(&'a mut self, claim: &Arc<Claim>, set: &mut WaitSet<'a>) -> bool {
-        self.outgoing.slot.claim = Some(Arc::clone(claim));
-        self.channel.line_up_to_send(&mut self.outgoing.slot, set)
-    }
-
-    fn was_served(&self) -> bool {
-        self.outgoing.slot.message.is_none()
-    }
-
-    fn finish(mut self: Box<Self>) -> R {
-        let unsent = self.outgoing.slot.message.take();
-        (self.handler)(unsent.map_or(Ok(()), |message| Err(SendError(message))))
+        let (mut operation, handler) = *self;
+        handler(operation.slot.message.take())
     }
 }

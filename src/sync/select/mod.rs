@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvError, SendError};
 use std::time::Duration;
 
-use super::channel::{Channel, Claim, Slot};
+use super::channel::{Channel, Claim};
 use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use super::{mpmc, mpsc};
 use crate::sched::wait::{Blocker, Cancel, Signal, WaitSet, check_interrupt};
 use crate::thread::Interrupted;
-use arm::{Arm, Outgoing};
+use arm::{Arm, Operation};
 
 /// Waits on several channels, and does exactly one of the operations given to it.
 ///
@@ -57,8 +57,8 @@ impl<'a, R> Select<'a, R> {
         receiver: &'a impl SelectReceiver<T>,
         handler: impl FnOnce(Result<T, RecvError>) -> R + 'a,
     ) -> Self {
-        let channel = receiver.channel(sealed::Key);
-        self.arms.push(Box::new(arm::Receive { channel, slot: Slot::new(None), handler }));
+        let finish = |received: Option<T>| handler(received.ok_or(RecvError));
+        self.arms.push(Box::new((Operation::recv(receiver.channel(sealed::Key)), finish)));
         self
     }
 
@@ -71,12 +71,9 @@ impl<'a, R> Select<'a, R> {
         handler: impl FnOnce(Result<(), SendError<T>>) -> R + 'a,
     ) -> Self {
         if message.is_some() {
-            let channel = sender.channel(sealed::Key);
-            self.arms.push(Box::new(arm::Send {
-                channel,
-                outgoing: Outgoing::new(message),
-                handler,
-            }));
+            let operation = Operation::send(sender.channel(sealed::Key), message);
+            let finish = |unsent: Option<T>| handler(unsent.map(SendError).map_or(Ok(()), Err));
+            self.arms.push(Box::new((operation, finish)));
         }
         self
     }
@@ -94,7 +91,7 @@ impl<'a, R> Select<'a, R> {
     #[track_caller]
     pub fn wait(self) -> R {
         assert!(!self.arms.is_empty(), "a Select with no arms would wait for ever");
-        uncancelled(self.run(|arms| arms.wait(WaitMode::Forever)))
+        uncancelled(self.run(|select| select.wait_for_arm(WaitMode::Forever)))
     }
 
     /// Chooses an arm if one is ready now.
@@ -104,53 +101,46 @@ impl<'a, R> Select<'a, R> {
 
     /// Like [`wait`](Self::wait), but returns `None` once `timeout` has passed.
     pub fn wait_timeout(self, timeout: Duration) -> Option<R> {
-        self.run(|arms| arms.wait(WaitMode::after(timeout))).ok()
+        self.run(|select| select.wait_for_arm(WaitMode::after(timeout))).ok()
     }
 
     /// Like [`wait`](Self::wait), but fails if this thread is interrupted, before or while it
     /// waits. Nothing is sent or received then.
     pub fn wait_interruptibly(self) -> Result<R, Interrupted> {
         check_interrupt()?;
-        self.run(|arms| arms.wait(WaitMode::Interruptible)).map_err(|_| Interrupted::new())
+        self.run(|select| select.wait_for_arm(WaitMode::Interruptible))
+            .map_err(|_| Interrupted::new())
     }
 
     /// `wait` is called if no arm is ready, and returns the index of the chosen one.
-    fn run(
-        mut self,
-        wait: impl FnOnce(&mut Arms<'_, 'a, R>) -> Result<usize, Cancel>,
-    ) -> Result<R, Cancel> {
+    fn run(mut self, wait: impl FnOnce(&mut Self) -> Result<usize, Cancel>) -> Result<R, Cancel> {
         maybe_yield();
         if !self.biased && self.arms.len() > 1 {
-            let first: usize = RandomState::new().hash_one(()) as usize % self.arms.len();
+            let first = RandomState::new().hash_one(()) as usize % self.arms.len();
             self.arms.rotate_left(first);
         }
-        let mut arms = Arms(&mut self.arms);
-        let chosen = arms.try_each().map_or_else(|| wait(&mut arms), Ok)?;
+        let chosen = self.try_each().map_or_else(|| wait(&mut self), Ok)?;
         Ok(self.arms.swap_remove(chosen).finish())
     }
-}
 
-struct Arms<'s, 'a, R>(&'s mut [Box<dyn Arm<R> + 'a>]);
-
-impl<R> Arms<'_, '_, R> {
     fn try_each(&mut self) -> Option<usize> {
-        self.0.iter_mut().position(|arm| arm.try_now())
+        self.arms.iter_mut().position(|arm| arm.try_now())
     }
 
-    fn wait(&mut self, mode: WaitMode) -> Result<usize, Cancel> {
+    fn wait_for_arm(&mut self, mode: WaitMode) -> Result<usize, Cancel> {
         let wait = mode.wait_for(Blocker::Other("one of the channels of a Select"));
         // A round that takes the claim is the last, so one claim does for all.
         let claim = Arc::new(Claim::default());
         loop {
             let outcome = Signal::with(|signal| {
-                let mut arms = self.0.iter_mut();
+                let mut arms = self.arms.iter_mut();
                 WaitSet::with(signal, arms.len(), |set| {
                     let in_line = arms.all(|arm| arm.line_up(&claim, set));
                     if in_line { signal.wait(&wait) } else { Ok(()) }
                 })
             });
             // An arm may be served after the wait is cancelled, up to when it leaves its line.
-            let served = self.0.iter().position(|arm| arm.was_served());
+            let served = self.arms.iter().position(|arm| arm.was_served());
             if let Some(chosen) = served.or_else(|| self.try_each()) {
                 return Ok(chosen);
             }
