@@ -16,7 +16,7 @@ pub(crate) mod chain;
 mod chunks;
 mod class;
 mod limits;
-mod os;
+pub(crate) mod os;
 pub(crate) mod overflow;
 mod pool;
 #[cfg(test)]
@@ -28,8 +28,7 @@ use std::{fmt, io, iter, mem};
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
-pub(crate) use pool::{Trimmer, trim, trim_all};
-pub(crate) use pool::{Usage, usage};
+pub(crate) use pool::{Trimmer, Usage, trim, trim_all, usage};
 
 use class::Slot;
 

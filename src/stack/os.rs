@@ -1,13 +1,16 @@
-//! What the pools ask of the kernel: address space, guards, and memory in and out.
+//! What stacks and blocks ask of the kernel: address space, guards, and memory in and out.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::{io, ptr};
+
+use nix::errno::Errno;
 
 use super::class::MAX_SLOTS_PER_CHUNK;
 use super::valgrind;
+use crate::sys::kernel;
 
 /// From `asm-generic/mman-common.h`, since Linux 6.13.
 const MADV_GUARD_INSTALL: c_int = 102;
@@ -18,12 +21,8 @@ fn pointer(range: &Range<usize>) -> *mut c_void {
     ptr::with_exposed_provenance_mut(range.start)
 }
 
-fn check(result: c_int) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
 #[inline]
-pub(super) fn page_size() -> usize {
+pub(crate) fn page_size() -> usize {
     static SIZE: AtomicUsize = AtomicUsize::new(0);
     if SIZE.load(Relaxed) == 0 {
         // SAFETY: the call has no preconditions.
@@ -33,15 +32,13 @@ pub(super) fn page_size() -> usize {
 }
 
 /// Maps address space that takes memory only as it is touched, a small page at a time.
-pub(super) fn map(length: usize) -> io::Result<Range<usize>> {
+pub(crate) fn map(length: usize) -> nix::Result<Range<usize>> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
     let protection = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the kernel picks an unused address.
     let start = unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) };
-    if start == libc::MAP_FAILED {
-        return Err(io::Error::last_os_error());
-    }
-    let range: Range<usize> = start.expose_provenance()..start.addr() + length;
+    let start = Errno::result(start)?.expose_provenance();
+    let range = start..start + length;
     // `MAP_STACK` implies this only since Linux 6.7. A kernel without huge pages refuses it.
     // SAFETY: the mapping is new, and this advice changes no contents.
     let _ = unsafe { advise(&range, libc::MADV_NOHUGEPAGE) };
@@ -52,16 +49,16 @@ pub(super) fn map(length: usize) -> io::Result<Range<usize>> {
 ///
 /// # Safety
 /// `range` came from [`map`], and nothing in it is in use.
-pub(super) unsafe fn unmap(range: &Range<usize>) -> io::Result<()> {
+pub(crate) unsafe fn unmap(range: &Range<usize>) -> nix::Result<()> {
     // SAFETY: the caller gives the range up.
-    check(unsafe { libc::munmap(pointer(range), range.len()) })
+    Errno::result(unsafe { libc::munmap(pointer(range), range.len()) }).map(drop)
 }
 
 /// # Safety
 /// As for [`unmap`].
-unsafe fn advise(range: &Range<usize>, advice: c_int) -> io::Result<()> {
+unsafe fn advise(range: &Range<usize>, advice: c_int) -> nix::Result<()> {
     // SAFETY: the caller needs nothing that the range holds.
-    check(unsafe { libc::madvise(pointer(range), range.len(), advice) })
+    Errno::result(unsafe { libc::madvise(pointer(range), range.len(), advice) }).map(drop)
 }
 
 /// Gives the same advice on up to a chunk's ranges in one system call. Returns whether all took it.
@@ -74,31 +71,23 @@ unsafe fn advise_all(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) 
     if REFUSED.load(Relaxed) {
         return false;
     }
-    let mut buffer = [libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 }; MAX_SLOTS_PER_CHUNK];
-    let mut count = 0;
+    // Each pair is an `iovec`.
+    let (mut vectors, mut count, mut bytes) = ([[0_usize; 2]; MAX_SLOTS_PER_CHUNK], 0, 0);
     for range in ranges {
-        buffer[count] = libc::iovec { iov_base: pointer(&range), iov_len: range.len() };
+        vectors[count] = [range.start, range.len()];
         count += 1;
+        bytes += range.len();
     }
-    let vectors = &buffer[..count];
-    if vectors.is_empty() {
+    if count == 0 {
         return true;
     }
+    let arguments = [PIDFD_SELF as usize, vectors.as_ptr() as usize, count, advice as usize, 0, 0];
     // SAFETY: the kernel only reads `vectors`, and the caller needs nothing that they point at.
-    let done = unsafe {
-        libc::syscall(
-            libc::SYS_process_madvise,
-            PIDFD_SELF,
-            vectors.as_ptr(),
-            vectors.len(),
-            advice,
-            0,
-        )
-    };
-    if done < 0 && io::Error::last_os_error().kind() != io::ErrorKind::OutOfMemory {
+    let done = unsafe { kernel::syscall(libc::SYS_process_madvise, arguments) };
+    if done < 0 && done != -libc::ENOMEM as isize {
         REFUSED.store(true, Relaxed);
     }
-    done as usize == vectors.iter().map(|vector| vector.iov_len).sum()
+    done as usize == bytes
 }
 
 /// Gives a range's memory back, so that it reads as zeros. Guards of either kind stay. Fails if
@@ -106,18 +95,16 @@ unsafe fn advise_all(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) 
 ///
 /// # Safety
 /// As for [`unmap`].
-pub(super) unsafe fn discard(range: &Range<usize>) -> io::Result<()> {
+pub(crate) unsafe fn discard(range: &Range<usize>) -> nix::Result<()> {
     // SAFETY: passed on.
     unsafe { advise(range, libc::MADV_DONTNEED) }
 }
 
-/// Spares the pages their faults, where that takes one system call for all of them.
-///
-/// # Safety
-/// As for [`unmap`], for each range.
-pub(super) unsafe fn populate(pages: impl Iterator<Item = Range<usize>>) {
+/// Spares the pages of up to 64 ranges their faults, where that takes one system call for all.
+pub(crate) fn populate(ranges: impl Iterator<Item = Range<usize>>) {
     if !valgrind::is_running() {
-        // SAFETY: passed on.
+        let pages = ranges.map(|range| range.start & !(page_size() - 1)..range.end);
+        // SAFETY: this advice changes no contents.
         unsafe { advise_all(pages, libc::MADV_POPULATE_WRITE) };
     }
 }
@@ -126,9 +113,9 @@ pub(super) unsafe fn populate(pages: impl Iterator<Item = Range<usize>>) {
 ///
 /// # Safety
 /// As for [`unmap`].
-pub(super) unsafe fn protect(guard: &Range<usize>) -> io::Result<()> {
+pub(super) unsafe fn protect(guard: &Range<usize>) -> nix::Result<()> {
     // SAFETY: the caller needs nothing that the range holds.
-    check(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) })
+    Errno::result(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) }).map(drop)
 }
 
 /// Makes guards that cost no mapping. Returns `false` if the kernel refuses any, as it does in
@@ -148,7 +135,7 @@ pub(super) unsafe fn install_guard_regions(
 
 /// Whether `MADV_GUARD_INSTALL` works in a mapping that is made now. The answer is not kept, since
 /// `mlockall` changes it.
-pub(super) fn has_guard_regions() -> io::Result<bool> {
+pub(super) fn has_guard_regions() -> nix::Result<bool> {
     static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
     // Valgrind does not know of guard regions, and would run into them looking for leaks.
     if valgrind::is_running() {
@@ -157,15 +144,10 @@ pub(super) fn has_guard_regions() -> io::Result<bool> {
     let page = map(page_size())?;
     // QEMU reports success and does nothing, so the kernel is made to read a path from the page,
     // which needs no descriptor. Without a guard the path is empty, and the error is another.
-    let faults = || {
-        // SAFETY: the kernel checks the address, and only reads from it.
-        let result = unsafe {
-            libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, pointer(&page), libc::F_OK)
-        };
-        result < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT)
-    };
-    // SAFETY: the page is this function's own.
+    let path = [libc::AT_FDCWD as usize, page.start, libc::F_OK as usize, 0, 0, 0];
+    // SAFETY: the page is this function's own. The kernel checks the address, and only reads.
     unsafe {
+        let faults = || kernel::syscall(libc::SYS_faccessat, path) == -libc::EFAULT as isize;
         let works =
             advise(&page, MADV_GUARD_INSTALL).is_ok() && (HAS_FAULTED.load(Relaxed) || faults());
         HAS_FAULTED.fetch_or(works, Relaxed);

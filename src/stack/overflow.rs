@@ -1,18 +1,16 @@
 //! Turns a fault in a guard into a report that says whose stack overflowed and what to do about it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fmt::{self, Write};
-use std::num::NonZeroUsize;
-use std::ptr::NonNull;
+use std::ops::Range;
 use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
 use nix::errno::Errno;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect};
 
-use super::Slot;
 use super::chain::{self, Frame};
+use super::{Slot, os};
 use crate::sys::fatal;
 
 /// What handled `SIGSEGV` before. Both kinds of guard raise that signal and no other.
@@ -20,7 +18,7 @@ static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
 thread_local! {
     static PROTECTED: Cell<bool> = const { Cell::new(false) };
-    static SIGNAL_STACK: OnceCell<SignalStack> = const { OnceCell::new() };
+    static SIGNAL_STACK: Cell<Option<SignalStack>> = const { Cell::new(None) };
 }
 
 /// Makes sure that an overflow on this OS thread is reported: that the handler is installed, and
@@ -42,16 +40,12 @@ fn protect() -> io::Result<()> {
     INSTALL.call_once(install_handler);
     if current_signal_stack().ss_flags & libc::SS_DISABLE != 0 {
         // A thread that is past its destructors goes without: its overflow is a plain SIGSEGV.
-        SIGNAL_STACK
-            .try_with(|cell| SignalStack::install().map(|stack| drop(cell.set(stack))))
-            .unwrap_or(Ok(()))
-            .map_err(|errno| {
-                let limits = "check RLIMIT_AS and vm.max_map_count";
-                io::Error::new(
-                    io::Error::from(errno).kind(),
-                    format!("cannot map a signal stack: {errno}; {limits}"),
-                )
-            })?;
+        let install = |cell: &Cell<_>| SignalStack::install().map(|stack| cell.set(Some(stack)));
+        if let Ok(Err(errno)) = SIGNAL_STACK.try_with(install) {
+            let message =
+                format!("cannot map a signal stack: {errno}; check RLIMIT_AS and vm.max_map_count");
+            return Err(io::Error::new(io::Error::from(errno).kind(), message));
+        }
     }
     assume_protected();
     Ok(())
@@ -70,7 +64,7 @@ const NO_SIGNAL_STACK: libc::stack_t =
 /// The alternate signal stack of an OS thread that had none, with a guard below it.
 ///
 /// Making one needs neither the allocator nor the loader, whose locks a stalled thread may hold.
-pub(crate) struct SignalStack(NonNull<c_void>);
+pub(crate) struct SignalStack(Range<usize>);
 
 impl SignalStack {
     /// The size of the stack, and of its guard.
@@ -78,24 +72,19 @@ impl SignalStack {
 
     /// Protects the calling OS thread until this is dropped. The handler must be installed already.
     pub(crate) fn install() -> nix::Result<Self> {
-        let length = NonZeroUsize::new(2 * Self::SIZE).expect("it is not zero");
-        // SAFETY: the kernel chooses the address. The upper half is unused, and is taken from the
-        // kernel again before it is unmapped.
-        let stack = unsafe {
-            let stack =
-                Self(mmap_anonymous(None, length, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE)?);
-            mprotect(stack.bottom(), Self::SIZE, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?;
-            let new =
-                libc::stack_t { ss_sp: stack.bottom().as_ptr(), ss_flags: 0, ss_size: Self::SIZE };
+        let stack = Self(os::map(2 * Self::SIZE)?);
+        let new = libc::stack_t { ss_sp: stack.bottom(), ss_flags: 0, ss_size: Self::SIZE };
+        // SAFETY: the mapping is new, and is taken from the kernel again before it is unmapped.
+        unsafe {
+            os::protect(&(stack.0.start..stack.bottom().addr()))?;
             Errno::result(libc::sigaltstack(&new, ptr::null_mut()))?;
-            stack
-        };
+        }
         assume_protected();
         Ok(stack)
     }
 
-    fn bottom(&self) -> NonNull<c_void> {
-        self.0.map_addr(|start| start.saturating_add(Self::SIZE))
+    fn bottom(&self) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.0.start + Self::SIZE)
     }
 }
 
@@ -103,10 +92,10 @@ impl Drop for SignalStack {
     fn drop(&mut self) {
         // SAFETY: having no alternate stack is always allowed, and then nothing uses the mapping.
         unsafe {
-            if current_signal_stack().ss_sp == self.bottom().as_ptr() {
+            if current_signal_stack().ss_sp == self.bottom() {
                 libc::sigaltstack(&NO_SIGNAL_STACK, ptr::null_mut());
             }
-            libc::munmap(self.0.as_ptr(), 2 * Self::SIZE);
+            let _ = os::unmap(&self.0);
         }
     }
 }

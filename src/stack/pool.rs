@@ -6,6 +6,8 @@
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use nix::errno::Errno;
+
 use super::chunks::{Batch, Chunk, Chunks, Masks, Room, Surplus, mask_of};
 use super::class::{Class, Slot};
 use super::{limits, os, valgrind};
@@ -73,7 +75,7 @@ fn grow(class: Class) -> io::Result<()> {
 /// `mprotect` can run out of mappings, so such guards are made before a slot can be reserved. A
 /// guard region waits until its slot is taken, which most that short threads reserve never are.
 fn add_slots(class: Class, mut count: usize) -> io::Result<()> {
-    let no_memory = |error: io::Error| limits::no_memory(class, &error);
+    let no_memory = |errno| limits::no_memory(class, errno);
     let protect = !os::has_guard_regions().map_err(no_memory)?;
     if protect {
         count = count.min(class.slots_per_chunk());
@@ -109,7 +111,7 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     let mut room = Room::default();
     loop {
         let Err(groups) = pool(class).lock().add(&mut chunk, &mut room) else { return Ok(()) };
-        room = Room::new(groups).map_err(|error| limits::no_memory(class, &error.into()))?;
+        room = Room::new(groups).map_err(|_| limits::no_memory(class, Errno::ENOMEM))?;
     }
 }
 
@@ -147,9 +149,9 @@ fn prepare(class: Class, batch: Batch) {
                 fatal(format_args!("no memory or vm.max_map_count left to guard a stack"));
             }
         }
-        if !batch.masks.all().is_power_of_two() {
-            os::populate(batch.slots(class, batch.masks.all()).map(Slot::top_page));
-        }
+    }
+    if !batch.masks.all().is_power_of_two() {
+        os::populate(batch.slots(class, batch.masks.all()).map(Slot::top_page));
     }
 }
 

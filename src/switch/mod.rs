@@ -7,14 +7,14 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
+mod stubs;
 #[cfg(test)]
 mod tests;
 pub(crate) mod word;
 
 use std::ptr;
 
-pub(crate) use arch::{finish, freeze, thaw};
-pub(crate) use arch::{launch, transfer};
+pub(crate) use stubs::{finish, freeze, launch, thaw, transfer};
 
 use word::Word;
 
@@ -92,7 +92,7 @@ pub(crate) unsafe fn prepare(top: *mut u8, entry: Entry) -> Sp {
     };
     // SAFETY: the caller lends the memory below `top`, which is aligned.
     unsafe {
-        let frame: *mut Frozen = top.cast::<Frozen>().sub(1);
+        let frame = top.cast::<Frozen>().sub(1);
         frame.write(fresh);
         Sp(frame)
     }

@@ -1,7 +1,6 @@
 //! Each routine, entered with known values in the two registers that it saves. Through the stubs,
 //! the loss of one could hide behind a prologue that happens to save it as well.
 
-use std::arch::asm;
 use std::ptr;
 
 use super::*;

@@ -1,8 +1,4 @@
-//! The stubs for `asm/x86_64.S`.
-
-use std::arch::asm;
-
-use super::{Landing, Sp, Word};
+//! How to enter a routine of `asm/x86_64.S`.
 
 /// The length of the `nop` that the trampoline begins with.
 pub(super) const NOP_SIZE: usize = 1;
@@ -10,105 +6,31 @@ pub(super) const NOP_SIZE: usize = 1;
 /// An `asm!` that loses every register but the two that the routines save.
 macro_rules! switch {
     ($($templates_and_operands:tt)*) => {
-        asm!(
+        std::arch::asm!(
             $($templates_and_operands)*
             lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
             clobber_abi("C"),
         )
     };
 }
-#[cfg(test)]
-pub(super) use switch;
 
-/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `command`. Returns
-/// the word that comes back and the continuation's frozen stack, which is null if it has finished.
-///
-/// # Safety
-/// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
-#[inline(always)]
-pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, command: usize) -> (Word, Sp) {
-    let mut sp: Sp = to;
-    // SAFETY: control comes back with the stack pointer and the saved registers as they were.
-    unsafe {
-        switch!(
-            "call {}",
-            sym super::asm_thaw,
-            inlateout("rdi") word, inlateout("rsi") sp.0, in("rdx") link, in("rcx") command,
-        );
-    }
-    (word, sp)
+/// Enters a routine with a call, with a jump that control comes back from, or for good.
+macro_rules! enter {
+    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr $(, $more:expr)?)) => {
+        super::arch::switch!(
+            "call {}", sym $routine,
+            inlateout("rdi") $word, inlateout("rsi") $to => $frozen, in("rdx") $link,
+            $(in("rcx") $more,)?
+        )
+    };
+    (jump $routine:ident($word:ident, $link:expr) -> $command:ident) => {
+        super::arch::switch!(
+            "lea rax, [rip + 2f]", "jmp {}", "2:",
+            sym $routine, inlateout("rdi") $word, in("rdx") $link, lateout("rcx") $command,
+        )
+    };
+    (leave $routine:ident($word:expr, $link:expr)) => {
+        std::arch::asm!("jmp {}", sym $routine, in("rdi") $word, in("rdx") $link, options(noreturn))
+    };
 }
-
-/// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`
-/// and `command` of the next one.
-///
-/// # Safety
-/// That call to `thaw` has not returned yet, and the caller runs inside it.
-#[inline(always)]
-pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
-    let command: usize;
-    // SAFETY: as in `thaw`.
-    unsafe {
-        switch!(
-            "lea rax, [rip + 2f]",
-            "jmp {}",
-            "2:",
-            sym super::asm_freeze,
-            inlateout("rdi") word, in("rdx") link, lateout("rcx") command,
-        );
-    }
-    (word, command)
-}
-
-/// Leaves this stack for good, and returns `word` from the [`thaw`] that wrote `*link`.
-///
-/// # Safety
-/// As for [`freeze`], and nothing on this stack is left to drop.
-#[inline(always)]
-pub(crate) unsafe fn finish(link: *mut Sp, word: Word) -> ! {
-    // SAFETY: `*link` is a frozen stack that waits for this.
-    unsafe {
-        asm!("jmp {}", sym super::asm_finish, in("rdi") word, in("rdx") link, options(noreturn));
-    }
-}
-
-/// Freezes the caller into `*save` and thaws `to` with `arg`. Returns the `arg` of whoever thaws
-/// the caller.
-///
-/// # Safety
-/// `save` is writable. `to` was frozen by this function or by [`launch`], and is thawed once.
-#[inline(always)]
-pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
-    // SAFETY: as in `thaw`.
-    unsafe {
-        switch!(
-            "call {}",
-            sym super::asm_transfer,
-            inlateout("rdi") arg, in("rsi") to.0, in("rdx") save,
-        );
-    }
-    arg
-}
-
-/// Freezes the caller as [`transfer`] does, and calls `entry(arg)` on the stack below `top`.
-///
-/// # Safety
-/// `save` is writable. `top` is 16-aligned, with an unused, guarded stack below it. `entry` may be
-/// called with `arg`, and its [`Landing`] is one that `transfer` would accept.
-#[inline(always)]
-pub(crate) unsafe fn launch(
-    save: *mut Sp,
-    top: *mut u8,
-    entry: unsafe extern "C" fn(usize) -> Landing,
-    mut arg: usize,
-) -> usize {
-    // SAFETY: as in `thaw`.
-    unsafe {
-        switch!(
-            "call {}",
-            sym super::asm_launch,
-            inlateout("rdi") arg, in("rsi") top, in("rdx") save, in("rcx") entry,
-        );
-    }
-    arg
-}
+pub(super) use {enter, switch};

@@ -16,7 +16,8 @@ use super::glibc::{EXITING, Glibc};
 use super::probe::Layout;
 use super::slots::{self, Slots};
 use super::{at, set_thread_pointer, thread_pointer};
-use crate::sys::{Backoff, kernel};
+use crate::stack::os::page_size;
+use crate::sys::{Backoff, abort_on_panic, kernel};
 
 /// A donor runs a few small frames, and at most one signal handler, whose frame can take 12 KiB.
 const DONOR_STACK: usize = 24 << 10;
@@ -31,59 +32,89 @@ const SETXID: u32 = 1 << 6;
 const NO_RSEQ: i32 = -2;
 const RSEQ_CPU_ID: isize = 4;
 
-type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
-
 /// Slots for donors. glibc builds a block at the top of the stack that it is given.
 pub(super) fn slots(glibc: &Glibc) -> Slots {
     // SAFETY: `sysconf` has no precondition.
     let least = unsafe { libc::sysconf(libc::_SC_THREAD_STACK_MIN) } as usize;
     let size = least.max(glibc.extent().len() + glibc.static_align + DONOR_STACK);
-    Slots::new(size.next_multiple_of(slots::page_size()), glibc.first_id)
+    Slots::new(size.next_multiple_of(page_size()), glibc.first_id)
 }
 
 /// Makes one block, and returns its thread pointer.
 pub(super) fn make(layout: &Layout) -> io::Result<usize> {
-    extern "C" fn donate(glibc: *mut c_void) -> *mut c_void {
-        // SAFETY: `make` waits for this thread, which has done nothing else.
-        unsafe { vanish(&*glibc.cast()) }
-    }
-    let Layout { glibc, slots, .. } = layout;
-    let (pointer, slot, id) =
-        start_donor(glibc, slots, donate, ptr::from_ref(glibc).cast_mut().cast())?;
-    // SAFETY: once its donor has gone, the block is ours. The pages below it hold the donor's frames.
+    let Layout { glibc, slots, exit_word, .. } = layout;
+    // SAFETY: once the kernel has cleared the exit word, the donor has gone and the block is ours.
+    // The pages below it hold the donor's frames.
     unsafe {
-        await_exit(AtomicU32::from_ptr(at(pointer, layout.exit_word.offset)));
-        adopt(glibc, layout.exit_word, pointer, id);
-        slots::discard(slot..pointer.wrapping_add_signed(glibc.extent().start));
+        let gone = |pointer| await_exit(AtomicU32::from_ptr(at(pointer, exit_word.offset)));
+        let (pointer, slot, id) = donate(glibc, slots, || (), gone)?;
+        adopt(glibc, *exit_word, pointer, id);
+        slots::discard(slot.start..pointer.wrapping_add_signed(glibc.extent().start));
+        Ok(pointer)
     }
-    Ok(pointer)
 }
 
-/// Starts `routine` on a slot. Returns its thread pointer, the slot's address and the slot's id.
-pub(super) fn start_donor(
+/// Runs a donor on a slot. It calls `first` and vanishes, while the caller passes its thread pointer
+/// to `wait`. Returns that pointer, the slot and the slot's id.
+///
+/// # Safety
+/// `first` uses neither the allocator nor a thread-local. `wait` returns when the donor has gone.
+pub(super) unsafe fn donate(
     glibc: &Glibc,
     slots: &Slots,
-    routine: Routine,
-    argument: *mut c_void,
-) -> io::Result<(usize, usize, u32)> {
+    first: impl Fn() + Sync,
+    wait: impl FnOnce(usize),
+) -> io::Result<(usize, Range<usize>, u32)> {
     let (slot, id) = slots.take(1)?;
-    let thread = start(glibc, Some(slot.clone()), routine, argument)
-        // SAFETY: glibc keeps nothing of a thread that it could not start.
-        .inspect_err(|_| unsafe { slots.vacate(iter::once(slot.start)) })?;
-    Ok(((thread as usize).wrapping_add_signed(-glibc.descriptor), slot.start, id))
+    // SAFETY: the caller's promise, by which `body` outlasts the donor. glibc keeps nothing of a
+    // thread that it could not start.
+    unsafe {
+        let body = || {
+            first();
+            vanish(glibc)
+        };
+        let thread = start(glibc, Some(slot.clone()), &body)
+            .inspect_err(|_| slots.vacate(iter::once(slot.start)))?;
+        let pointer = (thread as usize).wrapping_add_signed(-glibc.descriptor);
+        wait(pointer);
+        Ok((pointer, slot, id))
+    }
+}
+
+/// Calls `helper` on a new OS thread and `own` on this one, and waits for that thread to exit.
+pub(super) fn beside<T>(
+    glibc: &Glibc,
+    helper: impl Fn() + Sync,
+    own: impl FnOnce() -> T,
+) -> io::Result<T> {
+    // SAFETY: the thread is joined once, and before `helper` goes.
+    unsafe {
+        let thread = start(glibc, None, &helper)?;
+        let result = abort_on_panic("a check of glibc panicked", own);
+        libc::pthread_join(thread, ptr::null_mut());
+        Ok(result)
+    }
 }
 
 /// Starts an OS thread that takes none of the program's signals, on `stack` if one is given.
-pub(super) fn start(
+///
+/// # Safety
+/// `body` outlasts the thread, and a stack is a slot that the caller has taken.
+unsafe fn start<F: Fn() + Sync>(
     glibc: &Glibc,
     stack: Option<Range<usize>>,
-    routine: Routine,
-    argument: *mut c_void,
+    body: &F,
 ) -> io::Result<libc::pthread_t> {
+    /// It uses no thread-local, since `body` may change the thread pointer.
+    extern "C" fn call<F: Fn()>(body: *mut c_void) -> *mut c_void {
+        // SAFETY: the promise of `start`'s caller.
+        unsafe { (*body.cast::<F>())() };
+        ptr::null_mut()
+    }
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    let attributes = attributes.as_mut_ptr();
-    // SAFETY: the attributes are initialised first, and a stack is a slot that the caller has taken.
+    let (attributes, body) = (attributes.as_mut_ptr(), ptr::from_ref(body).cast_mut().cast());
+    // SAFETY: the caller's promise, and the attributes are initialised first.
     let status = unsafe {
         libc::pthread_attr_init(attributes);
         let mut status = match stack {
@@ -91,7 +122,7 @@ pub(super) fn start(
             None => libc::pthread_attr_setstacksize(attributes, glibc.static_size + HELPER_STACK),
         };
         if status == 0 {
-            status = libc::pthread_create(thread.as_mut_ptr(), attributes, routine, argument);
+            status = libc::pthread_create(thread.as_mut_ptr(), attributes, call::<F>, body);
         }
         libc::pthread_attr_destroy(attributes);
         status
@@ -109,20 +140,24 @@ pub(super) fn start(
 ///
 /// # Safety
 /// The thread must be a donor, with nothing on its stack that needs dropping.
-pub(super) unsafe fn vanish(glibc: &Glibc) -> ! {
+unsafe fn vanish(glibc: &Glibc) -> ! {
     // SAFETY: the field is this thread's, and glibc only uses it atomically.
     let flags = unsafe { AtomicU32::from_ptr(at(thread_pointer(), glibc.cancel_flags)) };
     // `setuid` waits for an answer from each thread that it has marked, and marks none that is
     // exiting. The bit stays, so that it, `pthread_cancel` and debuggers all pass the block over.
     flags.fetch_or(EXITING, AcqRel);
-    let mut backoff = Backoff::default();
-    while flags.load(Relaxed) & SETXID != 0 {
-        backoff.snooze();
-    }
+    spin_until(|| flags.load(Relaxed) & SETXID == 0);
     glibc.thread_count.fetch_sub(1, Relaxed);
     loop {
         // SAFETY: the caller's promise.
         unsafe { kernel::syscall(libc::SYS_exit, [0; 6]) };
+    }
+}
+
+pub(super) fn spin_until(holds: impl Fn() -> bool) {
+    let mut backoff = Backoff::default();
+    while !holds() {
+        backoff.snooze();
     }
 }
 
@@ -171,30 +206,25 @@ pub(super) unsafe fn adopt(glibc: &Glibc, exit_word: ExitWord, pointer: usize, i
 /// # Safety
 /// The block must be the caller's, with no OS thread on it. It is gone on success.
 pub(super) unsafe fn retire(layout: &Layout, pointer: usize) -> io::Result<()> {
-    /// The code that glibc runs after this finds what to free through the thread pointer, but
-    /// which thread is ending through a local variable.
-    extern "C" fn exit_on(lent: *mut c_void) -> *mut c_void {
-        // SAFETY: the block is lent to this thread, and this function uses no thread-local.
-        unsafe {
-            let (layout, block) = *lent.cast::<(&Layout, usize)>();
-            // Key tables are freed only if this is set.
-            *at(block, layout.glibc.keys_used()) = true;
-            // This alone is freed through that variable.
-            if let Some(state) = layout.getrandom_state {
-                ptr::swap(at::<usize>(block, state), at(thread_pointer(), state));
-            }
-            set_thread_pointer(block);
+    let Layout { glibc, getrandom_state, .. } = layout;
+    // The code that ends a thread finds what to free through the thread pointer, but which thread
+    // is ending through a local variable.
+    // SAFETY: the block is lent to the thread that runs this, which uses no thread-local here.
+    let exit_on_block = || unsafe {
+        // Key tables are freed only if this is set.
+        *at(pointer, glibc.keys_used()) = true;
+        // This alone is freed through that variable.
+        if let Some(state) = *getrandom_state {
+            ptr::swap(at::<usize>(pointer, state), at(thread_pointer(), state));
         }
-        ptr::null_mut()
-    }
-    let mut lent = (layout, pointer);
-    let heir = start(&layout.glibc, None, exit_on, (&raw mut lent).cast())?;
-    // SAFETY: both threads are joinable and joined once. With its exit word clear, the donor has
-    // ended in glibc's eyes, which then takes it off its list and frees its dynamic thread-locals.
+        set_thread_pointer(pointer);
+    };
+    beside(glibc, exit_on_block, || ())?;
+    // SAFETY: the donor is joinable, and is joined once. With its exit word clear, it has ended in
+    // glibc's eyes, which then takes it off its list and frees its dynamic thread-locals.
     unsafe {
-        libc::pthread_join(heir, ptr::null_mut());
         *at(pointer, layout.exit_word.offset) = 0_u32;
-        let donor = pointer.wrapping_add_signed(layout.glibc.descriptor) as libc::pthread_t;
+        let donor = pointer.wrapping_add_signed(glibc.descriptor) as libc::pthread_t;
         // This fails if a user of the block detached itself. The slot then stays glibc's.
         if libc::pthread_join(donor, ptr::null_mut()) == 0 {
             layout.slots.vacate(iter::once(pointer - layout.pointer_offset));

@@ -5,15 +5,13 @@
 //! starts with any libc.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io;
 use std::mem::{offset_of, transmute, transmute_copy};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
 use super::{at, thread_pointer};
-
-/// Why this process cannot have thread blocks.
-pub(super) type Refusal = String;
 
 /// The offset of the pointer to a thread's table of thread-locals, which the ABI fixes.
 pub(super) const DTV: isize = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
@@ -99,11 +97,11 @@ pub(super) struct Glibc {
 }
 
 impl Glibc {
-    pub(super) fn find() -> Result<Self, Refusal> {
+    pub(super) fn find() -> io::Result<Self> {
         // SAFETY: the symbol is only looked for. A static program's `dlsym` finds none.
-        let is_dynamic: bool = unsafe { symbol::<usize>(c"gnu_get_libc_version") }.is_ok();
+        let is_dynamic = unsafe { symbol::<usize>(c"gnu_get_libc_version") }.is_ok();
         if !(is_dynamic && cfg!(target_env = "gnu")) {
-            return Err("the program is not linked dynamically with glibc".into());
+            return Err(refusal("the program is not linked dynamically with glibc"));
         }
         check_structures()?;
         // SAFETY: `pthread_self` has no precondition.
@@ -115,15 +113,13 @@ impl Glibc {
             let loader: usize = *symbol::<&usize>(c"__nptl_rtld_global")?;
             let global = |name, bytes| field(name, bytes).map(|offset| loader + offset as usize);
             let (mut static_size, mut static_align) = (0, 0);
-            symbol::<unsafe extern "C" fn(&mut usize, &mut usize)>(c"_dl_get_tls_static_info")?(
-                &mut static_size,
-                &mut static_align,
-            );
+            let get: unsafe extern "C" fn(*mut _, *mut _) = symbol(c"_dl_get_tls_static_info")?;
+            get(&mut static_size, &mut static_align);
             let modules = global(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
             let user_threads = global(c"_thread_db_rtld_global__dl_stack_user", 16)?;
             let mut key = 0;
             if libc::pthread_key_create(&mut key, None) != 0 {
-                return Err("the program has used up its pthread keys".into());
+                return Err(refusal("the program has used up its pthread keys"));
             }
             Ok(Self {
                 descriptor: descriptor as isize,
@@ -192,6 +188,26 @@ impl Glibc {
     }
 }
 
+/// Says why this process cannot have blocks.
+pub(super) fn refusal(reason: &str) -> io::Error {
+    let message = format!("threads cannot have their own thread-locals here: {reason}");
+    io::Error::new(io::ErrorKind::Unsupported, message)
+}
+
+pub(super) fn differs(habit: &str) -> io::Error {
+    refusal(&format!("this glibc does not {habit}"))
+}
+
+pub(super) fn require(holds: bool, habit: &str) -> io::Result<()> {
+    if holds { Ok(()) } else { Err(differs(habit)) }
+}
+
+/// The offset of `errno`, which is one of libc's thread-locals.
+pub(super) fn errno_offset() -> isize {
+    // SAFETY: the call only computes an address.
+    unsafe { libc::__errno_location() }.addr().wrapping_sub(thread_pointer()) as isize
+}
+
 /// Allocates and frees with glibc's own malloc, even if the program has replaced it.
 pub(super) fn own_malloc() -> Option<impl Fn()> {
     type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
@@ -211,7 +227,7 @@ pub(super) fn own_malloc() -> Option<impl Fn()> {
 }
 
 /// Compares the structures declared here with glibc's description of them.
-fn check_structures() -> Result<(), Refusal> {
+fn check_structures() -> io::Result<()> {
     let fields = [
         (c"_thread_db_list_t_next", 8, 0),
         (c"_thread_db_pthread_key_struct_seq", 8, offset_of!(Key, sequence)),
@@ -227,30 +243,32 @@ fn check_structures() -> Result<(), Refusal> {
     ];
     for (name, bytes, offset) in fields {
         if field(name, bytes)? != offset as isize {
-            return Err(format!("this glibc has moved the field that {name:?} describes"));
+            return Err(refusal(&format!(
+                "this glibc has moved the field that {name:?} describes"
+            )));
         }
     }
     Ok(())
 }
 
 /// The offset of the field that `name` describes, which must take `bytes` bytes.
-fn field(name: &CStr, bytes: usize) -> Result<isize, Refusal> {
+fn field(name: &CStr, bytes: usize) -> io::Result<isize> {
     // SAFETY: each such description is three `uint32_t`.
     let &[bits, count, offset] = unsafe { symbol::<&[u32; 3]>(name) }?;
     if bits as usize * count as usize != bytes * 8 {
-        return Err(format!("this glibc has resized the field that {name:?} describes"));
+        return Err(refusal(&format!("this glibc has resized the field that {name:?} describes")));
     }
     Ok(offset as isize)
 }
 
 /// # Safety
 /// `T` must be an integer, or a pointer or reference to what the symbol is.
-unsafe fn symbol<T>(name: &CStr) -> Result<T, Refusal> {
+unsafe fn symbol<T>(name: &CStr) -> io::Result<T> {
     const { assert!(size_of::<T>() == size_of::<usize>()) };
     // SAFETY: the name ends in a zero byte.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     if address.is_null() {
-        return Err(format!("this libc lacks {name:?}, which glibc has had since 2.34"));
+        return Err(refusal(&format!("this libc lacks {name:?}, which glibc has had since 2.34")));
     }
     // SAFETY: the caller's promise. libc is never unloaded.
     Ok(unsafe { transmute_copy(&address) })

@@ -38,20 +38,6 @@ mod create {
     use crate::sys::fatal;
     use crate::tcb::on_host;
 
-    #[cfg(target_arch = "x86_64")]
-    macro_rules! jump {
-        () => {
-            "endbr64; jmp {create}"
-        };
-    }
-    // The hint is `bti c`.
-    #[cfg(target_arch = "aarch64")]
-    macro_rules! jump {
-        () => {
-            "hint 34; b {create}"
-        };
-    }
-
     // The definition is weak, so that a program or another version of this crate may have its own.
     //
     // A program can be linked statically although this crate was not built for that. There `dlsym`
@@ -60,7 +46,10 @@ mod create {
         ".pushsection .text.pthread_create, \"ax\"",
         ".p2align 4; .weak pthread_create; .type pthread_create, %function",
         "pthread_create:",
-        jump!(),
+        #[cfg(target_arch = "x86_64")]
+        "endbr64; jmp {create}",
+        #[cfg(target_arch = "aarch64")]
+        "hint 34; b {create}", // bti c
         ".size pthread_create, . - pthread_create",
         ".popsection",
         ".pushsection .data.{next}, \"aw\"",

@@ -7,10 +7,9 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{ptr, slice};
+use std::{io, ptr, slice};
 
-use super::glibc::{Glibc, ModuleSlot, ModuleTable, Refusal};
-use super::probe::{differs, require};
+use super::glibc::{Glibc, ModuleSlot, ModuleTable, differs, errno_offset, require};
 use super::{at, thread_pointer};
 
 /// The most that libc's thread-locals may take. They take 144 bytes in glibc 2.36.
@@ -29,7 +28,8 @@ impl Image {
 }
 
 pub(super) struct Modules {
-    libc: Range<isize>,
+    /// Where libc's own thread-locals are.
+    pub(super) libc: Range<isize>,
     /// Every other module that had its thread-locals inside the block at the survey.
     images: Vec<Image>,
     /// The generations in the loader's table, up to its first unused entry, and their values at
@@ -40,32 +40,24 @@ pub(super) struct Modules {
 
 impl Modules {
     /// Looks at the fresh block that the caller is on.
-    pub(super) fn survey(glibc: &Glibc) -> Result<Self, Refusal> {
+    pub(super) fn survey(glibc: &Glibc) -> io::Result<Self> {
         let table = read_table(glibc);
         let mut images: Vec<Image> = Vec::new();
         // SAFETY: `collect` gets the vector that it expects.
         unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut images).cast()) };
-        let pointer = thread_pointer();
         images.retain(|image| glibc.extent().contains(&image.offset));
         let generations = table.filter(|table| table.len() == images.len() + 1);
 
-        // SAFETY: the call only computes an address.
-        let errno = unsafe { libc::__errno_location() }.addr().wrapping_sub(pointer) as isize;
-        let index = images.iter().position(|image| image.range().contains(&errno));
+        let index = images.iter().position(|image| image.range().contains(&errno_offset()));
         let index = index.ok_or_else(|| differs("keep errno in the thread's block"))?;
         let libc = images.remove(index).range();
         require(libc.len() <= LIBC_ROOM && libc.start % 8 == 0, "have few thread-locals")?;
         Ok(Self { libc, images, generations })
     }
 
-    /// Where libc's own thread-locals are.
-    pub(super) fn libc(&self) -> Range<isize> {
-        self.libc.clone()
-    }
-
     /// Where each module's thread-locals were at the survey.
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<isize>> {
-        self.images.iter().map(Image::range).chain([self.libc()])
+        self.images.iter().map(Image::range).chain([self.libc.clone()])
     }
 
     /// Returns false if there was no memory for that, and the block is then of no further use.

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
-use std::{fmt, io, iter};
+use std::{io, iter};
 
 use super::{at, donor, probe, user};
 use crate::sys::{Critical, StaticLock, fork};
@@ -20,6 +20,7 @@ static POOL: StaticLock<Pool> = StaticLock::new(Pool { idle: Chain::new(), unuse
 ///
 /// Dropping it runs whatever destructors are left, wipes it and puts it in the shared pool. So no
 /// OS thread may be on it by then, and the block of code that will never finish must be forgotten.
+#[derive(Debug)]
 pub(crate) struct Block(NonZeroUsize);
 
 impl Block {
@@ -27,8 +28,7 @@ impl Block {
     ///
     /// The error is `Unsupported` where blocks cannot work, and says why.
     pub(crate) fn acquire() -> io::Result<Self> {
-        let mut chain = take(1)?;
-        Ok(Self(chain.pop().expect("at least one block is taken")))
+        Ok(Self(take(1)?.pop().expect("at least one block is taken")))
     }
 
     #[inline(always)]
@@ -43,12 +43,6 @@ impl Drop for Block {
         if unsafe { user::clean(probe::checked(), self.0.get()) } {
             POOL.lock().idle.push(self.0);
         }
-    }
-}
-
-impl fmt::Debug for Block {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Block({:#x})", self.0)
     }
 }
 

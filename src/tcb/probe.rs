@@ -2,19 +2,20 @@
 //! it, which also finds the few fields that glibc does not describe.
 
 use std::ffi::c_void;
+use std::io;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, OnceLock};
-use std::{io, ptr};
 
 use super::donor::{self, ExitWord};
-use super::glibc::{self, Glibc, Refusal};
+use super::glibc::{self, Glibc, differs, errno_offset, refusal, require};
 use super::modules::{LIBC_ROOM, Modules};
-use super::slots::{self, Slots};
+use super::slots::Slots;
 use super::template::Template;
 use super::{at, host, register, setxid, thread_pointer};
-use crate::sys::{Backoff, kernel};
+use crate::stack::os::page_size;
+use crate::sys::{self, Mutex, kernel};
 
 /// All that is known about blocks. Offsets are from the thread pointer.
 pub(super) struct Layout {
@@ -32,8 +33,8 @@ pub(super) struct Layout {
     pub(super) stack_bounds: isize,
     /// `tls_state`: the texts that `strerror` and `strsignal` made for unknown numbers.
     pub(super) message_buffers: Vec<isize>,
-    /// Whether malloc's cache and arena were found, and so stay with the OS thread.
-    pub(super) carries_malloc: bool,
+    /// malloc's cache and arena, which stay with the OS thread. Empty if they were not found.
+    pub(super) malloc: Vec<isize>,
     template: OnceLock<Option<Template>>,
 }
 
@@ -51,7 +52,7 @@ impl Layout {
     }
 }
 
-static OUTCOME: OnceLock<Result<Layout, Refusal>> = OnceLock::new();
+static OUTCOME: OnceLock<Result<Layout, String>> = OnceLock::new();
 
 /// Whether this process can have blocks. `Unsupported` gives the cause, and is final. Any other
 /// error is a lack of memory or of OS threads, and the next call tries again.
@@ -61,11 +62,12 @@ pub(crate) fn support() -> io::Result<()> {
 
 /// The layout, or why there is none. A lack of memory or of threads is not remembered.
 pub(super) fn layout() -> io::Result<&'static Layout> {
-    let outcome = once(&OUTCOME, probe)?.as_ref();
-    let layout = outcome.map_err(|reason| {
-        let message = format!("threads cannot have their own thread-locals here: {reason}");
-        io::Error::new(io::ErrorKind::Unsupported, message)
+    let outcome = once(&OUTCOME, || match probe() {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(Err(error.to_string())),
+        other => other.map(Ok),
     })?;
+    let layout =
+        outcome.as_ref().map_err(|why| io::Error::new(io::ErrorKind::Unsupported, &**why))?;
     once(&layout.template, || Template::prove(layout))?;
     Ok(layout)
 }
@@ -93,140 +95,161 @@ pub(super) fn checked() -> &'static Layout {
     }
 }
 
-fn probe() -> io::Result<Result<Layout, Refusal>> {
+fn probe() -> io::Result<Layout> {
     if !register::is_writable() {
-        return Ok(Err(
-            "the CPU or the kernel lacks FSGSBASE, which Linux enables since 5.9".into()
-        ));
+        return Err(refusal("the CPU or the kernel lacks FSGSBASE, which Linux enables since 5.9"));
     }
-    let glibc = match Glibc::find() {
-        Ok(glibc) => glibc,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
-    if glibc.static_align > slots::page_size() {
+    let glibc = Glibc::find()?;
+    if glibc.static_align > page_size() {
         let align = glibc.static_align;
-        return Ok(Err(format!("a thread-local is aligned to {align} bytes, more than a page")));
+        return Err(refusal(&format!(
+            "a thread-local is aligned to {align} bytes, more than a page"
+        )));
     }
-    let (slots, tid) = (donor::slots(&glibc), AtomicU32::new(0));
-    let (witness, slot) = Witness::run(&glibc, &slots, &tid).inspect_err(|_| {
+    let slots = donor::slots(&glibc);
+    // After a refusal there is no safe way to free the witness's block, so it stays.
+    let (pointer, slot, exit_word) = witness(&glibc, &slots).inspect_err(|_| {
         // SAFETY: the key is ours, and the next probe makes another.
         unsafe { libc::pthread_key_delete(glibc.key) };
     })?;
-    let (pointer, exit_word) = (witness.pointer, witness.exit_word(slot..slot + slots.size));
-    // SAFETY: the witness was a donor and has gone, and `exit_word` has checked its block. With a
-    // refusal there is no safe way to free that block, so it stays.
-    Ok(exit_word.and_then(|exit_word| unsafe { examine(glibc, slots, exit_word, slot, pointer) }))
+    register::carry(glibc.unused_word(), &[]);
+    setxid::redirect()?;
+    let own_malloc = glibc::own_malloc();
+    // SAFETY: the witness has gone, so its block is ours, and is whole once adopted.
+    let layout = unsafe {
+        // The block borrows the caller's thread id, by which the loader's lock knows its owner.
+        // `examine` takes that lock, and a caller in a library's constructor holds it already.
+        donor::adopt(&glibc, exit_word, pointer, *at(thread_pointer(), glibc.tid));
+        register::on_block(pointer, || examine(glibc, slots, exit_word, slot, own_malloc))
+    }?;
+    // This frees the witness's arena for the next OS thread. Without it, only that is lost.
+    // SAFETY: the block is ours, and the visit is over.
+    let _ = unsafe { donor::retire(&layout, pointer) };
+    register::carry(layout.glibc.unused_word(), &layout.malloc);
+    host::watch_forks();
+    Ok(layout)
 }
 
-/// A donor that says what it saw just before it vanished.
-struct Witness<'a> {
-    glibc: &'a Glibc,
-    pointer: usize,
-    tid: &'a AtomicU32,
-    descriptor: Vec<u32>,
-}
-
-impl<'a> Witness<'a> {
-    /// Also returns the address of its slot.
-    fn run(glibc: &'a Glibc, slots: &Slots, tid: &'a AtomicU32) -> io::Result<(Self, usize)> {
-        extern "C" fn testify(witness: *mut c_void) -> *mut c_void {
-            // SAFETY: `run` leaves the witness alone until this thread has gone, and has made room
-            // for the descriptor.
-            unsafe {
-                let witness = &mut *witness.cast::<Witness<'_>>();
-                witness.pointer = thread_pointer();
-                let own = at::<u32>(witness.pointer, witness.glibc.descriptor);
-                ptr::copy(own, witness.descriptor.as_mut_ptr(), witness.descriptor.len());
-                let Witness { glibc, tid, .. } = *witness;
-                // Release pairs with the load in `run`.
-                tid.store(kernel::syscall(libc::SYS_gettid, [0; 6]) as u32, Release);
-                donor::vanish(glibc)
-            }
+/// Runs the *witness*, a donor that copies its descriptor just before it vanishes, and checks its
+/// block. Returns its thread pointer, its slot's address and the word that the kernel cleared.
+fn witness(glibc: &Glibc, slots: &Slots) -> io::Result<(usize, usize, ExitWord)> {
+    let offsets = glibc.descriptor_range().step_by(4);
+    let copy: Vec<_> = offsets.clone().map(|_| AtomicU32::new(0)).collect();
+    let (process, tid) = (std::process::id() as usize, AtomicU32::new(0));
+    let testify = || {
+        for (word, offset) in copy.iter().zip(offsets.clone()) {
+            // SAFETY: the word is in this thread's descriptor.
+            word.store(unsafe { at::<u32>(thread_pointer(), offset).read_volatile() }, Relaxed);
         }
-        let mut witness =
-            Self { glibc, pointer: 0, tid, descriptor: vec![0; glibc.descriptor_size / 4] };
-        let shared = &raw mut witness;
-        let (_, slot, _) = donor::start_donor(glibc, slots, testify, shared.cast())?;
-        let process = std::process::id() as usize;
-        let mut backoff = Backoff::default();
-        loop {
-            let tid = tid.load(Acquire) as usize;
-            // SAFETY: signal 0 is not sent; the call only says whether the thread exists.
-            let status = unsafe { kernel::syscall(libc::SYS_tgkill, [process, tid, 0, 0, 0, 0]) };
-            if tid != 0 && status != 0 {
-                return Ok((witness, slot));
-            }
-            backoff.snooze();
-        }
-    }
+        // Release pairs with the load below.
+        tid.store(sys::thread::id() as u32, Release);
+    };
+    // SAFETY: signal 0 is not sent; the call only says whether the thread exists.
+    let exists =
+        |tid| unsafe { kernel::syscall(libc::SYS_tgkill, [process, tid, 0, 0, 0, 0]) } == 0;
+    let has_gone = || matches!(tid.load(Acquire), tid @ 1.. if !exists(tid as usize));
+    // SAFETY: `testify` uses only the descriptor, and the wait lasts until the witness has gone.
+    let (pointer, slot, _) =
+        unsafe { donor::donate(glibc, slots, testify, |_| donor::spin_until(has_gone)) }?;
 
-    /// Checks the descriptor, and finds the word of it that the kernel cleared.
-    fn exit_word(&self, slot: Range<usize>) -> Result<ExitWord, Refusal> {
-        let Self { glibc, pointer, .. } = *self;
-        let before = |offset: isize| self.descriptor[(offset - glibc.descriptor) as usize / 4];
-        let ends = [glibc.extent().start, glibc.extent().end - 1];
-        require(
-            ends.iter().all(|&end| slot.contains(&pointer.wrapping_add_signed(end))),
-            "place a thread's descriptor and thread-locals in its stack",
-        )?;
-        let rseq = glibc.rseq_range();
-        require(
-            glibc.extent().start <= rseq.start && rseq.end <= glibc.extent().end,
-            "keep a thread's rseq area in its block",
-        )?;
-        let unused = [0, 4].map(|half| before(glibc.unused_word() + half));
-        require(unused == [0; 2], "leave a word of a thread's header unused")?;
-        require(before(glibc.tid) == self.tid.load(Relaxed), "keep a thread's id where it says")?;
-        // SAFETY: the offsets are within the descriptor, whose thread has gone.
-        let (cleared, robust) = unsafe {
-            let cleared = glibc.descriptor_range().step_by(4).filter(|&offset| {
-                !rseq.contains(&offset) && before(offset) != 0 && *at::<u32>(pointer, offset) == 0
-            });
-            (only(cleared), at::<usize>(pointer, glibc.robust_list()))
-        };
-        // SAFETY: as above. An empty list is a head that points to itself, both ways.
-        let empty = unsafe { [*robust, *robust.sub(1)] } == [robust.addr(); 2];
-        require(empty, "keep a thread's robust mutexes after its id")?;
-        let offset =
-            cleared.ok_or_else(|| differs("have the kernel clear one word at a thread's exit"))?;
-        Ok(ExitWord { offset, while_alive: before(offset) })
-    }
+    let before = |offset: isize| copy[(offset - glibc.descriptor) as usize / 4].load(Relaxed);
+    let (extent, rseq) = (glibc.extent(), glibc.rseq_range());
+    let in_slot = |offset| slot.contains(&pointer.wrapping_add_signed(offset));
+    let in_stack = in_slot(extent.start) && in_slot(extent.end - 1);
+    require(in_stack, "place a thread's descriptor and thread-locals in its stack")?;
+    let has_rseq = extent.start <= rseq.start && rseq.end <= extent.end;
+    require(has_rseq, "keep a thread's rseq area in its block")?;
+    let unused = [0, 4].map(|half| before(glibc.unused_word() + half));
+    require(unused == [0; 2], "leave a word of a thread's header unused")?;
+    require(before(glibc.tid) == tid.load(Relaxed), "keep a thread's id where it says")?;
+    let robust = at::<usize>(pointer, glibc.robust_list());
+    // SAFETY: both words are in the descriptor. An empty list points to its head, both ways.
+    let is_empty = unsafe { [*robust, *robust.sub(1)] } == [robust.addr(); 2];
+    require(is_empty, "keep a thread's robust mutexes after its id")?;
+    // SAFETY: the offsets are within the descriptor, whose thread has gone.
+    let is_zero = |offset| unsafe { *at::<u32>(pointer, offset) } == 0;
+    let cleared =
+        offsets.filter(|&word| !rseq.contains(&word) && before(word) != 0 && is_zero(word));
+    let offset = only(cleared)
+        .ok_or_else(|| differs("have the kernel clear one word at a thread's exit"))?;
+    Ok((pointer, slot.start, ExitWord { offset, while_alive: before(offset) }))
 }
 
-/// Runs on the witness's block, sees that the libc there is the one expected, and retires it.
+/// Sees that the libc on the witness's block is the one expected.
 ///
 /// # Safety
-/// The witness has gone, and its block, at `pointer` in `slot`, is the caller's.
+/// The caller is on that block, which is in `slot` and has not been used.
 unsafe fn examine(
     glibc: Glibc,
     slots: Slots,
     exit_word: ExitWord,
     slot: usize,
-    pointer: usize,
-) -> Result<Layout, Refusal> {
-    let descriptor = glibc.descriptor_range();
-    let pairs = (descriptor.start..descriptor.end - 8).step_by(8);
-    // SAFETY: each pair of words is within the descriptor.
-    let holds_slot =
-        |&offset: &isize| unsafe { *at::<[usize; 2]>(pointer, offset) } == [slot, slots.size];
-    let stack_bounds = only(pairs.filter(holds_slot))
-        .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
-    register::carry(glibc.unused_word(), &[]);
-    setxid::redirect()?;
+    own_malloc: Option<impl Fn()>,
+) -> io::Result<Layout> {
+    extern "C" fn do_nothing(_: usize) {}
+    let (pointer, descriptor, extent) =
+        (thread_pointer(), glibc.descriptor_range(), glibc.extent());
+    // SAFETY: every offset below is that of a word in this thread's block.
+    let read = |offset| unsafe { at::<usize>(pointer, offset).read_volatile() };
+    // It allocates nothing until it has seen what `action` did. No range is longer than `before`.
+    let changed_by = |range: Range<isize>, action: &dyn Fn()| -> Vec<isize> {
+        let (offsets, mut before) = (range.step_by(8), [0; 512]);
+        before.iter_mut().zip(offsets.clone()).for_each(|(word, offset)| *word = read(offset));
+        action();
+        let mut changed = [false; 512];
+        for (index, offset) in offsets.clone().enumerate() {
+            changed[index] = read(offset) != before[index];
+        }
+        offsets.zip(changed).filter_map(|(offset, changed)| changed.then_some(offset)).collect()
+    };
 
-    let (own_malloc, mut found) = (glibc::own_malloc(), None);
-    // SAFETY: the block is ours, and whole once adopted. No slot has the id below the first.
-    unsafe {
-        donor::adopt(&glibc, exit_word, pointer, glibc.first_id - 1);
-        register::visit(pointer, &mut || {
-            let malloc = own_malloc.as_ref().map(|action| changed_near_errno(&glibc, action));
-            found = Some((malloc.unwrap_or_default(), look_around(&glibc)));
-        });
+    // This comes before any allocation, when all that is known of libc's thread-locals is `errno`.
+    let (errno, room) = (errno_offset() & !7, LIBC_ROOM as isize);
+    let near_errno =
+        (errno - room).max((extent.start + 7) & !7)..(errno + room).min(extent.end & !7);
+    let mut malloc = own_malloc.map_or(Vec::new(), |action| changed_by(near_errno, &action));
+
+    // SAFETY: `pthread_self` has no precondition.
+    let this = unsafe { libc::pthread_self() }.wrapping_sub(pointer as _) as isize;
+    require(this == glibc.descriptor, "find a thread by the thread pointer")?;
+    require(flags_keys(&glibc), "note the use of a key after a thread's key tables")?;
+    let modules = Modules::survey(&glibc)?;
+    malloc.retain(|offset| *offset != errno && modules.libc.contains(offset));
+    // One is enough: the arena stays unset if there is no address space for one.
+    if malloc.len() > 2 {
+        malloc.clear();
     }
-    let (mut malloc, found) = found.expect("the visit has run");
-    let Found { modules, destructor_list, getrandom_state, message_buffers } = found?;
-    malloc.retain(|offset| modules.libc().contains(offset));
-    let layout = Layout {
+
+    let holding = |value| descriptor.clone().step_by(8).filter(move |&word| read(word) == value);
+    let has_size = |&word: &isize| word + 8 < descriptor.end && read(word + 8) == slots.size;
+    let stack_bounds = only(holding(slot).filter(has_size))
+        .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
+
+    // SAFETY: nothing on this block is in use. The destructor takes any argument, and is itself an
+    // address in this module.
+    let added = unsafe {
+        let add = || _ = (glibc.add_destructor)(do_nothing, 0, do_nothing as *const c_void);
+        // The allocator may have added a destructor by now.
+        (glibc.call_destructors)();
+        let added = changed_by(modules.libc.clone(), &add);
+        (glibc.call_destructors)();
+        added
+    };
+    let destructor_list = only(added.into_iter().filter(|&word| word != errno && read(word) == 0))
+        .ok_or_else(|| differs("keep one list of thread-local destructors"))?;
+
+    // SAFETY: the buffer holds the one byte asked for.
+    let draw = || unsafe {
+        libc::getrandom([0_u8].as_mut_ptr().cast(), 1, libc::GRND_NONBLOCK);
+    };
+    // `getrandom_buf` is the last field, so only padding follows it.
+    let last = descriptor.end - glibc.static_align.clamp(64, 1024) as isize;
+    let getrandom_state = only(changed_by(last..descriptor.end, &draw).into_iter());
+
+    // SAFETY: both calls take any number.
+    let texts = unsafe { [libc::strerror(-1), libc::strsignal(-1)] };
+    let message_buffers = texts.iter().filter_map(|text| only(holding(text.addr()))).collect();
+    Ok(Layout {
         glibc,
         slots,
         pointer_offset: pointer - slot,
@@ -236,102 +259,9 @@ unsafe fn examine(
         getrandom_state,
         stack_bounds,
         message_buffers,
-        // The arena stays unset if there is no address space for one.
-        carries_malloc: matches!(malloc.len(), 1 | 2),
+        malloc,
         template: OnceLock::new(),
-    };
-    // This frees the witness's arena for the next OS thread. Without it, only that is lost.
-    // SAFETY: the block is ours, and the visit is over.
-    let _ = unsafe { donor::retire(&layout, pointer) };
-    if layout.carries_malloc {
-        register::carry(layout.glibc.unused_word(), &malloc);
-    }
-    host::watch_forks();
-    Ok(layout)
-}
-
-/// The words of this block that `action` changes, among those that could be libc's thread-locals.
-/// It allocates nothing before `action` has run.
-fn changed_near_errno(glibc: &Glibc, action: impl Fn()) -> Vec<isize> {
-    const WORDS: usize = 2 * LIBC_ROOM / 8;
-    let pointer = thread_pointer();
-    // SAFETY: the call only computes an address.
-    let errno = unsafe { libc::__errno_location() }.addr().wrapping_sub(pointer) as isize & !7;
-    let offset = |index: usize| errno - LIBC_ROOM as isize + 8 * index as isize;
-    let read = || -> [Option<usize>; WORDS] {
-        std::array::from_fn(|index| {
-            let wanted = offset(index) != errno && glibc.extent().contains(&offset(index));
-            // SAFETY: the word is in this thread's block.
-            wanted.then(|| unsafe { at::<usize>(pointer, offset(index)).read_volatile() })
-        })
-    };
-    let (before, (), after) = (read(), action(), read());
-    (0..WORDS).filter(|&index| before[index] != after[index]).map(offset).collect()
-}
-
-/// The fields of [`Layout`] that are found by running on a block.
-struct Found {
-    modules: Modules,
-    destructor_list: isize,
-    getrandom_state: Option<isize>,
-    message_buffers: Vec<isize>,
-}
-
-fn look_around(glibc: &Glibc) -> Result<Found, Refusal> {
-    extern "C" fn do_nothing(_: usize) {}
-    let (pointer, descriptor) = (thread_pointer(), glibc.descriptor_range());
-    let holding = |range: Range<isize>, value: usize| -> Vec<isize> {
-        // SAFETY: the ranges given below are parts of this thread's block.
-        range
-            .step_by(8)
-            .filter(|&offset| unsafe { *at::<usize>(pointer, offset) } == value)
-            .collect()
-    };
-    // The null words of `range` that `action` sets.
-    let set_by = |range: Range<isize>, action: &dyn Fn()| {
-        let mut words = holding(range, 0);
-        action();
-        // SAFETY: as above.
-        words.retain(|&offset| unsafe { *at::<usize>(pointer, offset) } != 0);
-        words
-    };
-
-    // SAFETY: `pthread_self` has no precondition.
-    let this = unsafe { libc::pthread_self() } as usize;
-    require(
-        this == pointer.wrapping_add_signed(glibc.descriptor),
-        "find a thread by the thread pointer",
-    )?;
-    require(flags_keys(glibc), "note the use of a key after a thread's key tables")?;
-    let modules = Modules::survey(glibc)?;
-
-    // The allocator may have added a destructor by now.
-    // SAFETY: nothing on this block is in use.
-    unsafe { (glibc.call_destructors)() };
-    // SAFETY: the destructor takes any argument, and is itself an address in this module.
-    let added = set_by(modules.libc(), &|| unsafe {
-        (glibc.add_destructor)(do_nothing, 0, do_nothing as *const c_void);
-    });
-    // SAFETY: nothing on this block is in use.
-    unsafe { (glibc.call_destructors)() };
-    let null_again = holding(modules.libc(), 0);
-    let destructor_list = only(added.into_iter().filter(|offset| null_again.contains(offset)))
-        .ok_or_else(|| differs("keep one list of thread-local destructors"))?;
-
-    // SAFETY: the buffer holds the one byte asked for.
-    let getrandom_state = set_by(descriptor.clone(), &|| unsafe {
-        libc::getrandom([0_u8].as_mut_ptr().cast(), 1, libc::GRND_NONBLOCK);
-    });
-    // `getrandom_buf` is the last field, so only padding follows it.
-    let last = descriptor.end - glibc.static_align.max(64) as isize;
-    let getrandom_state = only(getrandom_state.into_iter().filter(|&offset| offset >= last));
-
-    // SAFETY: both calls take any number.
-    let texts = unsafe { [libc::strerror(-1), libc::strsignal(-1)] };
-    let buffer =
-        |text: &*mut libc::c_char| only(holding(descriptor.clone(), text.addr()).into_iter());
-    let message_buffers = texts.iter().filter_map(buffer).collect();
-    Ok(Found { modules, destructor_list, getrandom_state, message_buffers })
+    })
 }
 
 /// Whether giving a key a value sets the flag that [`Glibc::keys_used`] names.
@@ -351,12 +281,4 @@ fn flags_keys(glibc: &Glibc) -> bool {
 
 fn only(mut offsets: impl Iterator<Item = isize>) -> Option<isize> {
     offsets.next().filter(|_| offsets.next().is_none())
-}
-
-pub(super) fn require(holds: bool, habit: &str) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(differs(habit)) }
-}
-
-pub(super) fn differs(habit: &str) -> Refusal {
-    format!("this glibc does not {habit}")
 }

@@ -39,14 +39,12 @@ pub(super) fn host() -> usize {
 #[inline(always)]
 pub(crate) fn thread_pointer() -> usize {
     let pointer: usize;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the ABI has the first word of every thread block point to itself.
+    // SAFETY: on x86_64 the ABI has the first word of every block point to itself. On aarch64 any
+    // program may read the register.
     unsafe {
+        #[cfg(target_arch = "x86_64")]
         asm!("mov {}, qword ptr fs:[0]", out(reg) pointer, options(nostack, preserves_flags));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: any program may read this register.
-    unsafe {
+        #[cfg(target_arch = "aarch64")]
         asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags));
     }
     pointer
@@ -64,22 +62,16 @@ pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
     let current = thread_pointer();
     let [host, cache, arena] = &CARRIED.0;
     let (host, cache, arena) = (host.load(Relaxed), cache.load(Relaxed), arena.load(Relaxed));
-    // SAFETY: the words are in both blocks, and no other OS thread is on either. The host's is
-    // written last, since its offset stands in for those of malloc's that were not found.
+    // SAFETY: the caller's promise. The words are in both blocks, and the host's is written last,
+    // since its offset stands in for those of malloc's that were not found.
     unsafe {
         let own = *at::<usize>(current, host);
         *at::<usize>(pointer, cache) = *at(current, cache);
         *at::<usize>(pointer, arena) = *at(current, arena);
         *at(pointer, host) = if own == 0 { current } else { own };
-    }
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the caller's promise.
-    unsafe {
+        #[cfg(target_arch = "x86_64")]
         asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: the caller's promise.
-    unsafe {
+        #[cfg(target_arch = "aarch64")]
         asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags));
     }
 }
@@ -121,11 +113,16 @@ pub(crate) unsafe fn visit(pointer: usize, mut body: &mut dyn FnMut()) {
 #[inline(always)]
 pub(crate) unsafe fn on_host<R>(body: impl FnOnce() -> R) -> R {
     let host = host();
-    if host == thread_pointer() {
-        return body();
-    }
+    // SAFETY: if the caller is on a block, nothing else can be on its host.
+    if host == thread_pointer() { body() } else { unsafe { on_block(host, body) } }
+}
+
+/// # Safety
+/// As for [`visit`], which this calls with a closure that has a result.
+#[inline(always)]
+pub(super) unsafe fn on_block<R>(pointer: usize, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
-    // SAFETY: the caller is on a block, and nothing else can be on its host.
-    unsafe { visit(host, &mut || result = body.take().map(|body| body())) };
+    // SAFETY: the caller's promise.
+    unsafe { visit(pointer, &mut || result = body.take().map(|body| body())) };
     result.expect("the visit has run")
 }

@@ -10,11 +10,11 @@
 //!   or mean something else, once the first has changed the ids.
 
 use std::ffi::{c_int, c_void};
+use std::io;
 use std::mem::transmute;
 use std::sync::OnceLock;
 
-use super::glibc::Refusal;
-use super::probe::require;
+use super::glibc::require;
 use super::{at, register, thread_pointer, visit};
 use crate::sys::kernel;
 
@@ -36,7 +36,7 @@ struct Action {
 static WRAPPED: OnceLock<Handler> = OnceLock::new();
 
 /// Wraps glibc's handler, which it installs once, when the first thread is made. Called once.
-pub(super) fn redirect() -> Result<(), Refusal> {
+pub(super) fn redirect() -> io::Result<()> {
     let mut action = Action::default();
     let address = &raw mut action as usize;
     // SAFETY: the kernel fills `action`, whose mask has 8 bytes.

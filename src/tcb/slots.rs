@@ -1,15 +1,12 @@
 //! Address space for blocks: slots of one size, packed into mappings.
 
-use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use allocator_api2::alloc::System;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
-use super::at;
-use crate::sys::kernel;
+use crate::stack::os::{self, page_size};
+use crate::sys::Mutex;
 
 /// About how many bytes are mapped at a time.
 const MAPPING: usize = 2 << 20;
@@ -45,14 +42,10 @@ impl Slots {
         Self { size, per_mapping: MAPPING.div_ceil(size), first_id, state }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes between one and `count` adjacent slots, whose contents are arbitrary. Each slot in use
     /// has an id of its own: they count up from the one returned.
     pub(super) fn take(&self, count: usize) -> io::Result<(Range<usize>, u32)> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.vacant.is_empty()
             && let Err(error) = self.map(&mut state)
         {
@@ -81,14 +74,7 @@ impl Slots {
         if state.vacant.try_reserve(1).and(state.mappings.try_reserve(1)).is_err() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let length = NonZeroUsize::MIN.saturating_add(self.span());
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_STACK;
-        // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe { mmap_anonymous(None, length, access, flags) }?.as_ptr();
-        // SAFETY: the advice changes no contents. It fails only where there are no huge pages.
-        unsafe { libc::madvise(start, length.get(), libc::MADV_NOHUGEPAGE) };
-        let start = start.expose_provenance();
+        let start = os::map(self.span() + 1)?.start;
         match state.mappings.iter_mut().find(|start| **start == 0) {
             Some(gone) => *gone = start,
             None => state.mappings.push(start),
@@ -110,7 +96,7 @@ impl Slots {
             }
         }
         // The system calls are made without the lock, on runs that nobody can take meanwhile.
-        append(&mut runs, &mut self.lock().vacant);
+        append(&mut runs, &mut self.state.lock().vacant);
         runs.sort_unstable_by_key(|run| run.bytes.start);
         runs.dedup_by(|next, run| {
             let joins = run.bytes.end == next.bytes.start;
@@ -131,7 +117,7 @@ impl Slots {
             }
             true
         });
-        append(&mut self.lock().vacant, &mut runs);
+        append(&mut self.state.lock().vacant, &mut runs);
     }
 
     /// Fails if the kernel would have to split a mapping, and the process may have no more.
@@ -140,9 +126,9 @@ impl Slots {
     /// A mapping starts at `start`, and none of its slots is in use or listed as vacant.
     unsafe fn unmap(&self, start: usize) -> bool {
         // Under the lock, or a new mapping at this address could be listed beside the old one.
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         // SAFETY: the caller's promise.
-        let unmapped = unsafe { libc::munmap(at(start, 0), self.span() + 1) } == 0;
+        let unmapped = unsafe { os::unmap(&(start..start + self.span() + 1)) }.is_ok();
         if unmapped {
             *state.mappings.iter_mut().find(|known| **known == start).expect("it is listed") = 0;
         }
@@ -193,11 +179,6 @@ impl Placement {
     }
 }
 
-pub(super) fn page_size() -> usize {
-    // SAFETY: the call has no precondition.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 /// Gives the system the whole pages within `bytes`. Locked pages stay, which does no harm.
 ///
 /// # Safety
@@ -207,22 +188,8 @@ pub(super) unsafe fn discard(bytes: Range<usize>) {
     let pages = bytes.start.next_multiple_of(page)..bytes.end & !(page - 1);
     if !pages.is_empty() {
         // SAFETY: the caller's promise.
-        unsafe { libc::madvise(at(pages.start, 0), pages.len(), libc::MADV_DONTNEED) };
+        let _ = unsafe { os::discard(&pages) };
     }
-}
-
-/// Faults in the pages of up to 16 ranges with one system call, on Linux 6.15 and later.
-pub(super) fn populate(ranges: impl Iterator<Item = (*mut u8, usize)>) {
-    /// From `linux/fcntl.h`.
-    const PIDFD_SELF: isize = -10000;
-    let (page, mut vectors) = (page_size(), [[0_usize; 2]; 16]);
-    for (vector, (start, length)) in vectors.iter_mut().zip(ranges) {
-        *vector = [start.addr() & !(page - 1), start.addr() % page + length];
-    }
-    let advice = libc::MADV_POPULATE_WRITE as usize;
-    let arguments = [PIDFD_SELF as usize, vectors.as_ptr() as usize, vectors.len(), advice, 0, 0];
-    // SAFETY: each pair is an `iovec`, and the advice changes no contents.
-    unsafe { kernel::syscall(libc::SYS_process_madvise, arguments) };
 }
 
 /// Adds to `error` the limits that may have caused it.

@@ -6,8 +6,8 @@
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Instant;
 use std::{io, ptr};
 
 use allocator_api2::alloc::System;
@@ -16,7 +16,8 @@ use super::glibc::{DTV, Glibc, KEY_TABLE};
 use super::probe::Layout;
 use super::slots::{self, List, Placement, Slots};
 use super::{at, donor, user, visit};
-use crate::sys::Backoff;
+use crate::stack::os;
+use crate::sys::{Backoff, Mutex};
 
 /// One word of a fresh block.
 struct Word {
@@ -43,7 +44,7 @@ impl Template {
     pub(super) fn prove(layout: &Layout) -> io::Result<Option<Self>> {
         let glibc = &layout.glibc;
         // A copy cannot free a malloc cache of its own.
-        if !layout.carries_malloc {
+        if layout.malloc.is_empty() {
             return Ok(None);
         }
         let mut pair = [0; 2];
@@ -55,7 +56,7 @@ impl Template {
             // SAFETY: both ranges given below are parts of a block, and these two are never used.
             unsafe { common_words(glibc, pair, range) }
         };
-        let words = read(glibc.descriptor_range()).zip(read(layout.modules.libc()));
+        let words = read(glibc.descriptor_range()).zip(read(layout.modules.libc.clone()));
         Ok(words.filter(|_| is_locked).map(|(mut descriptor, libc)| {
             descriptor.retain(|word| word.relative || word.value != 0);
             let placement = Placement::new(glibc.extent(), layout.used(), glibc.static_align);
@@ -63,10 +64,6 @@ impl Template {
             let getrandom_states = Mutex::new(List::new_in(System));
             Self { slots, placement, descriptor, libc, getrandom_states }
         }))
-    }
-
-    fn getrandom_states(&self) -> MutexGuard<'_, List<usize>> {
-        self.getrandom_states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes between one and `count` blocks, and passes each one's thread pointer to `made`.
@@ -82,7 +79,8 @@ impl Template {
         let pointers =
             slots.clone().zip(first_id..).map(|(slot, id)| slot + self.placement.offset(id));
         let used = &self.placement.used;
-        slots::populate(pointers.clone().map(|pointer| (at(pointer, used.start), used.len())));
+        let starts = pointers.clone().map(|pointer| pointer.wrapping_add_signed(used.start));
+        os::populate(starts.map(|start| start..start + used.len()));
         // SAFETY: the slots are ours, and each has room for a block. These are the steps that
         // `pthread_create` takes, but a block is listed before the loader fills it, so that a
         // `dlopen` at any moment is seen by one or the other.
@@ -105,7 +103,7 @@ impl Template {
                 }
                 write(&self.libc, pointer);
                 if let Some(state) = layout.getrandom_state {
-                    *at(pointer, state) = self.getrandom_states().pop().unwrap_or(0);
+                    *at(pointer, state) = self.getrandom_states.lock().pop().unwrap_or(0);
                 }
                 made(pointer);
             }
@@ -131,7 +129,7 @@ impl Template {
                 owned.filter(|buffer| !buffer.is_null()).for_each(|buffer| libc::free(buffer));
                 (glibc.deallocate_tls)(pointer, false);
                 if let Some(state @ 1..) = layout.getrandom_state.map(|state| *at(pointer, state)) {
-                    let mut states = self.getrandom_states();
+                    let mut states = self.getrandom_states.lock();
                     if states.try_reserve(1).is_ok() {
                         states.push(state);
                     }
@@ -232,42 +230,27 @@ pub(super) fn waits_for(
     lock: &AtomicU32,
     start_threads: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<bool> {
-    const STARTING: u8 = 0;
-    const HOLDING: u8 = 1;
-    const DONE: u8 = 2;
-
-    extern "C" fn hold(shared: *mut c_void) -> *mut c_void {
-        // SAFETY: the pair outlives this thread, which is joined below.
-        let (lock, phase) = unsafe { &*shared.cast::<(&AtomicU32, AtomicU8)>() };
-        let (mut backoff, start) = (Backoff::default(), std::time::Instant::now());
-        // A word that is not a lock may never be zero.
+    let [ready, done, waited] = [const { AtomicBool::new(false) }; 3];
+    let hold = || {
+        let (mut backoff, start) = (Backoff::default(), Instant::now());
         while lock.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+            // A word that is not a lock may never be zero.
             if lock.load(Relaxed) > CONTENDED || start.elapsed().as_secs() > 0 {
-                phase.store(DONE, Relaxed);
-                return ptr::null_mut();
+                return ready.store(true, Relaxed);
             }
             backoff.snooze();
         }
         // Release pairs with the load below, so that `start_threads` finds the lock held.
-        phase.store(HOLDING, Release);
-        while lock.load(Relaxed) == 1 && phase.load(Relaxed) == HOLDING {
-            backoff.snooze();
-        }
-        let waited = lock.load(Relaxed) == CONTENDED;
+        ready.store(true, Release);
+        donor::spin_until(|| lock.load(Relaxed) != 1 || done.load(Relaxed));
+        waited.store(lock.load(Relaxed) == CONTENDED, Relaxed);
         unlock(lock);
-        ptr::without_provenance_mut(waited.into())
-    }
-
-    let shared = (lock, AtomicU8::new(STARTING));
-    let holder = donor::start(glibc, None, hold, (&raw const shared).cast_mut().cast())?;
-    let mut backoff = Backoff::default();
-    while shared.1.load(Acquire) == STARTING {
-        backoff.snooze();
-    }
-    let started = start_threads();
-    shared.1.store(DONE, Relaxed);
-    let mut waited = ptr::null_mut();
-    // SAFETY: the thread is joinable, and is joined once.
-    unsafe { libc::pthread_join(holder, &mut waited) };
-    started.map(|()| !waited.is_null())
+    };
+    let started = donor::beside(glibc, hold, || {
+        donor::spin_until(|| ready.load(Acquire));
+        let started = start_threads();
+        done.store(true, Relaxed);
+        started
+    });
+    started?.map(|()| waited.into_inner())
 }

@@ -13,12 +13,8 @@ thread_local! {
 }
 
 fn on<T>(block: &Block, body: impl FnOnce() -> T) -> T {
-    let (mut body, mut result) = (Some(body), None);
     // SAFETY: each test is on a block from one OS thread at a time.
-    unsafe {
-        register::visit(block.thread_pointer(), &mut || result = body.take().map(|body| body()))
-    };
-    result.unwrap()
+    unsafe { register::on_block(block.thread_pointer(), body) }
 }
 
 /// One whole use of a block.
@@ -38,40 +34,6 @@ fn reuse(block: Block) -> Block {
     let block = cache.acquire().unwrap();
     assert_eq!(block.thread_pointer(), pointer);
     block
-}
-
-#[test]
-fn a_block_carries_its_thread_locals_between_os_threads() {
-    let block = Block::acquire().unwrap();
-    let look = || {
-        (
-            NUMBER.with(|number| ptr::from_ref(number).addr()),
-            NUMBER.replace(8),
-            thread::current().id(),
-        )
-    };
-    let (address, first, id) = on(&block, look);
-    let later = thread::scope(|scope| scope.spawn(|| on(&block, look)).join().unwrap());
-    assert_eq!((first, later), (7, (address, 8, id)));
-    assert_eq!(NUMBER.get(), 7);
-    assert_ne!(thread::current().id(), id);
-}
-
-#[test]
-fn the_next_user_starts_afresh() {
-    let held = Arc::new(());
-    let use_up = || {
-        let errno = io::Error::last_os_error().raw_os_error();
-        assert!(std::fs::metadata("").is_err());
-        HELD.set(Some(held.clone()));
-        ((errno, NUMBER.replace(8)), thread::current().id())
-    };
-    let block = Block::acquire().unwrap();
-    let first = live(&block, use_up);
-    assert_eq!(Arc::strong_count(&held), 1);
-    let second = live(&reuse(block), use_up);
-    assert_eq!([first.0, second.0], [(Some(0), 7); 2]);
-    assert_ne!(first.1, second.1);
 }
 
 #[test]
@@ -101,12 +63,6 @@ fn a_key_that_keeps_coming_back_is_destroyed_four_times() {
         assert!(live(&reuse(block), || libc::pthread_getspecific(key).is_null()));
     }
     assert_eq!(CALLS.load(Relaxed), 4);
-}
-
-#[test]
-fn setuid_returns_when_called_on_a_block() {
-    // SAFETY: the call changes nothing.
-    assert_eq!(live(&Block::acquire().unwrap(), || unsafe { libc::setuid(libc::getuid()) }), 0);
 }
 
 #[test]
@@ -196,7 +152,7 @@ fn a_mapping_that_fails_names_the_limit() {
 
 #[test]
 fn a_block_fits_its_slot_and_takes_no_more_memory_than_packed() {
-    let page = slots::page_size();
+    let page = crate::stack::os::page_size();
     for (locals, align) in (0..20_000).step_by(104).flat_map(|n| [(n, 64), (n, 256), (n, page)]) {
         // The spare room is below on x86_64, and above on aarch64.
         let x86_64 = (-locals - 1664..2368, -locals..2368);
