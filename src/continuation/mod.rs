@@ -9,8 +9,7 @@ mod raw;
 mod scope;
 mod yielder;
 
-pub(crate) use crate::stack::chain;
-pub(crate) use crate::stack::chain::pinned;
+pub(crate) use crate::stack::chain::{self, pinned};
 pub use owned::Continuation;
 pub(crate) use raw::resumer_of;
 pub use scope::ScopedContinuation;

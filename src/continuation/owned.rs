@@ -134,19 +134,12 @@ impl<In, Out, Ret> Continuation<In, Out, Ret> {
 impl<In, Out, Ret> Drop for Continuation<In, Out, Ret> {
     #[inline]
     fn drop(&mut self) {
-        struct FreeStack<'a, In, Out, Ret>(&'a mut Continuation<In, Out, Ret>);
-
-        impl<In, Out, Ret> Drop for FreeStack<'_, In, Out, Ret> {
-            #[inline]
-            fn drop(&mut self) {
-                if self.0.is_done() {
-                    // SAFETY: the body has ended, and the continuation is not used again.
-                    unsafe { ManuallyDrop::drop(&mut self.0.stack) };
-                }
+        self.raw.close(|has_ended| {
+            if has_ended {
+                // SAFETY: the body has ended, and the continuation is not used again.
+                unsafe { ManuallyDrop::drop(&mut self.stack) };
             }
-        }
-
-        FreeStack(self).0.raw.close();
+        });
     }
 }
 

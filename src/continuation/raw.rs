@@ -5,7 +5,7 @@
 //!
 //! | Switch | Made by | Carries |
 //! |---|---|---|
-//! | thaw | the resumer | a [`Command`], and with `RUN` an `In` |
+//! | thaw | the resumer | [`RUN`] and an `In`, or [`CLOSE`] |
 //! | freeze | the body | an `Out` |
 //! | finish | the body | an [`Ending`]: its result or its panic, or nothing if it never started |
 
@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::thread;
 
 use super::chain::{self, Frame};
@@ -29,15 +29,10 @@ const MAX_INLINE_BODY: usize = 1024;
 /// How often a body may catch the unwind of a drop and suspend again before it is given up on.
 const MAX_UNWINDS: usize = 10_000;
 
-/// What a thawed continuation is to do.
-struct Command;
-
-impl Command {
-    /// Go on, with the `In` that came along.
-    const RUN: usize = 0;
-    /// End, since nobody will resume it again.
-    const CLOSE: usize = 1;
-}
+/// The command to go on, with the `In` that came along.
+const RUN: usize = 0;
+/// The command to end, since nobody will resume the continuation again.
+const CLOSE: usize = 1;
 
 /// Names a continuation's types. It is invariant in each, and neither `Send` nor `Sync`.
 pub(super) type Types<T> = PhantomData<*mut T>;
@@ -46,10 +41,10 @@ pub(super) type Types<T> = PhantomData<*mut T>;
 #[repr(C, align(16))]
 pub(super) struct Header {
     /// First, so that the address of the header is its address on the chain.
-    frame: Frame,
+    pub(super) frame: Frame,
     /// The resumer's frozen stack, while the continuation runs.
     link: Cell<Sp>,
-    closing: Cell<bool>,
+    pub(super) closing: Cell<bool>,
 }
 
 /// The payload that unwinds a continuation which is being closed. It holds the address of that
@@ -57,16 +52,6 @@ pub(super) struct Header {
 struct Closed(usize);
 
 impl Header {
-    #[inline]
-    pub(super) fn frame(&self) -> *const Frame {
-        &self.frame
-    }
-
-    #[inline]
-    pub(super) fn is_closing(&self) -> bool {
-        self.closing.get()
-    }
-
     /// Freezes the continuation, and returns with it at the top of the chain.
     ///
     /// # Safety
@@ -79,7 +64,7 @@ impl Header {
         unsafe {
             let (input, command) = switch::freeze(self.link.as_ptr(), word::pack(&out));
             restore();
-            if command != Command::RUN {
+            if command != RUN {
                 self.unwind();
             }
             word::unpack(input)
@@ -88,7 +73,7 @@ impl Header {
 
     #[cold]
     fn unwind(&self) -> ! {
-        panic::resume_unwind(Box::new(Closed(self.frame().addr())))
+        panic::resume_unwind(Box::new(Closed(ptr::from_ref(self).addr())))
     }
 }
 
@@ -97,7 +82,7 @@ impl Header {
 /// # Safety
 /// `frame` is a continuation's, and is on a chain that does not change during the call.
 pub(crate) unsafe fn resumer_of(frame: &Frame) -> Sp {
-    let header: *const Header = std::ptr::with_exposed_provenance(std::ptr::from_ref(frame).addr());
+    let header: *const Header = ptr::with_exposed_provenance(ptr::from_ref(frame).addr());
     // SAFETY: such a frame is the start of a header, in memory that came from the kernel.
     unsafe { (*header).link.get() }
 }
@@ -140,7 +125,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     {
         // SAFETY: the top of the stack is aligned and unused, and has room for all three.
         unsafe {
-            let header: *mut Header = stack.top().cast::<Header>().sub(1);
+            let header = stack.top().cast::<Header>().sub(1);
             let place = body_below::<F>(header);
             valgrind::allow_writes(place.addr() - switch::FRESH_REACH..stack.top().addr());
             header.write(Header {
@@ -149,7 +134,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
                 closing: Cell::new(false),
             });
             place.write(body);
-            let sp: Sp = switch::prepare(place.cast(), enter::<In, Out, Ret, F>);
+            let sp = switch::prepare(place.cast(), enter::<In, Out, Ret, F>);
             Self { sp, header: NonNull::new_unchecked(header), _types: PhantomData }
         }
     }
@@ -168,7 +153,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     /// Runs the continuation until it freezes or finishes, and returns the word that it sends.
     ///
     /// # Safety
-    /// It is not done. With [`Command::RUN`], `input` is a packed `In`.
+    /// It is not done. With [`RUN`], `input` is a packed `In`.
     #[inline(always)]
     unsafe fn thaw(&mut self, input: Word, command: usize) -> Word {
         let outer = chain::top();
@@ -197,7 +182,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         let input = ManuallyDrop::new(input);
         // SAFETY: it is not done, and what comes back is as the top of this file says.
         unsafe {
-            let sent = self.thaw(word::pack(&input), Command::RUN);
+            let sent = self.thaw(word::pack(&input), RUN);
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
@@ -210,13 +195,16 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         }
     }
 
-    /// Makes the body end if it can, running its destructors. Ask [`is_done`](Self::is_done)
-    /// afterwards, also if this panics, as it does when they do.
+    /// Makes the body end if it can, running its destructors, and tells `then` whether it has ended.
+    /// If a destructor has panicked, this panics after that.
     #[inline]
-    pub(super) fn close(&mut self) {
-        if !self.is_done() {
-            self.close_unfinished();
+    pub(super) fn close(&mut self, then: impl FnOnce(bool)) {
+        if self.is_done() {
+            return then(true);
         }
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.close_unfinished()));
+        then(self.is_done());
+        outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
     }
 
     #[cold]
@@ -230,7 +218,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         for _ in 0..MAX_UNWINDS {
             // SAFETY: it is not done, and what comes back is as the top of this file says.
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
-                let sent = self.thaw(Word::uninit(), Command::CLOSE);
+                let sent = self.thaw(Word::uninit(), CLOSE);
                 if self.is_done() {
                     word::unpack::<Ending<Ret>>(sent).map(drop)
                 } else {
@@ -282,9 +270,12 @@ where
         let header: *mut Header = link.byte_sub(std::mem::offset_of!(Header, link)).cast();
         let ending = panic::catch_unwind(AssertUnwindSafe(|| {
             let body: F = body_below::<F>(header).read();
-            (command == Command::RUN).then(|| body(Yielder::new(&*header), word::unpack(input)))
+            (command == RUN).then(|| body(Yielder::new(&*header), word::unpack(input)))
         }));
-        (*header).frame.check_running();
+        // Otherwise a chain that is out of reach may still lead to this stack.
+        if !(*header).frame.is_running() {
+            chain::moved_by_foreign_coroutine();
+        }
         switch::finish(link, word::pack(&ManuallyDrop::new(ending)))
     }
 }

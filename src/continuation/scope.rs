@@ -53,37 +53,28 @@ impl<In, Out, Ret> Continuation<In, Out, Ret> {
     where
         F: FnOnce(&Yielder<In, Out>, In) -> Ret,
     {
-        // SAFETY: the stack and all borrows outlast this call, which the guards let end only after
+        // SAFETY: the stack and all borrows outlast this call, which the guard lets end only after
         // the body has. The driver gets a mere reference, so it can neither leak nor replace them.
-        let mut check = AbortUnlessDone(unsafe { Raw::new(stack, body) });
-        let close = CloseOnDrop(&mut check.0);
-        driver(ScopedContinuation { raw: close.0 })
+        let mut guard = CloseOrAbort(unsafe { Raw::new(stack, body) });
+        driver(ScopedContinuation { raw: &mut guard.0 })
     }
 }
 
-struct CloseOnDrop<'a, In, Out, Ret>(&'a mut Raw<In, Out, Ret>);
+struct CloseOrAbort<In, Out, Ret>(Raw<In, Out, Ret>);
 
-impl<In, Out, Ret> Drop for CloseOnDrop<'_, In, Out, Ret> {
+impl<In, Out, Ret> Drop for CloseOrAbort<In, Out, Ret> {
     #[inline]
     fn drop(&mut self) {
-        self.0.close();
-    }
-}
-
-/// Apart from [`CloseOnDrop`], so that it also runs if that panics.
-struct AbortUnlessDone<In, Out, Ret>(Raw<In, Out, Ret>);
-
-impl<In, Out, Ret> Drop for AbortUnlessDone<In, Out, Ret> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.0.is_done() {
-            let why = if cfg!(panic = "unwind") {
-                "its body keeps catching the unwind"
-            } else {
-                "it cannot be unwound with panic = \"abort\""
-            };
-            fatal(format_args!("a borrowing continuation would outlive its scope: {why}"));
-        }
+        let why = if cfg!(panic = "unwind") {
+            "its body keeps catching the unwind"
+        } else {
+            "it cannot be unwound with panic = \"abort\""
+        };
+        self.0.close(|has_ended| {
+            if !has_ended {
+                fatal(format_args!("a borrowing continuation would outlive its scope: {why}"));
+            }
+        });
     }
 }
 

@@ -67,7 +67,7 @@ impl<In, Out> Yielder<In, Out> {
     #[inline(always)]
     #[track_caller]
     pub fn suspend(&self, out: Out) -> In {
-        if chain::top() != self.header.frame() {
+        if chain::top() != &self.header.frame {
             return self.suspend_from_within(out);
         }
         // SAFETY: the continuation is the top of the chain.
@@ -78,7 +78,7 @@ impl<In, Out> Yielder<In, Out> {
     #[inline(never)]
     #[track_caller]
     fn suspend_from_within(&self, out: Out) -> In {
-        if let Some(reason) = refusal(self.header.frame()) {
+        if let Some(reason) = refusal(&self.header.frame) {
             panic!("{reason}");
         }
         // SAFETY: nothing refuses it.
@@ -114,8 +114,8 @@ impl<In, Out> Yielder<In, Out> {
     /// ```
     #[inline]
     pub fn try_suspend(&self, out: Out) -> Result<In, SuspendError<Out>> {
-        let closing = self.header.is_closing().then_some(Refusal::Dropped);
-        match refusal(self.header.frame()).or(closing) {
+        let closing = self.header.closing.get().then_some(Refusal::Dropped);
+        match refusal(&self.header.frame).or(closing) {
             Some(reason) => Err(SuspendError { reason, out }),
             // SAFETY: nothing refuses it.
             None => Ok(unsafe { self.suspend_chain(out) }),
@@ -131,14 +131,12 @@ impl<In, Out> fmt::Debug for Yielder<In, Out> {
 
 /// What on the chain keeps the continuation at `frame` from being suspended.
 #[inline]
-fn refusal(frame: *const Frame) -> Option<Refusal> {
-    // SAFETY: the chain does not change while this function runs.
-    unsafe {
-        if !chain::walk(chain::top()).any(|running| ptr::eq(running, frame)) {
-            return Some(Refusal::NotRunning);
-        }
-        chain::pin_between(chain::top(), frame).map(Refusal::Pinned)
+fn refusal(frame: &Frame) -> Option<Refusal> {
+    if !frame.is_running() {
+        return Some(Refusal::NotRunning);
     }
+    // SAFETY: the caller's chain does not change during the call.
+    unsafe { chain::pin_between(chain::top(), frame) }.map(Refusal::Pinned)
 }
 
 /// Why a continuation could not be suspended.

@@ -75,14 +75,8 @@ struct Bin {
 
 impl Bin {
     const fn new(class: Class, batch: usize) -> Self {
-        Self {
-            class,
-            batch,
-            recent: FreeList::EMPTY,
-            older: FreeList::EMPTY,
-            reservations: 0,
-            refill: 1,
-        }
+        let recent = FreeList::EMPTY;
+        Self { class, batch, recent, older: FreeList::EMPTY, reservations: 0, refill: 1 }
     }
 
     fn is_empty(&self) -> bool {
@@ -97,7 +91,7 @@ impl Bin {
         }
         if self.reservations < self.refill {
             // Growing the pool would allocate, and without that the batch is only smaller.
-            self.reservations += pool::try_reserve(self.class, self.refill - self.reservations);
+            self.reservations += pool::lock(self.class).reserve(self.refill - self.reservations);
         }
         let (slots, _) = pool::take(self.class, self.reservations.min(self.refill));
         slots.for_each(|slot| self.recent.push(Stack { slot }));
@@ -109,7 +103,7 @@ impl Bin {
     fn bound_reservations(&mut self) {
         if self.reservations > 2 * self.batch {
             self.reservations -= self.batch;
-            pool::release(self.class, self.batch);
+            pool::lock(self.class).release(self.batch);
         }
     }
 }
@@ -117,7 +111,7 @@ impl Bin {
 impl Drop for Bin {
     fn drop(&mut self) {
         if self.reservations > 0 {
-            pool::release(self.class, self.reservations);
+            pool::lock(self.class).release(self.reservations);
         }
     }
 }

@@ -149,14 +149,11 @@ impl Frame {
         self.pinned_at.store(innermost.map_or(ptr::null(), ptr::from_ref).cast_mut(), Relaxed);
     }
 
-    /// Aborts unless this continuation, whose body has ended, is on the caller's chain. Otherwise
-    /// a chain that is out of reach may still lead to its stack.
+    /// Whether this frame is on the caller's chain.
     #[inline]
-    pub(crate) fn check_running(&self) {
+    pub(crate) fn is_running(&self) -> bool {
         // SAFETY: the caller's chain does not change during the call.
-        if !unsafe { walk(top()) }.any(|frame| ptr::eq(frame, self)) {
-            moved_by_foreign_coroutine();
-        }
+        unsafe { walk(top()) }.any(|frame| ptr::eq(frame, self))
     }
 }
 

@@ -1,5 +1,5 @@
 //! Which slots of one class are free. Nothing here makes a system call or touches a stack, and only
-//! [`Room::new`] allocates, so all the rest may run under a spin lock.
+//! [`room`] allocates, so all the rest may run under a spin lock.
 //!
 //! A slot is *taken*, or free in one of three states: *warm* (it may hold memory), *cold* (guarded,
 //! with no memory) or *unguarded*. A reservation is for any free slot, so there are always at least
@@ -80,7 +80,8 @@ impl Batch {
 }
 
 /// 64 entries of the table, with a bit for each in some masks that make a search quick.
-struct Group {
+#[derive(Default)]
+pub(super) struct Group {
     chunks: Vec<Chunk>,
     mapped: u64,
     with_warm: u64,
@@ -89,21 +90,15 @@ struct Group {
     unused: u64,
 }
 
-/// Memory for a longer table. It is allocated, and what is left of it freed, outside the lock.
-#[derive(Default)]
-pub(super) struct Room {
-    groups: Vec<Group>,
-    chunks: Vec<Chunk>,
-}
-
-impl Room {
-    pub(super) fn new(groups: usize) -> Result<Self, TryReserveError> {
-        let mut room = Self::default();
-        room.groups.try_reserve_exact(groups)?;
-        room.chunks.try_reserve_exact(GROUP)?;
-        room.chunks.resize_with(GROUP, Chunk::default);
-        Ok(room)
-    }
+/// One empty group, in a vector that can hold `groups` of them. It is allocated, and what
+/// [`Chunks::add`] leaves of it is freed, outside the lock.
+pub(super) fn room(groups: usize) -> Result<Vec<Group>, TryReserveError> {
+    let (mut room, mut chunks) = (Vec::new(), Vec::new());
+    room.try_reserve_exact(groups)?;
+    chunks.try_reserve_exact(GROUP)?;
+    chunks.resize_with(GROUP, Chunk::default);
+    room.push(Group { chunks, ..Group::default() });
+    Ok(room)
 }
 
 /// Counts of slots that a pool could do without.
@@ -121,9 +116,9 @@ pub(super) struct Chunks {
     /// The slot that was given back last, which is in the counts but not yet in its chunk's masks.
     /// It spares a loop that makes and drops one stack the work on the table.
     newest: Option<Slot>,
-    usable: usize,
-    free: usize,
-    warm: usize,
+    pub(super) usable: usize,
+    pub(super) free: usize,
+    pub(super) warm: usize,
     reserved: usize,
     /// The lowest counts since [`take_idle`](Self::take_idle): so many slots lay unused.
     idle: Surplus,
@@ -133,18 +128,6 @@ impl Chunks {
     pub(super) const fn new() -> Self {
         let idle = Surplus { warm: 0, unreserved: 0 };
         Self { groups: Vec::new(), newest: None, usable: 0, free: 0, warm: 0, reserved: 0, idle }
-    }
-
-    pub(super) fn usable(&self) -> usize {
-        self.usable
-    }
-
-    pub(super) fn taken(&self) -> usize {
-        self.usable - self.free
-    }
-
-    pub(super) fn warm(&self) -> usize {
-        self.warm
     }
 
     fn unreserved(&self) -> usize {
@@ -188,26 +171,25 @@ impl Chunks {
     }
 
     /// Moves `chunk` into the table. Fails with the number of groups that `room` must be made for.
-    pub(super) fn add(&mut self, chunk: &mut Chunk, room: &mut Room) -> Result<(), usize> {
+    pub(super) fn add(&mut self, chunk: &mut Chunk, room: &mut Vec<Group>) -> Result<(), usize> {
         let end = self.groups.len() * GROUP;
         let index = self.first(|group| !group.mapped).unwrap_or(end);
         if index == end {
-            if room.chunks.is_empty() || room.groups.capacity() <= self.groups.len() {
+            if room.capacity() <= self.groups.len() {
                 return Err(self.groups.len() + 1);
             }
-            let chunks = mem::take(&mut room.chunks);
-            room.groups.append(&mut self.groups);
-            room.groups.push(Group { chunks, mapped: 0, with_warm: 0, with_free: 0, unused: 0 });
-            mem::swap(&mut self.groups, &mut room.groups);
+            room.append(&mut self.groups);
+            room.rotate_left(1);
+            mem::swap(&mut self.groups, room);
         }
         self.edit(index, |entry| mem::swap(entry, chunk));
         Ok(())
     }
 
     /// Gives up the table's memory, if it holds no chunk.
-    pub(super) fn take_room(&mut self) -> Option<Room> {
+    pub(super) fn take_room(&mut self) -> Option<Vec<Group>> {
         let is_empty = self.groups.iter().all(|group| group.mapped == 0);
-        is_empty.then(|| Room { groups: mem::take(&mut self.groups), chunks: Vec::new() })
+        is_empty.then(|| mem::take(&mut self.groups))
     }
 
     /// Reserves up to `wanted` slots, and says how many.

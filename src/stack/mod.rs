@@ -71,7 +71,7 @@ impl Stack {
 
     /// How many bytes there is room for.
     pub fn size(&self) -> usize {
-        self.slot.class().size()
+        self.class().size()
     }
 
     /// The most bytes that have been in use at once since [`Stack::new`], for choosing a size.
@@ -153,6 +153,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        pool::release(self.class, 1);
+        pool::lock(self.class).release(1);
     }
 }

@@ -4,11 +4,12 @@
 //! the global allocator at all, because a switch calls the rest and a thread may park inside it.
 
 use std::io;
+use std::ops::DerefMut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::errno::Errno;
 
-use super::chunks::{Batch, Chunk, Chunks, Masks, Room, Surplus, mask_of};
+use super::chunks::{self, Batch, Chunk, Chunks, Masks, Surplus, mask_of};
 use super::class::{Class, Slot};
 use super::{limits, os, valgrind};
 use crate::sys::{StaticLock, fatal};
@@ -21,22 +22,17 @@ const MAX_GROWTH: usize = 64;
 static TRIMMERS: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
-fn pool(class: Class) -> &'static StaticLock<Chunks> {
+pub(super) fn lock(class: Class) -> impl DerefMut<Target = Chunks> {
     static POOLS: [StaticLock<Chunks>; Class::COUNT] =
         [const { StaticLock::new(Chunks::new()) }; Class::COUNT];
-    &POOLS[class.index()]
-}
-
-/// How many slots the pool has, free or taken.
-pub(super) fn slots(class: Class) -> usize {
-    pool(class).lock().usable()
+    POOLS[class.index()].lock()
 }
 
 /// Reserves from one to `wanted` slots, and says how many.
 #[inline]
 pub(super) fn reserve(class: Class, wanted: usize) -> io::Result<usize> {
     loop {
-        let count = try_reserve(class, wanted);
+        let count = lock(class).reserve(wanted);
         if count > 0 {
             return Ok(count);
         }
@@ -44,21 +40,11 @@ pub(super) fn reserve(class: Class, wanted: usize) -> io::Result<usize> {
     }
 }
 
-/// Reserves up to `wanted` of the slots that are mapped already, and says how many.
-#[inline]
-pub(super) fn try_reserve(class: Class, wanted: usize) -> usize {
-    pool(class).lock().reserve(wanted)
-}
-
-pub(super) fn release(class: Class, reservations: usize) {
-    pool(class).lock().release(reservations);
-}
-
 /// Maps more slots. Near a limit it makes do with fewer, and last of all takes back what the other
 /// pools can spare.
 #[cold]
 fn grow(class: Class) -> io::Result<()> {
-    let chunks = (slots(class) / class.slots_per_chunk() / 4).clamp(1, MAX_GROWTH);
+    let chunks = (lock(class).usable / class.slots_per_chunk() / 4).clamp(1, MAX_GROWTH);
     let mut count = chunks * class.slots_per_chunk();
     while count > 1 {
         if add_slots(class, count).is_ok() {
@@ -108,17 +94,17 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     // Where in its last page a slot's top lies is not known until the chunk is in the table.
     let _registrations = valgrind::register(slots.map(|slot| slot.guard().end..slot.extent().end));
     let mut chunk = Chunk { start, length, usable, free, _registrations };
-    let mut room = Room::default();
+    let mut room = Vec::new();
     loop {
-        let Err(groups) = pool(class).lock().add(&mut chunk, &mut room) else { return Ok(()) };
-        room = Room::new(groups).map_err(|_| limits::no_memory(class, Errno::ENOMEM))?;
+        let Err(groups) = lock(class).add(&mut chunk, &mut room) else { return Ok(()) };
+        room = chunks::room(groups).map_err(|_| limits::no_memory(class, Errno::ENOMEM))?;
     }
 }
 
 /// As [`take`], for one reservation.
 #[inline]
 pub(super) fn take_one(class: Class) -> (Slot, bool) {
-    if let Some(slot) = pool(class).lock().take_newest() {
+    if let Some(slot) = lock(class).take_newest() {
         return (slot, true);
     }
     let (mut slots, used) = take(class, 1);
@@ -128,7 +114,7 @@ pub(super) fn take_one(class: Class) -> (Slot, bool) {
 /// Turns from one to `reservations` reservations into guarded slots. Also returns whether those
 /// may have been used before.
 pub(super) fn take(class: Class, reservations: usize) -> (impl Iterator<Item = Slot>, bool) {
-    let batch = pool(class).lock().take(reservations);
+    let batch = lock(class).take(reservations);
     if batch.masks.warm == 0 {
         prepare(class, batch);
     }
@@ -144,7 +130,7 @@ fn prepare(class: Class, batch: Batch) {
         if !os::install_guard_regions(guards.clone()) {
             // The process has locked its memory since the chunk was mapped. The slots that are
             // reserved already get their mappings from the share that `limits` keeps back.
-            pool(class).lock().retire_unguarded();
+            lock(class).retire_unguarded();
             if guards.any(|guard| os::protect(&guard).is_err()) {
                 fatal(format_args!("no memory or vm.max_map_count left to guard a stack"));
             }
@@ -159,9 +145,9 @@ fn prepare(class: Class, batch: Batch) {
 /// The slots came from [`take`] for this class, and are no longer in use.
 #[inline]
 pub(super) unsafe fn give(class: Class, slots: impl Iterator<Item = Slot>) {
-    let mut chunks = pool(class).lock();
+    let mut chunks = lock(class);
     slots.for_each(|slot| chunks.give_warm(slot));
-    let warm = chunks.warm();
+    let warm = chunks.warm;
     drop(chunks);
     if warm * class.size() > UNTRIMMED_BYTES && TRIMMERS.load(Relaxed) == 0 {
         shrink(class, Surplus { warm: warm - UNTRIMMED_BYTES / class.size() / 2, ..EVERYTHING });
@@ -176,7 +162,7 @@ const EVERYTHING: Surplus = Surplus { warm: usize::MAX, unreserved: usize::MAX }
 fn shrink(class: Class, mut surplus: Surplus) {
     let mut end = usize::MAX;
     while surplus.warm > 0 || surplus.unreserved > 0 {
-        let mut chunks = pool(class).lock();
+        let mut chunks = lock(class);
         let Some(index) = chunks.last_to_trim(end) else { return };
         let (batch, whole) = chunks.take_surplus(index, &mut surplus);
         drop(chunks);
@@ -185,7 +171,7 @@ fn shrink(class: Class, mut surplus: Surplus) {
             let range = batch.start..batch.start + length * class.slot_size();
             // SAFETY: all of the chunk's slots were free, and are now this call's.
             let unmapped = unsafe { os::unmap(&range) }.is_ok();
-            let _chunk = pool(class).lock().finish_unmap(batch, unmapped);
+            let _chunk = lock(class).finish_unmap(batch, unmapped);
             limits::mappings_freed();
         } else if batch.masks.warm != 0 {
             let mut extents = batch.slots(class, batch.masks.warm).map(Slot::extent).peekable();
@@ -197,7 +183,7 @@ fn shrink(class: Class, mut surplus: Surplus) {
                 // SAFETY: these slots were free, and are now this call's.
                 let _ = unsafe { os::discard(&run) };
             }
-            pool(class).lock().give(index, Masks { cold: batch.masks.warm, ..Masks::default() });
+            lock(class).give(index, Masks { cold: batch.masks.warm, ..Masks::default() });
         }
     }
 }
@@ -205,10 +191,10 @@ fn shrink(class: Class, mut surplus: Surplus) {
 /// Shrinks every pool by what `surplus` says of it. Returns whether a later call may find more.
 fn trim_by(surplus: impl Fn(&mut Chunks) -> Surplus) -> bool {
     Class::all().fold(false, |more, class| {
-        let surplus = surplus(&mut pool(class).lock());
+        let surplus = surplus(&mut lock(class));
         shrink(class, surplus);
-        let _room = pool(class).lock().take_room();
-        pool(class).lock().has_surplus() || more
+        let _room = lock(class).take_room();
+        lock(class).has_surplus() || more
     })
 }
 
@@ -252,11 +238,11 @@ pub(crate) struct Usage {
 }
 
 pub(crate) fn usage() -> Usage {
-    Class::all().fold(Usage::default(), |sum, class| {
-        let chunks = pool(class).lock();
-        Usage {
-            in_use: sum.in_use + chunks.taken() * class.size(),
-            pooled: sum.pooled + chunks.warm() * class.size(),
-        }
-    })
+    let mut usage = Usage::default();
+    for class in Class::all() {
+        let chunks = lock(class);
+        usage.in_use += (chunks.usable - chunks.free) * class.size();
+        usage.pooled += chunks.warm * class.size();
+    }
+    usage
 }

@@ -85,12 +85,13 @@ fn no_stack_is_given_out_twice_or_trimmed_in_use_and_only_reserving_allocates() 
         }
     }
 
-    assert!(classes.into_iter().any(|class| pool::slots(class) > 0));
+    let slots = || classes.map(|class| pool::lock(class).usable);
+    assert_ne!(slots(), [0; 6]);
     drop((caches, reservations, stacks));
     // Another test's runtime may be in the middle of trimming the same slots.
     let start = Instant::now();
-    while classes.map(pool::slots) != [0; 6] {
-        assert!(start.elapsed().as_secs() < 30, "{:?} are left", classes.map(pool::slots));
+    while slots() != [0; 6] {
+        assert!(start.elapsed().as_secs() < 30, "{:?} are left", slots());
         pool::trim_all();
     }
 }

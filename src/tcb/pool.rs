@@ -39,10 +39,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: whoever put an OS thread on this block has promised to take it off first.
-        if unsafe { user::clean(probe::checked(), self.0.get()) } {
-            POOL.lock().idle.push(self.0);
-        }
+        Cache::new().give(Self(self.0));
     }
 }
 
@@ -63,11 +60,11 @@ impl Cache {
         Ok(Block(self.0.pop().expect("at least one block is taken")))
     }
 
-    /// As dropping the block, except that it stays here if there is room.
+    /// Runs the destructors that are left and wipes the block, which stays here if there is room.
     #[inline]
     pub(crate) fn give(&mut self, block: Block) {
         let pointer = ManuallyDrop::new(block).0;
-        // SAFETY: as in `Block::drop`.
+        // SAFETY: whoever put an OS thread on this block has promised to take it off first.
         if !unsafe { user::clean(probe::checked(), pointer.get()) } {
             return;
         }
