@@ -239,8 +239,18 @@ pub(crate) fn is_on_foreign_stack() -> bool {
     // SAFETY: the caller's chain does not change while the frame is borrowed.
     !match unsafe { frame_at(top()) }.and_then(|frame| frame.slot) {
         Some(slot) => slot.holds(address),
-        None => OS_BOUNDS.with(|os| os.get_or_init(sys::thread::stack).contains(&address)),
+        None => OS_BOUNDS.with(|os| os.get_or_init(os_bounds).contains(&address)),
     }
+}
+
+/// The addresses that are surely the calling OS thread's own stack. Deeper ones count as foreign,
+/// which is slower but safe: under `ulimit -s unlimited`, libc gives the main thread all the free
+/// addresses below it, where a foreign stack may be allocated later.
+fn os_bounds() -> Range<usize> {
+    /// The least room that the kernel leaves below the main stack, its `MIN_GAP`.
+    const SURE: usize = 128 << 20;
+    let stack = sys::thread::stack();
+    stack.start.max(stack.end.saturating_sub(SURE))..stack.end
 }
 
 /// Lets `add`, which must not switch stacks, attach something to the innermost frame.

@@ -197,23 +197,41 @@ fn a_continuation_that_it_suspends_and_resumes_elsewhere_aborts() {
     }
 }
 
-#[test]
-fn a_stack_inside_the_threads_own_aborts_rather_than_read_a_binding_that_has_ended() {
-    #[repr(align(16))]
-    struct Buffer([u8; 128 << 10]);
-    struct Inside(usize);
+#[repr(align(16))]
+struct Buffer([u8; 128 << 10]);
 
-    // SAFETY: the buffer is aligned, outlives the coroutine, and is far larger than it needs.
-    unsafe impl Stack for Inside {
-        fn base(&self) -> StackPointer {
-            StackPointer::new(self.0 + size_of::<Buffer>()).unwrap()
-        }
+/// A stack as large as a [`Buffer`], at this address.
+struct Inside(usize);
 
-        fn limit(&self) -> StackPointer {
-            StackPointer::new(self.0).unwrap()
-        }
+// SAFETY: the memory is aligned, outlives the coroutine, and is far larger than it needs.
+unsafe impl Stack for Inside {
+    fn base(&self) -> StackPointer {
+        StackPointer::new(self.0 + size_of::<Buffer>()).unwrap()
     }
 
+    fn limit(&self) -> StackPointer {
+        StackPointer::new(self.0).unwrap()
+    }
+}
+
+/// With `ulimit -s unlimited`, libc gives the main thread all the free addresses below its stack,
+/// and later allocations land among them. The far end of a huge stack stands in for those.
+#[test]
+fn a_stack_far_below_an_os_threads_frames_is_not_taken_for_its_own() {
+    let test = || {
+        let local = 0_u8;
+        let stack = Inside((ptr::from_ref(&local).expose_provenance() - (200 << 20)) & !15);
+        let mut foreign = Coroutine::<(), (), (), _>::with_stack(stack, |yielder, ()| {
+            NUMBER.bind(7, || yielder.suspend(()));
+        });
+        foreign.resume(());
+        assert_unaffected();
+    };
+    std::thread::Builder::new().stack_size(256 << 20).spawn(test).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_stack_inside_the_threads_own_aborts_rather_than_read_a_binding_that_has_ended() {
     child::run(|| {
         let mut buffer = Buffer([0; _]);
         let stack = Inside(ptr::from_mut(&mut buffer.0).expose_provenance());
