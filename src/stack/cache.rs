@@ -3,62 +3,13 @@
 //! Only [`Cache::reserve`] may call the global allocator. A switch calls the rest, and the thread
 //! that it leaves may be parking inside that allocator.
 
-use std::{io, iter, mem};
+use std::{io, mem};
 
-use super::class::{Class, MAX_SLOTS_PER_CHUNK, Slot};
-use super::{Reservation, Stack, pool};
+use super::pool::{self, FreeList};
+use super::{Class, Reservation, Stack};
 
 /// How many classes are cached at once.
 const BINS: usize = 4;
-
-/// Stacks of one class, linked through the memory above their tops. The last one in is first out.
-/// Dropping it gives them back.
-struct FreeList {
-    head: Option<Slot>,
-    length: usize,
-}
-
-impl FreeList {
-    const EMPTY: Self = Self { head: None, length: 0 };
-
-    #[inline]
-    fn push(&mut self, stack: Stack) {
-        let slot = mem::ManuallyDrop::new(stack).slot;
-        // SAFETY: the list now owns the slot.
-        unsafe { slot.link().write(self.head.replace(slot)) };
-        self.length += 1;
-    }
-
-    #[inline]
-    fn pop(&mut self) -> Option<Stack> {
-        let slot = self.head?;
-        // SAFETY: the list owns the slot, and `push` wrote its link.
-        self.head = unsafe { slot.link().read() };
-        self.length -= 1;
-        Some(Stack { slot })
-    }
-
-    #[cold]
-    fn give_back(&mut self, first: Slot) {
-        // Each link may miss the processor's caches, so they are read before the pool is locked.
-        let mut slots = [first; MAX_SLOTS_PER_CHUNK];
-        let length = self.length;
-        for (place, stack) in iter::zip(&mut slots, iter::from_fn(|| self.pop())) {
-            *place = mem::ManuallyDrop::new(stack).slot;
-        }
-        // SAFETY: the list owned these slots, and has let them go.
-        unsafe { pool::give(first.class(), slots[..length].iter().copied()) };
-    }
-}
-
-impl Drop for FreeList {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(first) = self.head {
-            self.give_back(first);
-        }
-    }
-}
 
 /// What is cached for one class: up to two batches of stacks, and two of reservations.
 struct Bin {

@@ -9,8 +9,8 @@
 //! same few cache sets.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::ptr::NonNull;
 
 use super::os::page_size;
 
@@ -96,15 +96,10 @@ impl Class {
 /// Where a stack is. It owns nothing.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slot {
-    pub(super) top: NonNull<u8>,
+    top: NonZeroUsize,
     /// Its chunk, index and class, in one word so that a slot is passed in two registers.
     place: usize,
 }
-
-// SAFETY: it is only an address; whoever uses the memory there answers for that.
-unsafe impl Send for Slot {}
-// SAFETY: as above.
-unsafe impl Sync for Slot {}
 
 impl Slot {
     /// The slot at `index` in the chunk that starts at `start`.
@@ -112,7 +107,7 @@ impl Slot {
     pub(super) fn new(class: Class, chunk: usize, start: usize, index: u8) -> Self {
         let end = start + (usize::from(index) + 1) * class.slot_size();
         let step = 1 + (chunk * CHUNK_STAGGER + usize::from(index)) % STAGGER_STEPS;
-        let top = NonNull::new(std::ptr::with_exposed_provenance_mut(end - step * CACHE_LINE));
+        let top = NonZeroUsize::new(end - step * CACHE_LINE);
         let place = chunk << 16 | usize::from(index) << 8 | class.index();
         Self { top: top.expect("no mapping ends near address 0"), place }
     }
@@ -134,15 +129,15 @@ impl Slot {
         Class(self.place as u8)
     }
 
-    /// Room above the top, where a free list keeps the next slot.
+    /// There is a cache line of room above it, where a free list keeps the next slot.
     #[inline]
-    pub(super) fn link(self) -> *mut Option<Self> {
-        self.top.as_ptr().cast()
+    pub(super) fn top<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.top.get())
     }
 
     /// The whole slot, guard included.
     pub(super) fn extent(self) -> Range<usize> {
-        let end = round_up_to_page(self.top.addr().get());
+        let end = round_up_to_page(self.top.get());
         end - self.class().slot_size()..end
     }
 
@@ -153,13 +148,13 @@ impl Slot {
 
     /// From the limit to the top.
     pub(super) fn bounds(self) -> Range<usize> {
-        self.guard().end..self.top.addr().get()
+        self.guard().end..self.top.get()
     }
 
     /// Whether `address` is in [`bounds`](Self::bounds). Only the lowest page takes the long way.
     #[inline]
     pub(super) fn holds(self, address: usize) -> bool {
-        let depth = self.top.addr().get().wrapping_sub(address);
+        let depth = self.top.get().wrapping_sub(address);
         (1..=self.class().size()).contains(&depth) || self.bounds().contains(&address)
     }
 

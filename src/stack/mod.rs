@@ -97,7 +97,7 @@ impl Stack {
     /// Aligned to 64 bytes. There are at least 2 KiB more below it than the class's size.
     #[inline]
     pub(crate) fn top(&self) -> *mut u8 {
-        self.slot.top.as_ptr()
+        self.slot.top()
     }
 }
 

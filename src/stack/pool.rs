@@ -3,15 +3,15 @@
 //! No system call or allocation is made under a pool's lock. Only [`reserve`] and the two trims call
 //! the global allocator at all, because a switch calls the rest and a thread may park inside it.
 
-use std::io;
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{io, iter, mem};
 
 use nix::errno::Errno;
 
 use super::chunks::{self, Batch, Chunk, Chunks, Masks, Surplus, mask_of};
-use super::class::{Class, Slot};
-use super::{limits, os, valgrind};
+use super::class::{Class, MAX_SLOTS_PER_CHUNK, Slot};
+use super::{Stack, limits, os, valgrind};
 use crate::sys::{StaticLock, fatal};
 
 /// How much warm stack a pool keeps when nobody trims it.
@@ -151,6 +151,55 @@ pub(super) unsafe fn give(class: Class, slots: impl Iterator<Item = Slot>) {
     drop(chunks);
     if warm * class.size() > UNTRIMMED_BYTES && TRIMMERS.load(Relaxed) == 0 {
         shrink(class, Surplus { warm: warm - UNTRIMMED_BYTES / class.size() / 2, ..EVERYTHING });
+    }
+}
+
+/// Stacks of one class, linked through the memory above their tops. The last one in is first out.
+/// Dropping it gives them back.
+pub(super) struct FreeList {
+    head: Option<Slot>,
+    pub(super) length: usize,
+}
+
+impl FreeList {
+    pub(super) const EMPTY: Self = Self { head: None, length: 0 };
+
+    #[inline]
+    pub(super) fn push(&mut self, stack: Stack) {
+        let slot = mem::ManuallyDrop::new(stack).slot;
+        // SAFETY: the list now owns the slot.
+        unsafe { slot.top::<Option<Slot>>().write(self.head.replace(slot)) };
+        self.length += 1;
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Stack> {
+        let slot = self.head?;
+        // SAFETY: the list owns the slot, and `push` wrote its link.
+        self.head = unsafe { slot.top::<Option<Slot>>().read() };
+        self.length -= 1;
+        Some(Stack { slot })
+    }
+
+    #[cold]
+    fn give_back(&mut self, first: Slot) {
+        // Each link may miss the processor's caches, so they are read before the pool is locked.
+        let mut slots = [first; MAX_SLOTS_PER_CHUNK];
+        let length = self.length;
+        for (place, stack) in iter::zip(&mut slots, iter::from_fn(|| self.pop())) {
+            *place = mem::ManuallyDrop::new(stack).slot;
+        }
+        // SAFETY: the list owned these slots, and has let them go.
+        unsafe { give(first.class(), slots[..length].iter().copied()) };
+    }
+}
+
+impl Drop for FreeList {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(first) = self.head {
+            self.give_back(first);
+        }
     }
 }
 

@@ -36,7 +36,7 @@ const RSEQ_CPU_ID: isize = 4;
 pub(super) fn slots(glibc: &Glibc) -> Slots {
     // SAFETY: `sysconf` has no precondition.
     let least = unsafe { libc::sysconf(libc::_SC_THREAD_STACK_MIN) } as usize;
-    let size = least.max(glibc.extent().len() + glibc.static_align + DONOR_STACK);
+    let size = least.max(glibc.extent.len() + glibc.static_align + DONOR_STACK);
     Slots::new(size.next_multiple_of(page_size()), glibc.first_id)
 }
 
@@ -49,7 +49,7 @@ pub(super) fn make(layout: &Layout) -> io::Result<usize> {
         let gone = |pointer| await_exit(AtomicU32::from_ptr(at(pointer, exit_word.offset)));
         let (pointer, slot, id) = donate(glibc, slots, || (), gone)?;
         adopt(glibc, *exit_word, pointer, id);
-        slots::discard(slot.start..pointer.wrapping_add_signed(glibc.extent().start));
+        slots::discard(slot.start..pointer.wrapping_add_signed(glibc.extent.start));
         Ok(pointer)
     }
 }
@@ -75,7 +75,7 @@ pub(super) unsafe fn donate(
         };
         let thread = start(glibc, Some(slot.clone()), &body)
             .inspect_err(|_| slots.vacate(iter::once(slot.start)))?;
-        let pointer = (thread as usize).wrapping_add_signed(-glibc.descriptor);
+        let pointer = (thread as usize).wrapping_add_signed(-glibc.descriptor.start);
         wait(pointer);
         Ok((pointer, slot, id))
     }
@@ -119,7 +119,7 @@ unsafe fn start<F: Fn() + Sync>(
         libc::pthread_attr_init(attributes);
         let mut status = match stack {
             Some(stack) => libc::pthread_attr_setstack(attributes, at(stack.start, 0), stack.len()),
-            None => libc::pthread_attr_setstacksize(attributes, glibc.static_size + HELPER_STACK),
+            None => libc::pthread_attr_setstacksize(attributes, glibc.extent.len() + HELPER_STACK),
         };
         if status == 0 {
             status = libc::pthread_create(thread.as_mut_ptr(), attributes, call::<F>, body);
@@ -195,8 +195,8 @@ pub(super) unsafe fn adopt(glibc: &Glibc, exit_word: ExitWord, pointer: usize, i
         *at(pointer, exit_word.offset) = exit_word.while_alive;
         *at(pointer, glibc.tid) = id;
         // The kernel no longer updates this area, so its users must ask for the CPU another way.
-        if let Some(rseq) = glibc.rseq {
-            *at(pointer, rseq + RSEQ_CPU_ID) = NO_RSEQ;
+        if !glibc.rseq.is_empty() {
+            *at(pointer, glibc.rseq.start + RSEQ_CPU_ID) = NO_RSEQ;
         }
     }
 }
@@ -212,7 +212,7 @@ pub(super) unsafe fn retire(layout: &Layout, pointer: usize) -> io::Result<()> {
     // SAFETY: the block is lent to the thread that runs this, which uses no thread-local here.
     let exit_on_block = || unsafe {
         // Key tables are freed only if this is set.
-        *at(pointer, glibc.keys_used()) = true;
+        *at(pointer, glibc.keys_used) = true;
         // This alone is freed through that variable.
         if let Some(state) = *getrandom_state {
             ptr::swap(at::<usize>(pointer, state), at(thread_pointer(), state));
@@ -224,7 +224,7 @@ pub(super) unsafe fn retire(layout: &Layout, pointer: usize) -> io::Result<()> {
     // glibc's eyes, which then takes it off its list and frees its dynamic thread-locals.
     unsafe {
         *at(pointer, layout.exit_word.offset) = 0_u32;
-        let donor = pointer.wrapping_add_signed(glibc.descriptor) as libc::pthread_t;
+        let donor = pointer.wrapping_add_signed(glibc.descriptor.start) as libc::pthread_t;
         // This fails if a user of the block detached itself. The slot then stays glibc's.
         if libc::pthread_join(donor, ptr::null_mut()) == 0 {
             layout.slots.vacate(iter::once(pointer - layout.pointer_offset));

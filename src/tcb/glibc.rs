@@ -63,17 +63,22 @@ pub(super) struct Resolver {
 
 /// Fields of `struct pthread` are given as offsets from the thread pointer.
 pub(super) struct Glibc {
-    pub(super) descriptor: isize,
-    pub(super) descriptor_size: usize,
+    /// All of a block, spare room for modules loaded later included.
+    pub(super) extent: Range<isize>,
+    pub(super) descriptor: Range<isize>,
+    /// A word of the header that glibc zeroes and never uses: `sysinfo`, or padding on aarch64.
+    pub(super) unused_word: isize,
     pub(super) tid: isize,
+    /// `robust_head`, which follows `tid` and `robust_prev`.
+    pub(super) robust_list: isize,
     pub(super) list: isize,
     pub(super) cancel_flags: isize,
     pub(super) start_routine: isize,
     pub(super) key_tables: isize,
-    /// Absent before glibc 2.35.
-    pub(super) rseq: Option<isize>,
-    /// The size of a block, spare room for modules loaded later included.
-    pub(super) static_size: usize,
+    /// `specific_used`, set whenever a key is given a value.
+    pub(super) keys_used: isize,
+    /// Empty before glibc 2.35.
+    pub(super) rseq: Range<isize>,
     pub(super) static_align: usize,
     /// The address of `_dl_stack_user`, the list of threads whose stacks glibc did not map.
     pub(super) user_threads: usize,
@@ -104,17 +109,19 @@ impl Glibc {
             return Err(refusal("the program is not linked dynamically with glibc"));
         }
         check_structures()?;
-        // SAFETY: `pthread_self` has no precondition.
-        let descriptor = (unsafe { libc::pthread_self() } as usize).wrapping_sub(thread_pointer());
-        let member = |name, bytes| field(name, bytes).map(|offset| descriptor as isize + offset);
+        let start = descriptor_offset();
+        let member = |name, bytes| field(name, bytes).map(|offset| start + offset);
+        let tid = member(c"_thread_db_pthread_tid", 4)?;
+        let key_tables = member(c"_thread_db_pthread_specific", 8 * KEY_TABLE)?;
         // SAFETY: each type is the one that glibc's source gives the symbol. The loader's table of
         // modules is made before `main`, and never moves.
         unsafe {
             let loader: usize = *symbol::<&usize>(c"__nptl_rtld_global")?;
             let global = |name, bytes| field(name, bytes).map(|offset| loader + offset as usize);
-            let (mut static_size, mut static_align) = (0, 0);
+            let end = start + *symbol::<&u32>(c"_thread_db_sizeof_pthread")? as isize;
+            let (mut size, mut static_align) = (0_isize, 0);
             let get: unsafe extern "C" fn(*mut _, *mut _) = symbol(c"_dl_get_tls_static_info")?;
-            get(&mut static_size, &mut static_align);
+            get(&mut size, &mut static_align);
             let modules = global(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
             let user_threads = global(c"_thread_db_rtld_global__dl_stack_user", 16)?;
             let mut key = 0;
@@ -122,15 +129,18 @@ impl Glibc {
                 return Err(refusal("the program has used up its pthread keys"));
             }
             Ok(Self {
-                descriptor: descriptor as isize,
-                descriptor_size: *symbol::<&u32>(c"_thread_db_sizeof_pthread")? as usize,
-                tid: member(c"_thread_db_pthread_tid", 4)?,
+                // Thread-locals lie above the descriptor on aarch64, and below it on x86_64.
+                extent: if start < 0 { start..size } else { end - size..end },
+                descriptor: start..end,
+                unused_word: start + 32,
+                tid,
+                robust_list: tid + 16,
                 list: member(c"_thread_db_pthread_list", 16)?,
                 cancel_flags: member(c"_thread_db_pthread_cancelhandling", 4)?,
                 start_routine: member(c"_thread_db_pthread_start_routine", 8)?,
-                key_tables: member(c"_thread_db_pthread_specific", 8 * KEY_TABLE)?,
-                rseq: symbol::<&isize>(c"__rseq_offset").ok().copied(),
-                static_size,
+                key_tables,
+                keys_used: key_tables + 8 * KEY_TABLE as isize,
+                rseq: symbol::<&isize>(c"__rseq_offset").map_or(0..0, |&area| area..area + 32),
                 static_align,
                 user_threads,
                 // A list, a size and a pointer lie between the two.
@@ -152,40 +162,6 @@ impl Glibc {
             })
         }
     }
-
-    pub(super) fn descriptor_range(&self) -> Range<isize> {
-        self.descriptor..self.descriptor + self.descriptor_size as isize
-    }
-
-    pub(super) fn rseq_range(&self) -> Range<isize> {
-        self.rseq.map_or(0..0, |start| start..start + 32)
-    }
-
-    /// All of a block. Thread-locals lie below the descriptor on x86_64, and above it on aarch64.
-    pub(super) fn extent(&self) -> Range<isize> {
-        let (size, descriptor) = (self.static_size as isize, self.descriptor_range());
-        if descriptor.start < 0 {
-            descriptor.start..size
-        } else {
-            descriptor.end - size..descriptor.end
-        }
-    }
-
-    /// The offset of a word in the descriptor's header that glibc zeroes and never uses: `sysinfo`
-    /// on x86_64, and padding on aarch64.
-    pub(super) fn unused_word(&self) -> isize {
-        self.descriptor + 32
-    }
-
-    /// The offset of `specific_used`, set whenever a key is given a value.
-    pub(super) fn keys_used(&self) -> isize {
-        self.key_tables + 8 * KEY_TABLE as isize
-    }
-
-    /// The offset of `robust_head`, which follows `tid` and `robust_prev`.
-    pub(super) fn robust_list(&self) -> isize {
-        self.tid + 16
-    }
 }
 
 /// Says why this process cannot have blocks.
@@ -200,6 +176,12 @@ pub(super) fn differs(habit: &str) -> io::Error {
 
 pub(super) fn require(holds: bool, habit: &str) -> io::Result<()> {
     if holds { Ok(()) } else { Err(differs(habit)) }
+}
+
+/// The offset of the descriptor that libc takes for the caller's.
+pub(super) fn descriptor_offset() -> isize {
+    // SAFETY: `pthread_self` has no precondition.
+    (unsafe { libc::pthread_self() } as usize).wrapping_sub(thread_pointer()) as isize
 }
 
 /// The offset of `errno`, which is one of libc's thread-locals.

@@ -18,7 +18,7 @@ pub(super) fn watch_forks() {
             *at(host, layout.exit_word.offset) = layout.exit_word.while_alive;
             // The block now has the kernel's thread id, and `setuid` must reach it.
             *at::<u32>(block, layout.glibc.cancel_flags) &= !EXITING;
-            *at(block, layout.glibc.unused_word()) = block;
+            *at(block, layout.glibc.unused_word) = block;
         }
     }
     // SAFETY: the handler is a safe function that lives as long as this library.

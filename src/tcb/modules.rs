@@ -45,7 +45,7 @@ impl Modules {
         let mut images: Vec<Image> = Vec::new();
         // SAFETY: `collect` gets the vector that it expects.
         unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut images).cast()) };
-        images.retain(|image| glibc.extent().contains(&image.offset));
+        images.retain(|image| glibc.extent.contains(&image.offset));
         let generations = table.filter(|table| table.len() == images.len() + 1);
 
         let index = images.iter().position(|image| image.range().contains(&errno_offset()));

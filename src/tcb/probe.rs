@@ -41,9 +41,9 @@ pub(super) struct Layout {
 impl Layout {
     /// The part of a block that is not spare room for modules loaded later.
     pub(super) fn used(&self) -> Range<isize> {
-        let parts = self.modules.ranges().chain([self.glibc.rseq_range()]);
+        let parts = self.modules.ranges().chain([self.glibc.rseq.clone()]);
         let join = |a: Range<isize>, b: Range<isize>| a.start.min(b.start)..a.end.max(b.end);
-        parts.fold(self.glibc.descriptor_range(), join)
+        parts.fold(self.glibc.descriptor.clone(), join)
     }
 
     /// What blocks are copied from. With `None`, donors make them.
@@ -112,7 +112,7 @@ fn probe() -> io::Result<Layout> {
         // SAFETY: the key is ours, and the next probe makes another.
         unsafe { libc::pthread_key_delete(glibc.key) };
     })?;
-    register::carry(glibc.unused_word(), &[]);
+    register::carry(glibc.unused_word, &[]);
     setxid::redirect()?;
     let own_malloc = glibc::own_malloc();
     // SAFETY: the witness has gone, so its block is ours, and is whole once adopted.
@@ -125,7 +125,7 @@ fn probe() -> io::Result<Layout> {
     // This frees the witness's arena for the next OS thread. Without it, only that is lost.
     // SAFETY: the block is ours, and the visit is over.
     let _ = unsafe { donor::retire(&layout, pointer) };
-    register::carry(layout.glibc.unused_word(), &layout.malloc);
+    register::carry(layout.glibc.unused_word, &layout.malloc);
     host::watch_forks();
     Ok(layout)
 }
@@ -133,7 +133,7 @@ fn probe() -> io::Result<Layout> {
 /// Runs the *witness*, a donor that copies its descriptor just before it vanishes, and checks its
 /// block. Returns its thread pointer, its slot's address and the word that the kernel cleared.
 fn witness(glibc: &Glibc, slots: &Slots) -> io::Result<(usize, usize, ExitWord)> {
-    let offsets = glibc.descriptor_range().step_by(4);
+    let offsets = glibc.descriptor.clone().step_by(4);
     let copy: Vec<_> = offsets.clone().map(|_| AtomicU32::new(0)).collect();
     let (process, tid) = (std::process::id() as usize, AtomicU32::new(0));
     let testify = || {
@@ -152,17 +152,17 @@ fn witness(glibc: &Glibc, slots: &Slots) -> io::Result<(usize, usize, ExitWord)>
     let (pointer, slot, _) =
         unsafe { donor::donate(glibc, slots, testify, |_| donor::spin_until(has_gone)) }?;
 
-    let before = |offset: isize| copy[(offset - glibc.descriptor) as usize / 4].load(Relaxed);
-    let (extent, rseq) = (glibc.extent(), glibc.rseq_range());
+    let before = |offset: isize| copy[(offset - glibc.descriptor.start) as usize / 4].load(Relaxed);
+    let Glibc { extent, rseq, .. } = glibc;
     let in_slot = |offset| slot.contains(&pointer.wrapping_add_signed(offset));
     let in_stack = in_slot(extent.start) && in_slot(extent.end - 1);
     require(in_stack, "place a thread's descriptor and thread-locals in its stack")?;
     let has_rseq = extent.start <= rseq.start && rseq.end <= extent.end;
     require(has_rseq, "keep a thread's rseq area in its block")?;
-    let unused = [0, 4].map(|half| before(glibc.unused_word() + half));
+    let unused = [0, 4].map(|half| before(glibc.unused_word + half));
     require(unused == [0; 2], "leave a word of a thread's header unused")?;
     require(before(glibc.tid) == tid.load(Relaxed), "keep a thread's id where it says")?;
-    let robust = at::<usize>(pointer, glibc.robust_list());
+    let robust = at::<usize>(pointer, glibc.robust_list);
     // SAFETY: both words are in the descriptor. An empty list points to its head, both ways.
     let is_empty = unsafe { [*robust, *robust.sub(1)] } == [robust.addr(); 2];
     require(is_empty, "keep a thread's robust mutexes after its id")?;
@@ -187,8 +187,7 @@ unsafe fn examine(
     own_malloc: Option<impl Fn()>,
 ) -> io::Result<Layout> {
     extern "C" fn do_nothing(_: usize) {}
-    let (pointer, descriptor, extent) =
-        (thread_pointer(), glibc.descriptor_range(), glibc.extent());
+    let (pointer, Glibc { descriptor, extent, .. }) = (thread_pointer(), &glibc);
     // SAFETY: every offset below is that of a word in this thread's block.
     let read = |offset| unsafe { at::<usize>(pointer, offset).read_volatile() };
     // It allocates nothing until it has seen what `action` did. No range is longer than `before`.
@@ -209,9 +208,7 @@ unsafe fn examine(
         (errno - room).max((extent.start + 7) & !7)..(errno + room).min(extent.end & !7);
     let mut malloc = own_malloc.map_or(Vec::new(), |action| changed_by(near_errno, &action));
 
-    // SAFETY: `pthread_self` has no precondition.
-    let this = unsafe { libc::pthread_self() }.wrapping_sub(pointer as _) as isize;
-    require(this == glibc.descriptor, "find a thread by the thread pointer")?;
+    require(glibc::descriptor_offset() == descriptor.start, "find a thread by the thread pointer")?;
     require(flags_keys(&glibc), "note the use of a key after a thread's key tables")?;
     let modules = Modules::survey(&glibc)?;
     malloc.retain(|offset| *offset != errno && modules.libc.contains(offset));
@@ -266,7 +263,7 @@ unsafe fn examine(
 
 /// Whether giving a key a value sets the flag that [`Glibc::keys_used`] names.
 fn flags_keys(glibc: &Glibc) -> bool {
-    let flag = at::<u8>(thread_pointer(), glibc.keys_used());
+    let flag = at::<u8>(thread_pointer(), glibc.keys_used);
     // SAFETY: the flag is within this thread's descriptor, and the key is ours. An allocator may
     // have set the flag already.
     unsafe {

@@ -56,10 +56,10 @@ impl Template {
             // SAFETY: both ranges given below are parts of a block, and these two are never used.
             unsafe { common_words(glibc, pair, range) }
         };
-        let words = read(glibc.descriptor_range()).zip(read(layout.modules.libc.clone()));
+        let words = read(glibc.descriptor.clone()).zip(read(layout.modules.libc.clone()));
         Ok(words.filter(|_| is_locked).map(|(mut descriptor, libc)| {
             descriptor.retain(|word| word.relative || word.value != 0);
-            let placement = Placement::new(glibc.extent(), layout.used(), glibc.static_align);
+            let placement = Placement::new(glibc.extent.clone(), layout.used(), glibc.static_align);
             let slots = Slots::new(placement.size, glibc.first_id);
             let getrandom_states = Mutex::new(List::new_in(System));
             Self { slots, placement, descriptor, libc, getrandom_states }
@@ -148,10 +148,9 @@ impl Template {
 unsafe fn common_words(glibc: &Glibc, pair: [usize; 2], range: Range<isize>) -> Option<Vec<Word>> {
     /// `setuid` leaves a 1 in an `int` of each descriptor that exists at the time.
     const SETXID_MARKS: usize = 1 << 32 | 1;
-    let rseq = glibc.rseq_range();
     let own = [DTV, glibc.list, glibc.list + 8, glibc.tid];
     let offsets = (range.start..range.end - 7).step_by(8);
-    let shared = offsets.filter(|offset| !own.contains(offset) && !rseq.contains(offset));
+    let shared = offsets.filter(|offset| !own.contains(offset) && !glibc.rseq.contains(offset));
     let word = |offset| {
         // SAFETY: the caller's promise.
         let [first, second] = pair.map(|pointer| unsafe { *at::<usize>(pointer, offset) });
@@ -160,7 +159,7 @@ unsafe fn common_words(glibc: &Glibc, pair: [usize; 2], range: Range<isize>) -> 
             Some(Word { offset, value: first, relative: false })
         } else if distance == second.wrapping_sub(pair[1]) {
             // What lies outside the block is the donor's stack, which a copy does without.
-            let relative = glibc.extent().contains(&(distance as isize));
+            let relative = glibc.extent.contains(&(distance as isize));
             Some(Word { offset, value: if relative { distance } else { 0 }, relative })
         } else {
             None

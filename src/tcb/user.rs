@@ -74,7 +74,7 @@ pub(crate) unsafe fn run_destructors() {
         let mut round = 0;
         while has_destructors(layout, pointer) {
             (layout.glibc.call_destructors)();
-            if at::<bool>(pointer, layout.glibc.keys_used()).replace(false) {
+            if at::<bool>(pointer, layout.glibc.keys_used).replace(false) {
                 clear_keys(&layout.glibc, pointer, round < ROUNDS);
                 round += 1;
             }
@@ -96,7 +96,7 @@ pub(super) unsafe fn clean(layout: &Layout, pointer: usize) -> bool {
             register::visit(pointer, &mut || run_destructors());
         }
         // Forget the robust mutexes that the last user left locked.
-        let robust = at::<usize>(pointer, layout.glibc.robust_list());
+        let robust = at::<usize>(pointer, layout.glibc.robust_list);
         robust.sub(1).cast::<[usize; 2]>().write([robust.addr(); 2]);
         layout.modules.wipe(&layout.glibc, pointer)
     }
@@ -108,7 +108,7 @@ pub(super) unsafe fn clean(layout: &Layout, pointer: usize) -> bool {
 unsafe fn has_destructors(layout: &Layout, pointer: usize) -> bool {
     // SAFETY: both fields are in the block.
     unsafe {
-        *at::<usize>(pointer, layout.destructor_list) != 0 || *at(pointer, layout.glibc.keys_used())
+        *at::<usize>(pointer, layout.destructor_list) != 0 || *at(pointer, layout.glibc.keys_used)
     }
 }
 
