@@ -58,6 +58,8 @@ pub(crate) struct Carrier {
     occupied: CachePadded<AtomicU8>,
     pub(super) hints: CachePadded<Hints>,
     pub(super) ring: CachePadded<Ring>,
+    /// The ring's threads before this position go before the inbox's, and the later ones after.
+    pub(super) refill_at: AtomicUsize,
     pub(super) progress: Progress,
     pub(super) stall: Stall,
     /// A worker is blocked in the poller, or about to be. Only one may be at a time.
@@ -75,6 +77,7 @@ impl Carrier {
             occupied: CachePadded::default(),
             hints: CachePadded::default(),
             ring: CachePadded::default(),
+            refill_at: AtomicUsize::new(0),
             progress: Progress::default(),
             stall: Stall::default(),
             asleep: AtomicBool::new(false),

@@ -119,7 +119,6 @@ fn look(sched: &Sched, index: usize, [own, spare]: &mut [History; 2], now: Deadl
         None => match own.activity(&carrier.progress, now) {
             Activity::Blocked => true,
             Activity::Computing => {
-                own.cpu_at_first = None;
                 sched.spares.working_for(index).all(|spare| is_blocked(spare) == Some(true))
             }
             Activity::Unclear => false,

@@ -45,8 +45,6 @@ pub(super) enum Priority {
 pub(super) struct RunQueue {
     next: Cell<Option<Runnable>>,
     pub(super) anchored: Queue,
-    /// The ring's threads before this position go before the inbox's, and the later ones after.
-    refill_at: Cell<usize>,
     /// How many unstarted threads have run since the last started one, and how many may.
     starts: Cell<u32>,
     max_starts: Cell<u32>,
@@ -62,7 +60,6 @@ impl RunQueue {
         Self {
             next: Cell::new(None),
             anchored: Queue::new(),
-            refill_at: Cell::new(0),
             starts: Cell::new(0),
             max_starts: Cell::new(1),
             roaming_runs: Cell::new(false),
@@ -134,7 +131,7 @@ impl Worker<'_> {
         queue.max_starts.set(1);
 
         let has_woken = occupied.has(Line::WokenRoaming);
-        let must_refill = has_woken && carrier.ring.start() >= queue.refill_at.get();
+        let must_refill = has_woken && carrier.ring.start() >= carrier.refill_at.load(Relaxed);
         if self.role == Role::Carrier && (must_refill || occupied.has(Line::WokenAnchored)) {
             let mut inbox = carrier.lock();
             queue.anchored.append(inbox.line(Line::WokenAnchored));
@@ -142,9 +139,9 @@ impl Worker<'_> {
                 self.refill_ring(&mut inbox);
             }
         }
-        // A spare cannot fill the ring, so it takes turns between the ring and the inbox.
+        // A spare cannot fill the ring, so when that is due it takes turns between ring and inbox.
         let pop_woken = || has_woken.then(|| carrier.lock().pop(Line::WokenRoaming))?;
-        (self.role == Role::Spare && take_turns(&queue.roaming_runs))
+        (self.role == Role::Spare && must_refill && take_turns(&queue.roaming_runs))
             .then(pop_woken)
             .flatten()
             .or_else(|| self.pop_started())
@@ -157,7 +154,7 @@ impl Worker<'_> {
 
     /// Empties the ring into the inbox, with each thread in its place in the order.
     fn spill_ring(&self, inbox: &mut Inbox) {
-        let (ahead, refill_at) = (Queue::new(), self.queue.refill_at.get());
+        let (ahead, refill_at) = (Queue::new(), self.carrier.refill_at.load(Relaxed));
         let place = |position, runnable| {
             if position < refill_at { ahead.push(runnable) } else { inbox.push(runnable) }
         };
@@ -180,7 +177,7 @@ impl Worker<'_> {
             // SAFETY: as in `spill_ring`.
             assert!(unsafe { ring.push(runnable) }.is_ok(), "nobody else takes up the room");
         }
-        self.queue.refill_at.set(ring.end());
+        self.carrier.refill_at.store(ring.end(), Relaxed);
     }
 
     /// Takes the thread that has waited longest to start, and makes this carrier its home.

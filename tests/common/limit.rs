@@ -158,8 +158,8 @@ pub fn hog_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < LIMIT / 2, "the condition never held");
-        // SAFETY: the call has no arguments.
-        unsafe { libc::sched_yield() };
+        // SAFETY: the call has no arguments. With `intercept`, libc's `sched_yield` would unmount.
+        unsafe { libc::syscall(libc::SYS_sched_yield) };
     }
 }
 
