@@ -5,7 +5,7 @@
 //!
 //! | Who | When | What moves |
 //! |---|---|---|
-//! | An idle carrier *steals* | threads have waited for [`GRACE`] | half of them |
+//! | An idle carrier *steals* | threads have waited for [`GRACE`], or there is a [`CROWD`] | half of them |
 //! | A busy carrier *balances* | another's queue is clearly longer, or that carrier is stalled | half the difference |
 //! | A carrier *spreads* | it is about to start an anchored thread, and has more than its share | unstarted anchored threads, to the carrier that has fewest |
 //!
@@ -29,6 +29,9 @@ pub(super) const BALANCE_PERIOD: Duration = Duration::from_micros(500);
 /// After this many epochs, an anchored thread may go even to a carrier that has more than its
 /// share. A watcher's looks begin that many in about 2 ms.
 const OVERDUE: u32 = 7;
+
+/// A ring that holds this many is worth sharing, however quickly it goes round.
+const CROWD: usize = 32;
 
 /// The most threads that move at once, which bounds how long a lock is held.
 pub(super) const BATCH: usize = 64;
@@ -100,12 +103,13 @@ impl Carrier {
         let is_new_epoch = inbox.epoch.advance(now, self.ring.end());
         let Epoch { number, ring_ends: [old_end, _], .. } = inbox.epoch;
         let age = |thread: &Header| number.wrapping_sub(thread.queued_in.get());
+        let takes_any = busy || is_new_epoch && self.ring.len() >= CROWD;
         let has_waited = |thread: &Header| age(thread) >= 2;
 
         take(inbox, Line::UnstartedRoaming, &loot, count, has_waited);
-        let from_ring = iter::from_fn(|| self.ring.pop_if(|position| busy || position < old_end));
+        let from_ring = iter::from_fn(|| self.ring.pop_if(|position| takes_any || position < old_end));
         from_ring.take(count - loot.len()).for_each(|runnable| loot.push(runnable));
-        take(inbox, Line::WokenRoaming, &loot, count, |thread| busy || has_waited(thread));
+        take(inbox, Line::WokenRoaming, &loot, count, |thread| takes_any || has_waited(thread));
 
         let Some(thief_load) = anchored else { return loot };
         let unstarted = inbox.line(Line::UnstartedAnchored).len();
