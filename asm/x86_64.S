@@ -1,7 +1,7 @@
 /*
  * The switch for x86_64. docs/switch.md tells the whole story.
  *
- * Every routine is entered from an `asm!` stub in src/switch/x86_64.rs, which tells
+ * Every routine is entered from an `asm!` stub in src/switch/stubs.rs, which tells
  * the compiler that all registers are lost but rbx and rbp, the two that it cannot be told about.
  * The compiler spills what is live, and only those two are saved here.
  *

@@ -8,7 +8,7 @@ use super::housekeeper;
 use super::settings::Settings;
 use crate::sched::{self, Config, Sched, current, monitor};
 use crate::stack::overflow;
-use crate::sys::{self, Critical, fork};
+use crate::sys::{self, fork};
 
 /// Starts a runtime: its carriers, its monitor and its housekeeper, which joins the others.
 pub(super) fn start(settings: Settings) -> io::Result<(Arc<Sched>, JoinHandle<()>)> {
@@ -43,20 +43,17 @@ pub(super) fn start_carriers(config: Config) -> io::Result<(Arc<Sched>, Vec<Join
 
     let (sched, mut handles) = (Sched::new(config)?, Vec::new());
     for index in 0..config.carriers {
-        let (own, (report, outcome)) = (sched.clone(), mpsc::sync_channel(1));
-        let carry = move || {
-            let protected = overflow::protect_this_thread();
-            let goes_on = protected.is_ok();
-            if report.send(protected).is_ok() && goes_on {
+        // Nothing here waits for the new thread, which may itself be waiting for the caller's `dlopen`.
+        let started = overflow::prepare_protection().and_then(|signal_stack| {
+            let own = sched.clone();
+            sys::thread::spawn(&format!("parkway-{index}"), move || {
+                let _signal_stack = signal_stack.install();
                 sched::run_carrier(&own, index);
-            }
-        };
-        let started = sys::thread::spawn(&format!("parkway-{index}"), carry).and_then(|handle| {
-            handles.push(handle);
-            Critical::during(|| outcome.recv()).map_err(io::Error::other)?
+            })
         });
-        if let Err(error) = started {
-            return Err(abandon(&sched, handles, error));
+        match started {
+            Ok(handle) => handles.push(handle),
+            Err(error) => return Err(abandon(&sched, handles, error)),
         }
     }
     Ok((sched, handles))

@@ -107,7 +107,8 @@ impl Carrier {
         let has_waited = |thread: &Header| age(thread) >= 2;
 
         take(inbox, Line::UnstartedRoaming, &loot, count, has_waited);
-        let from_ring = iter::from_fn(|| self.ring.pop_if(|position| takes_any || position < old_end));
+        let from_ring =
+            iter::from_fn(|| self.ring.pop_if(|position| takes_any || position < old_end));
         from_ring.take(count - loot.len()).for_each(|runnable| loot.push(runnable));
         take(inbox, Line::WokenRoaming, &loot, count, |thread| takes_any || has_waited(thread));
 

@@ -221,8 +221,8 @@ fn report(sched: &Sched, refusal: Refusal) {
 
 /// The whole life of spare number `number`.
 fn run(sched: &Sched, number: usize, mut carrier: usize) {
-    let _signal_stack = match SignalStack::install() {
-        Ok(stack) => stack,
+    let _signal_stack = match SignalStack::new() {
+        Ok(stack) => stack.install(),
         Err(errno) => return give_up(sched, number, carrier, errno),
     };
     sched.spares.started.fetch_add(1, Relaxed);

@@ -36,19 +36,31 @@ pub(crate) fn assume_protected() {
 
 #[cold]
 fn protect() -> io::Result<()> {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(install_handler);
+    install_handler_once();
     if current_signal_stack().ss_flags & libc::SS_DISABLE != 0 {
+        let stack = SignalStack::new().map_err(explain)?;
         // A thread that is past its destructors goes without: its overflow is a plain SIGSEGV.
-        let install = |cell: &Cell<_>| SignalStack::install().map(|stack| cell.set(Some(stack)));
-        if let Ok(Err(errno)) = SIGNAL_STACK.try_with(install) {
-            let message =
-                format!("cannot map a signal stack: {errno}; check RLIMIT_AS and vm.max_map_count");
-            return Err(io::Error::new(io::Error::from(errno).kind(), message));
-        }
+        let _ = SIGNAL_STACK.try_with(|cell| cell.set(Some(stack.install())));
     }
     assume_protected();
     Ok(())
+}
+
+/// Does all that can fail in protecting an OS thread that has yet to start.
+pub(crate) fn prepare_protection() -> io::Result<SignalStack> {
+    install_handler_once();
+    SignalStack::new().map_err(explain)
+}
+
+fn install_handler_once() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(install_handler);
+}
+
+fn explain(errno: Errno) -> io::Error {
+    let message =
+        format!("cannot map a signal stack: {errno}; check RLIMIT_AS and vm.max_map_count");
+    io::Error::new(io::Error::from(errno).kind(), message)
 }
 
 fn current_signal_stack() -> libc::stack_t {
@@ -61,7 +73,7 @@ fn current_signal_stack() -> libc::stack_t {
 const NO_SIGNAL_STACK: libc::stack_t =
     libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
-/// The alternate signal stack of an OS thread that had none, with a guard below it.
+/// The alternate signal stack of an OS thread, with a guard below it.
 ///
 /// Making one needs neither the allocator nor the loader, whose locks a stalled thread may hold.
 pub(crate) struct SignalStack(Range<usize>);
@@ -70,17 +82,22 @@ impl SignalStack {
     /// The size of the stack, and of its guard.
     const SIZE: usize = 64 << 10;
 
-    /// Protects the calling OS thread until this is dropped. The handler must be installed already.
-    pub(crate) fn install() -> nix::Result<Self> {
+    pub(crate) fn new() -> nix::Result<Self> {
         let stack = Self(os::map(2 * Self::SIZE)?);
-        let new = libc::stack_t { ss_sp: stack.bottom(), ss_flags: 0, ss_size: Self::SIZE };
-        // SAFETY: the mapping is new, and is taken from the kernel again before it is unmapped.
-        unsafe {
-            os::protect(&(stack.0.start..stack.bottom().addr()))?;
-            Errno::result(libc::sigaltstack(&new, ptr::null_mut()))?;
-        }
-        assume_protected();
+        // SAFETY: the mapping is new.
+        unsafe { os::protect(&(stack.0.start..stack.bottom().addr())) }?;
         Ok(stack)
+    }
+
+    /// Protects the calling OS thread until it drops the result. The handler must be installed.
+    #[must_use]
+    pub(crate) fn install(self) -> Self {
+        let new = libc::stack_t { ss_sp: self.bottom(), ss_flags: 0, ss_size: Self::SIZE };
+        // SAFETY: the stack is taken from the kernel again before it is unmapped. The call fails
+        // only on a thread that is running on a signal stack, and so has one.
+        unsafe { libc::sigaltstack(&new, ptr::null_mut()) };
+        assume_protected();
+        self
     }
 
     fn bottom(&self) -> *mut c_void {

@@ -30,17 +30,17 @@ impl Image {
 pub(super) struct Modules {
     /// Where libc's own thread-locals are.
     pub(super) libc: Range<isize>,
-    /// Every other module that had its thread-locals inside the block at the survey.
+    /// Every other module that had its thread-locals inside the block at the scan.
     images: Vec<Image>,
     /// The generations in the loader's table, up to its first unused entry, and their values at
-    /// the survey. Loading or unloading a module with thread-locals changes one. `None` if
+    /// the scan. Loading or unloading a module with thread-locals changes one. `None` if
     /// `images` was incomplete from the start.
     generations: Option<Vec<(&'static AtomicUsize, usize)>>,
 }
 
 impl Modules {
     /// Looks at the fresh block that the caller is on.
-    pub(super) fn survey(glibc: &Glibc) -> io::Result<Self> {
+    pub(super) fn scan(glibc: &Glibc) -> io::Result<Self> {
         let table = read_table(glibc);
         let mut images: Vec<Image> = Vec::new();
         // SAFETY: `collect` gets the vector that it expects.
@@ -55,7 +55,7 @@ impl Modules {
         Ok(Self { libc, images, generations })
     }
 
-    /// Where each module's thread-locals were at the survey.
+    /// Where each module's thread-locals were at the scan.
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<isize>> {
         self.images.iter().map(Image::range).chain([self.libc.clone()])
     }
@@ -91,7 +91,7 @@ impl Modules {
         let mut saved = [0_u8; LIBC_ROOM];
         let libc = at::<u8>(pointer, self.libc.start);
         // SAFETY: these are the calls that glibc makes at the end of one thread and the start of
-        // the next on the same stack. The survey saw that libc's part fits.
+        // the next on the same stack. The scan saw that libc's part fits.
         unsafe {
             ptr::copy_nonoverlapping(libc, saved.as_mut_ptr(), self.libc.len());
             (glibc.deallocate_tls)(pointer, false);
@@ -129,7 +129,7 @@ unsafe extern "C" fn collect(
     _: usize,
     images: *mut c_void,
 ) -> c_int {
-    // SAFETY: the loader keeps the module mapped during this call, and `survey` lends the vector.
+    // SAFETY: the loader keeps the module mapped during this call, and `scan` lends the vector.
     unsafe {
         let module = &*module;
         let headers = slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into());

@@ -210,7 +210,7 @@ unsafe fn examine(
 
     require(glibc::descriptor_offset() == descriptor.start, "find a thread by the thread pointer")?;
     require(flags_keys(&glibc), "note the use of a key after a thread's key tables")?;
-    let modules = Modules::survey(&glibc)?;
+    let modules = Modules::scan(&glibc)?;
     malloc.retain(|offset| *offset != errno && modules.libc.contains(offset));
     // One is enough: the arena stays unset if there is no address space for one.
     if malloc.len() > 2 {

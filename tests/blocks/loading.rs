@@ -99,17 +99,16 @@ fn blocks_come_and_go_beside_dlopen_and_os_threads() {
 
 /// The first spawn checks glibc on another block, and that takes the lock which `dlopen` holds.
 #[test]
-fn the_first_spawn_may_come_from_a_librarys_constructor() {
+fn the_first_runtime_and_spawn_may_come_from_a_librarys_constructor() {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     static RAN: AtomicBool = AtomicBool::new(false);
     extern "C" fn spawn() {
-        RUNTIME.wait().spawn(|| RAN.store(true, SeqCst));
+        RUNTIME.get_or_init(|| runtime(1)).spawn(|| RAN.store(true, SeqCst));
     }
     child::run(|| {
         let path = CString::new(plugin::compile("constructor", "-O")).unwrap();
         // SAFETY: no other thread of this process is using the environment.
         unsafe { std::env::set_var("CALL_BACK", (spawn as *const () as usize).to_string()) };
-        RUNTIME.get_or_init(|| runtime(1));
         // SAFETY: the constructor only calls `spawn`.
         os::spawn(move || unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW).addr() });
         wait_until("the thread ran", || RAN.load(SeqCst));
