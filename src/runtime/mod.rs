@@ -50,7 +50,7 @@ const SWEEP: Duration = Duration::from_millis(20);
 ///
 /// let runtime = Runtime::builder().carriers(2).stack_size(64 << 10).build()?;
 /// let words = ["plain", "blocking", "code"];
-/// let letters = runtime.run(|| {
+/// let letters: usize = runtime.run(|| {
 ///     let counts = words.map(|word| thread::spawn(move || word.len()));
 ///     counts.into_iter().map(|count| count.join().unwrap()).sum()
 /// });

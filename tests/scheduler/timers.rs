@@ -162,7 +162,9 @@ fn cancelled_timers_are_freed() {
                 let rally = |count| {
                     (0..count).for_each(|_| (waker.thread().unpark(), thread::park_timeout(HOUR)).1)
                 };
-                rally(1000);
+                // Long enough for the runtime's periodic chores to have run once too. An emulator
+                // takes memory for each piece of code that it first translates.
+                rally(100_000);
                 let before: usize = usage::bytes("VmRSS");
                 rally(100_000);
                 let growth: usize = usage::bytes("VmRSS").saturating_sub(before);
