@@ -10,7 +10,6 @@ use crate::sched::{Config, Sched, current};
 use crate::sys::{self, Mutex, fork};
 
 static DEFAULT: OnceLock<Arc<Sched>> = OnceLock::new();
-static BACKGROUND: OnceLock<Arc<Sched>> = OnceLock::new();
 
 /// The runtime of threads that are spawned outside any other. It never stops.
 pub(super) fn default_runtime() -> io::Result<&'static Arc<Sched>> {
@@ -20,6 +19,7 @@ pub(super) fn default_runtime() -> io::Result<&'static Arc<Sched>> {
 /// One carrier that runs no threads. It watches the sockets and deadlines of those who have no
 /// carrier to do that: OS threads, pinned threads, and the threads of custom schedulers.
 pub(super) fn background() -> io::Result<&'static Arc<Sched>> {
+    static BACKGROUND: OnceLock<Arc<Sched>> = OnceLock::new();
     started(&BACKGROUND, || {
         // It makes no thread, so a variable that makes no sense is not its concern.
         let builder = RuntimeBuilder::default().carriers(1).stack_size(0).roaming(false);
@@ -29,20 +29,21 @@ pub(super) fn background() -> io::Result<&'static Arc<Sched>> {
 
 /// What the environment says of the threads of custom schedulers, which have no runtime to ask.
 /// The first call gives the background scheduler a housekeeper, to trim those threads' memory.
-pub(super) fn custom_config() -> io::Result<&'static Config> {
-    background()?;
+pub(super) fn custom_config(background: &'static Arc<Sched>) -> io::Result<&'static Config> {
     static CONFIG: OnceLock<Config> = OnceLock::new();
     started(&CONFIG, || {
         let settings = Settings::resolve(&RuntimeBuilder::default().carriers(1).watchdog(None))?;
-        let sched = BACKGROUND.get().expect("it has just been started");
-        sys::thread::spawn("parkway-upkeep", || housekeeper::run(sched, None, Vec::new()))?;
+        sys::thread::spawn("parkway-upkeep", || housekeeper::run(background, None, Vec::new()))?;
         Ok(settings.config)
     })
 }
 
 /// A start that fails is tried again by the next caller.
 #[inline]
-fn started<T>(cell: &'static OnceLock<T>, start: fn() -> io::Result<T>) -> io::Result<&'static T> {
+fn started<T>(
+    cell: &'static OnceLock<T>,
+    start: impl FnOnce() -> io::Result<T>,
+) -> io::Result<&'static T> {
     static STARTING: Mutex<()> = Mutex::new(());
     if let Some(value) = cell.get() {
         return Ok(value);

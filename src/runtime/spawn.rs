@@ -119,7 +119,8 @@ fn prepare_elsewhere(
     let inherited = parent.as_ref().and_then(|parent| Some((parent.sched()?, parent.kind)));
     options.scheduler = options.scheduler.take().or_else(|| parent?.scheduler().cloned());
     let (sched, config) = if options.scheduler.is_some() {
-        (global::background()?.clone(), *global::custom_config()?)
+        let background = global::background()?;
+        (background.clone(), *global::custom_config(background)?)
     } else {
         let chosen = options.runtime.take().or(inherited.as_ref().map(|(sched, _)| sched.clone()));
         let sched = chosen.map_or_else(|| global::default_runtime().cloned(), Ok)?;
