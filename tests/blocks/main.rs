@@ -2,6 +2,8 @@
 
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/roaming.rs"]
+mod roaming;
 #[path = "../common/usage.rs"]
 mod usage;
 
@@ -14,38 +16,11 @@ mod making;
 mod plugin;
 mod process;
 
-use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
-use std::{panic, thread as os};
 
 use parkway::sync::Barrier;
-use parkway::{Runnable, Runtime, Scheduler, thread};
-
-/// Only a test that has failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-fn runtime(carriers: usize) -> Runtime {
-    Runtime::builder().carriers(carriers).roaming(true).build().unwrap()
-}
-
-/// The OS thread that the caller is on.
-fn gettid() -> i32 {
-    nix::unistd::gettid().as_raw()
-}
-
-/// Waits in the kernel, whatever kind of thread the caller is.
-fn block_for(time: Duration) {
-    parkway::pinned(|| os::sleep(time));
-}
-
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
-        thread::sleep(Duration::from_millis(1));
-    }
-}
+use parkway::thread;
+use roaming::{PATIENCE, block_for, gettid, hop, relayed, runtime, wait_until};
 
 /// Returns what `measure` says while `count` threads, which have each run `work`, are parked.
 fn while_parked<T>(count: usize, work: impl Fn() + Sync, measure: impl FnOnce() -> T) -> T {
@@ -63,34 +38,6 @@ fn while_parked<T>(count: usize, work: impl Fn() + Sync, measure: impl FnOnce() 
         barrier.wait();
         measured
     })
-}
-
-/// Gives each turn of a thread to a new OS thread, which exits afterwards.
-struct Relay(mpsc::Sender<Runnable>);
-
-impl Scheduler for Relay {
-    fn execute(&self, runnable: Runnable) {
-        self.0.send(runnable).unwrap();
-    }
-}
-
-/// Runs `body` on a roaming thread that changes OS thread at every park, as its children do.
-fn relayed<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> T {
-    let (sender, runnables) = mpsc::channel();
-    let builder = thread::Builder::new().roaming(true).scheduler(Arc::new(Relay(sender)));
-    let handle = builder.spawn(body).unwrap();
-    while !handle.is_finished() {
-        let runnable: Runnable = runnables.recv_timeout(PATIENCE).unwrap();
-        os::spawn(|| runnable.run().unwrap()).join().unwrap();
-    }
-    handle.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
-}
-
-/// Moves a [`relayed`] thread to another OS thread.
-fn hop() {
-    let before: i32 = gettid();
-    thread::yield_now();
-    assert_ne!(gettid(), before);
 }
 
 /// Moves the caller off its carrier, by having an anchored thread block that.
