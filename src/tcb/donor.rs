@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use super::glibc::{EXITING, Glibc};
 use super::probe::Layout;
 use super::slots::{self, Slots};
-use super::{at, set_thread_pointer, thread_pointer};
+use super::{at, create_os_thread, set_thread_pointer, thread_pointer};
 use crate::stack::os::page_size;
 use crate::sys::{Backoff, abort_on_panic, kernel};
 
@@ -122,7 +122,7 @@ unsafe fn start<F: Fn() + Sync>(
             None => libc::pthread_attr_setstacksize(attributes, glibc.extent.len() + HELPER_STACK),
         };
         if status == 0 {
-            status = libc::pthread_create(thread.as_mut_ptr(), attributes, call::<F>, body);
+            status = create_os_thread(thread.as_mut_ptr(), attributes, call::<F>, body);
         }
         libc::pthread_attr_destroy(attributes);
         status

@@ -1,7 +1,9 @@
 //! `fork` and `pthread_create`, which pass on state of the OS thread that a block does not have.
 
+use std::ffi::{c_int, c_void};
+
 use super::glibc::EXITING;
-use super::{at, probe, register, thread_pointer};
+use super::{at, on_host, probe, register, thread_pointer};
 
 /// From now on, a block that calls `fork` becomes the host of the child's one thread.
 pub(super) fn watch_forks() {
@@ -25,39 +27,58 @@ pub(super) fn watch_forks() {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
-/// This crate's `pthread_create`, which calls glibc's on the host.
+/// A thread's start routine.
+pub(crate) type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
+
+/// The C library's own `pthread_create`, called on the host. It always starts an OS thread.
 ///
 /// glibc registers a new thread's rseq area only if its creator's is registered, and a block's is
 /// not. A thread without one would slow down or crash code that relies on `__rseq_size`.
+///
+/// # Safety
+/// As for `pthread_create`.
+pub(crate) unsafe extern "C" fn create_os_thread(
+    thread: *mut libc::pthread_t,
+    attributes: *const libc::pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    let create = next::create();
+    // SAFETY: the caller's promise. The call does not unmount, and the host is not inside it.
+    unsafe { on_host(|| create(thread, attributes, routine, argument)) }
+}
+
+type Create = unsafe extern "C" fn(
+    *mut libc::pthread_t,
+    *const libc::pthread_attr_t,
+    Routine,
+    *mut c_void,
+) -> c_int;
+
+#[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+mod next {
+    pub(super) fn create() -> super::Create {
+        libc::pthread_create
+    }
+}
+
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
-mod create {
-    use std::ffi::{c_int, c_void};
+mod next {
+    use std::ffi::c_void;
     use std::mem::transmute;
     use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+    use super::Create;
     use crate::sys::fatal;
-    use crate::tcb::on_host;
 
-    // The definition is weak, so that a program or another version of this crate may have its own.
-    //
     // A program can be linked statically although this crate was not built for that. There `dlsym`
     // finds nothing, and glibc's function is linked under its internal name, for `timer_create`.
     std::arch::global_asm!(
-        ".pushsection .text.pthread_create, \"ax\"",
-        ".p2align 4; .weak pthread_create; .type pthread_create, %function",
-        "pthread_create:",
-        #[cfg(target_arch = "x86_64")]
-        "endbr64; jmp {create}",
-        #[cfg(target_arch = "aarch64")]
-        "hint 34; b {create}", // bti c
-        ".size pthread_create, . - pthread_create",
-        ".popsection",
         ".pushsection .data.{next}, \"aw\"",
         ".weak __pthread_create",
         ".p2align 3; .globl {next}; .hidden {next}",
         "{next}: .quad __pthread_create, timer_create",
         ".popsection",
-        create = sym create,
         next = sym NEXT,
     );
 
@@ -67,18 +88,14 @@ mod create {
         safe static NEXT: AtomicPtr<c_void>;
     }
 
-    unsafe extern "C" fn create(thread: usize, attr: usize, routine: usize, arg: usize) -> c_int {
-        type Create = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
-        // SAFETY: the caller owes this function what it owes glibc's, whose arguments are four
-        // pointers. That one does not unmount, and the host is not inside it.
-        unsafe {
+    pub(super) fn create() -> Create {
+        // SAFETY: the name ends in a zero byte, and is that of a function of this type.
+        let next = unsafe {
             if NEXT.load(Relaxed).is_null() {
                 NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr()), Relaxed);
             }
-            let Some(next) = transmute::<*mut c_void, Option<Create>>(NEXT.load(Relaxed)) else {
-                fatal(format_args!("cannot find libc's own pthread_create"))
-            };
-            on_host(|| next(thread, attr, routine, arg))
-        }
+            transmute::<*mut c_void, Option<Create>>(NEXT.load(Relaxed))
+        };
+        next.unwrap_or_else(|| fatal(format_args!("cannot find libc's own pthread_create")))
     }
 }
