@@ -1,10 +1,10 @@
-//! Waiting for a child process or an OS thread to end, through a pidfd where the kernel gives one.
+//! Waiting for a child process to end, through a pidfd where the kernel gives one.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use libc::{WNOHANG, id_t, idtype_t, pid_t, pollfd, pthread_t, siginfo_t};
+use libc::{WNOHANG, id_t, idtype_t, pid_t, pollfd, siginfo_t};
 
 use super::descriptor::{check_blocking, readiness};
 use super::poll::AnyOf;
@@ -18,10 +18,7 @@ const CHILD: &str = "a child process";
 /// Changes of state other than the end, which a process's descriptor does not announce.
 const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
 
-/// Asks for one thread's descriptor. Kernels before 6.9 refuse.
-const PIDFD_THREAD: c_int = libc::O_EXCL;
-
-fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
+pub(super) fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
     // SAFETY: the call takes integers, and returns a new descriptor.
     unsafe {
         let fd = raw(libc::SYS_pidfd_open, [pid as usize, flags as usize]).ok()?;
@@ -31,7 +28,11 @@ fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
 
 /// Repeats `attempt` until it says something other than zero. Given a process's descriptor, it
 /// sleeps until that process has ended; without one, it pauses between attempts.
-fn reap(what: &'static str, process: Option<RawFd>, mut attempt: impl FnMut() -> Reply) -> Reply {
+pub(super) fn reap(
+    what: &'static str,
+    process: Option<RawFd>,
+    mut attempt: impl FnMut() -> Reply,
+) -> Reply {
     let entry = process.map(|fd| pollfd { fd, events: libc::POLLIN, revents: 0 });
     let mut call = Call::new(AnyOf(entry.as_slice(), Wait::new(Blocker::Other(what))));
     let reply = call.run(|_| match process {
@@ -79,33 +80,4 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
         reap(CHILD, process.filter(|_| options & UNANNOUNCED == 0), peek).ok()?;
     }
     None
-}
-
-/// This takes no thread of the blocking pool, which long joins would use up.
-///
-/// # Safety
-/// The arguments are valid for `pthread_join`.
-pub(super) unsafe fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> Option<Reply> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if thread == libc::pthread_self() {
-            return None;
-        }
-        let mut status = libc::EBUSY;
-        let mut attempt = || {
-            status = libc::pthread_tryjoin_np(thread, value);
-            Ok(usize::from(status != libc::EBUSY))
-        };
-        // The id of a thread's clock is the complement of its own, above three bits of flags.
-        let mut clock: libc::clockid_t = 0;
-        let id = (libc::pthread_getcpuclockid(thread, &mut clock) == 0).then_some(!(clock >> 3));
-        // The main thread's end is announced only with that of the process.
-        let id = id.filter(|&id| id != libc::getpid());
-        let opened = id.and_then(|id| open_process(id, PIDFD_THREAD));
-        // If the thread is still there now, then its id was its own a moment ago.
-        if attempt() == Ok(0) {
-            reap("an OS thread", opened.as_ref().map(OwnedFd::as_raw_fd), attempt).ok()?;
-        }
-        Some(Ok(status as usize))
-    }
 }

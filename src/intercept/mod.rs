@@ -26,7 +26,8 @@
 
 // | File | Job |
 // |---|---|
-// | `entry` | The table of entry points. |
+// | `entry` | Defining an entry point. |
+// | `calls`, `syscall`, `locks`, `pthread` | The entry points. |
 // | `gate` | Who may unmount, and the way on to libc for the rest. |
 // | `signal` | Marking signal handlers, which must not. |
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
@@ -36,19 +37,23 @@
 
 mod allocator;
 mod buffers;
+mod calls;
 mod connection;
 mod descriptor;
 mod entry;
 mod exclusive;
-mod futex;
-mod gate;
+pub(crate) mod futex;
+pub(crate) mod gate;
 mod join;
+pub(crate) mod locks;
 mod pipe;
 mod poll;
+pub(crate) mod pthread;
 mod relay;
 mod signal;
 mod sleep;
 mod splice;
+mod syscall;
 mod transfer;
 
 use std::ffi::{c_int, c_long};
@@ -56,10 +61,10 @@ use std::ffi::{c_int, c_long};
 use crate::sys::kernel;
 pub use allocator::Allocator;
 
-type Errno = c_int;
+pub(crate) type Errno = c_int;
 
 /// A call's result. Where it is in an `Option`, `None` leaves the whole call to libc.
-type Reply = Result<usize, Errno>;
+pub(crate) type Reply = Result<usize, Errno>;
 
 /// Makes a system call that nothing intercepts. The arguments that are not given are zero.
 ///

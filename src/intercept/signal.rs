@@ -12,7 +12,20 @@ use std::{mem, ptr};
 
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
+use super::entry::entry_points;
 use crate::sys::Critical;
+
+entry_points! {
+    wrapping {
+        fn sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int
+            = set_action;
+        fn signal(number: c_int, handler: sighandler_t) -> sighandler_t
+            = set_handler;
+        // What `signal` means in strict ISO C.
+        fn __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t
+            = set_handler;
+    }
+}
 
 /// The kernel calls every handler like this, and one that wants less ignores the rest.
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
@@ -69,7 +82,7 @@ impl Change {
 
 /// # Safety
 /// `next` is libc's `sigaction`, and the other arguments are valid for it.
-pub(super) unsafe fn set_action(
+unsafe fn set_action(
     next: unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int,
     number: c_int,
     new: *const libc::sigaction,
@@ -93,7 +106,7 @@ pub(super) unsafe fn set_action(
 
 /// # Safety
 /// `next` is one of libc's forms of `signal`, and the other arguments are valid for it.
-pub(super) unsafe fn set_handler(
+unsafe fn set_handler(
     next: unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t,
     number: c_int,
     handler: sighandler_t,

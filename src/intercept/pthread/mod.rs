@@ -1,0 +1,3 @@
+//! libc's calls that make, end and join threads.
+
+mod join;
