@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parkway::net::unix::UnixStream;
@@ -114,12 +115,13 @@ fn the_variable_takes_what_people_type() {
 
 #[test]
 fn with_no_logger_stderr_hears_only_of_a_thread_that_others_wait_behind() {
+    static ALL_HELD: AtomicBool = AtomicBool::new(false);
     let outcome = child::run(|| {
         let (mut near, mut far) = UnixStream::pair().unwrap();
         let runtimes = [(); 4].map(|()| watched(Some(ms(1))));
         let waiters = [
             runtimes[1].spawn(thread::park),
-            runtimes[2].spawn(|| thread::sleep(ms(1500))),
+            runtimes[2].spawn(|| until(|| (thread::sleep(ms(100)), ALL_HELD.load(SeqCst)).1)),
             runtimes[3].spawn(move || near.read_exact(&mut [0]).unwrap()),
         ];
         waiters.iter().for_each(|handle| until_waiting(handle.thread()));
@@ -129,6 +131,7 @@ fn with_no_logger_stderr_hears_only_of_a_thread_that_others_wait_behind() {
             let hog = runtime.spawn(|| builder.spawn(|| block_for(ms(5500))).unwrap()).join();
             until(|| hog.as_ref().unwrap().thread().carrier().is_some());
         }
+        ALL_HELD.store(true, SeqCst);
         waiters[0].thread().unpark();
         far.write_all(b"x").unwrap();
     });

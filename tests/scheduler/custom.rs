@@ -10,7 +10,7 @@ use parkway::sync::Mutex;
 use parkway::thread::{self, State};
 use parkway::{RunError, Runnable, Scheduler};
 
-use crate::limit::{limited, ms, runtime, until, until_waiting, with_runtimes};
+use crate::limit::{limited, ms, runtime, until, with_runtimes};
 use crate::{Manual, seeded, socket_pair};
 
 const _: () = {
@@ -173,8 +173,13 @@ fn a_submitter_that_waits_for_a_lock_in_execute_is_pinned() {
         let queue = scheduler.0.lock().unwrap();
         let builder = thread::Builder::new().scheduler(scheduler.clone());
         let submitter = runtime.spawn(|| builder.spawn(|| 3).unwrap());
-        until_waiting(submitter.thread());
-        assert_eq!(submitter.thread().state(), State::Pinned);
+        // Only one reading counts, since a pinned waiter wakes now and then to look at the lock.
+        let mut state = State::New;
+        until(|| {
+            state = submitter.thread().state();
+            matches!(state, State::Parked | State::Pinned)
+        });
+        assert_eq!(state, State::Pinned);
         drop(queue);
         let child = submitter.join().unwrap();
         let runnable: Runnable = scheduler.0.lock().unwrap().pop().unwrap();
