@@ -7,6 +7,8 @@
 //!
 //! Tops are staggered within the last page. Otherwise the hot frames of all stacks would share the
 //! same few cache sets.
+//!
+//! A stack in the user's own memory is *lent*. It has a slot too, but no class, chunk or pool.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -17,8 +19,10 @@ use super::os::page_size;
 /// Larger than a page because C code has no stack probes. A multiple of every page size.
 pub(super) const GUARD_SIZE: usize = 64 << 10;
 
-/// Leaves room for a debug build to print a backtrace.
-const MIN_SIZE: usize = 64 << 10;
+pub(super) const MIN_SIZE: usize = 4 << 10;
+/// What a size is rounded up to unless it is meant to be small. It leaves room for a debug build to
+/// print a backtrace.
+const USUAL_MIN_SIZE: usize = 64 << 10;
 const MAX_SIZE: usize = 1 << 30;
 const CLASSES_PER_DOUBLING: usize = 4;
 
@@ -49,13 +53,22 @@ impl Class {
     /// Equal to no real class.
     pub(super) const NONE: Self = Self(u8::MAX);
     /// A continuation's default, 256 KiB.
-    pub(crate) const DEFAULT: Self = Self(2 * CLASSES_PER_DOUBLING as u8);
+    pub(crate) const DEFAULT: Self = Self::of_power_of_two(256 << 10);
     /// A thread's default, 2 MiB as in std.
-    pub(crate) const THREAD: Self = Self(5 * CLASSES_PER_DOUBLING as u8);
+    pub(crate) const THREAD: Self = Self::of_power_of_two(2 << 20);
 
-    /// The smallest class with room for `bytes`.
+    const fn of_power_of_two(bytes: usize) -> Self {
+        Self((bytes / MIN_SIZE).ilog2() as u8 * CLASSES_PER_DOUBLING as u8)
+    }
+
+    /// The smallest class of 64 KiB or more with room for `bytes`.
     #[inline]
     pub(crate) fn for_size(bytes: usize) -> io::Result<Self> {
+        Self::smallest_for(bytes.max(USUAL_MIN_SIZE))
+    }
+
+    #[inline]
+    pub(super) fn smallest_for(bytes: usize) -> io::Result<Self> {
         if bytes > MAX_SIZE {
             let message = format!("a stack size of {bytes} bytes is over the limit of 1 GiB");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
@@ -97,7 +110,8 @@ impl Class {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slot {
     top: NonZeroUsize,
-    /// Its chunk, index and class, in one word so that a slot is passed in two registers.
+    /// Its chunk, index and class, in one word so that a slot is passed in two registers. A lent
+    /// one has its size in place of the chunk.
     place: usize,
 }
 
@@ -110,6 +124,23 @@ impl Slot {
         let top = NonZeroUsize::new(end - step * CACHE_LINE);
         let place = chunk << 16 | usize::from(index) << 8 | class.index();
         Self { top: top.expect("no mapping ends near address 0"), place }
+    }
+
+    /// The slot in `memory`, which is the user's and has at least [`MIN_SIZE`] bytes.
+    pub(super) fn lent(memory: Range<usize>) -> Self {
+        let top = (memory.end & !(CACHE_LINE - 1)) - CACHE_LINE;
+        let place = (top - memory.start.next_multiple_of(CACHE_LINE)) << 16 | Class::NONE.index();
+        Self { top: NonZeroUsize::new(top).expect("the memory is longer than that"), place }
+    }
+
+    #[inline]
+    pub(super) fn is_lent(self) -> bool {
+        self.class() == Class::NONE
+    }
+
+    #[inline]
+    pub(super) fn size(self) -> usize {
+        if self.is_lent() { self.place >> 16 } else { self.class().size() }
     }
 
     /// Its chunk's place in the pool's table.
@@ -135,27 +166,31 @@ impl Slot {
         std::ptr::with_exposed_provenance_mut(self.top.get())
     }
 
-    /// The whole slot, guard included.
+    /// The whole of a slot that is not lent, guard included.
     pub(super) fn extent(self) -> Range<usize> {
         let end = round_up_to_page(self.top.get());
         end - self.class().slot_size()..end
     }
 
+    fn limit(self) -> usize {
+        if self.is_lent() { self.top.get() - self.size() } else { self.extent().start + GUARD_SIZE }
+    }
+
+    /// Where a fault is an overflow. Below lent memory, the guard is the user's affair.
     pub(super) fn guard(self) -> Range<usize> {
-        let start = self.extent().start;
-        start..start + GUARD_SIZE
+        self.limit().saturating_sub(GUARD_SIZE)..self.limit()
     }
 
     /// From the limit to the top.
     pub(super) fn bounds(self) -> Range<usize> {
-        self.guard().end..self.top.get()
+        self.limit()..self.top.get()
     }
 
     /// Whether `address` is in [`bounds`](Self::bounds). Only the lowest page takes the long way.
     #[inline]
     pub(super) fn holds(self, address: usize) -> bool {
         let depth = self.top.get().wrapping_sub(address);
-        (1..=self.class().size()).contains(&depth) || self.bounds().contains(&address)
+        (1..=self.size()).contains(&depth) || self.bounds().contains(&address)
     }
 
     /// The page that is touched first.
@@ -171,14 +206,15 @@ mod tests {
 
     #[test]
     fn each_size_gets_the_smallest_class_that_fits() {
-        assert_eq!(Class::for_size(0).unwrap(), Class(0));
+        assert_eq!(Class::for_size(0).unwrap().size(), 64 << 10);
+        assert_eq!(Class::smallest_for(0).unwrap(), Class(0));
         assert_eq!(Class::DEFAULT.size(), 256 << 10);
         assert_eq!(Class::THREAD.size(), 2 << 20);
         for class in Class::all() {
-            assert_eq!(Class::for_size(class.size() - 1).unwrap(), class);
-            assert_eq!(Class::for_size(class.size()).unwrap(), class);
+            assert_eq!(Class::smallest_for(class.size() - 1).unwrap(), class);
+            assert_eq!(Class::smallest_for(class.size()).unwrap(), class);
             let next = Class::all().nth(class.index() + 1);
-            assert_eq!(Class::for_size(class.size() + 1).ok(), next);
+            assert_eq!(Class::smallest_for(class.size() + 1).ok(), next);
         }
     }
 

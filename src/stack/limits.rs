@@ -5,9 +5,6 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-
 use super::{Class, os};
 use crate::sys::StaticLock;
 
@@ -87,32 +84,34 @@ fn no_mappings() -> io::Error {
 }
 
 /// Fails if `bytes` more would leave the process too little below `ulimit -v` or `ulimit -d`.
-pub(super) fn check_address_space(bytes: usize) -> nix::Result<()> {
+pub(super) fn check_address_space(bytes: usize) -> io::Result<()> {
     // With each limit, the field of `statm` that counts the pages which it applies to.
-    for (resource, field) in [(Resource::RLIMIT_AS, 0), (Resource::RLIMIT_DATA, 5)] {
-        let limit = match getrlimit(resource) {
+    for (resource, field) in [(libc::RLIMIT_AS, 0), (libc::RLIMIT_DATA, 5)] {
+        let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the call only writes `limits`.
+        unsafe { libc::getrlimit(resource, &mut limits) };
+        let limit = match limits.rlim_cur {
             // Linux takes a data limit of zero for none.
-            Ok((0 | RLIM_INFINITY, _)) | Err(_) => continue,
-            Ok((limit, _)) => limit as usize,
+            0 | libc::RLIM_INFINITY => continue,
+            limit => limit as usize,
         };
         let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
         let pages = statm.split(' ').nth(field).and_then(|pages| pages.parse::<usize>().ok());
         let headroom = (limit / HEADROOM_DIVISOR).min(MAX_HEADROOM);
         if pages.is_some_and(|pages| pages * os::page_size() + bytes + headroom > limit) {
-            return Err(Errno::ENOMEM);
+            return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
     }
     Ok(())
 }
 
-pub(super) fn no_memory(class: Class, errno: Errno) -> io::Error {
-    let error = io::Error::from(errno);
+pub(super) fn no_memory(class: Class, error: io::Error) -> io::Error {
     let message = format!(
         "cannot map a stack of {} KiB: {error}; the limits that apply are the address space \
          (ulimit -v and -d), vm.overcommit_memory, vm.max_map_count and, after mlockall, ulimit -l",
         class.size() >> 10
     );
     // This is how `mmap` reports the limit on locked memory.
-    let locked = errno == Errno::EAGAIN;
+    let locked = error.raw_os_error() == Some(libc::EAGAIN);
     io::Error::new(if locked { io::ErrorKind::OutOfMemory } else { error.kind() }, message)
 }

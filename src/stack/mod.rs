@@ -23,6 +23,7 @@ mod pool;
 mod tests;
 pub(crate) mod valgrind;
 
+use std::ptr::NonNull;
 use std::{fmt, io, iter, mem};
 
 pub(crate) use cache::Cache;
@@ -30,7 +31,8 @@ pub use chain::remaining_stack;
 pub(crate) use class::Class;
 pub(crate) use pool::{Trimmer, Usage, trim, trim_all, usage};
 
-use class::Slot;
+use class::{MIN_SIZE, Slot};
+use valgrind::Registration;
 
 /// Memory for a [`Continuation`](crate::Continuation) to run on, with a guard of 64 KiB below it.
 ///
@@ -60,7 +62,67 @@ impl Stack {
     /// If `size` is over 1 GiB, or the process has run out of address space or mappings. The message
     /// names the limit.
     pub fn new(size: usize) -> io::Result<Self> {
-        let (stack, used) = Reservation::new(Class::for_size(size)?)?.take();
+        Self::of_class(Class::for_size(size)?)
+    }
+
+    /// As [`new`](Self::new), but sizes are rounded up to only 4 KiB. The guard is the same.
+    ///
+    /// A panic, formatting in a debug build and a signal handler each need several KiB, and a
+    /// backtrace needs tens. An overflow aborts the process, as it does on any stack.
+    ///
+    /// ```
+    /// assert_eq!(parkway::Stack::small(8 << 10)?.size(), 8 << 10);
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub fn small(size: usize) -> io::Result<Self> {
+        Self::of_class(Class::smallest_for(size)?)
+    }
+
+    /// A stack in the caller's own memory, which need not be aligned. Up to 192 bytes of it go to
+    /// alignment and bookkeeping. Dropping the stack does not free the memory.
+    ///
+    /// A fault within 64 KiB below the memory is reported as an overflow.
+    ///
+    /// ```
+    /// use parkway::{Continuation, Stack, Step, Yielder};
+    /// use std::ptr::NonNull;
+    ///
+    /// let mut memory = vec![0_u8; 256 << 10];
+    /// // SAFETY: the vector outlasts the stack, and the body needs far less than it has.
+    /// let mut stack = unsafe { Stack::from_memory(NonNull::from(&mut memory[..])) }?;
+    /// let body = |_: &Yielder<u8, ()>, number| number + 1;
+    /// let step = Continuation::scope_with_stack(&mut stack, body, |mut c| c.resume(1));
+    /// assert_eq!(step, Step::Done(2));
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Safety
+    /// - `memory` is initialised and valid for reads and writes, and nothing else uses it, until the
+    ///   stack is dropped. If the stack is leaked, as by a continuation that cannot be unwound, that
+    ///   is for ever.
+    /// - **No guard is made.** Either the page below `memory` faults on any access, or nothing that
+    ///   runs on the stack, signal handlers included, needs more room than it has.
+    ///
+    /// # Errors
+    /// If `memory` has less than 4 KiB.
+    pub unsafe fn from_memory(memory: NonNull<[u8]>) -> io::Result<Self> {
+        let (start, length) = (memory.cast::<u8>().as_ptr().expose_provenance(), memory.len());
+        if length < MIN_SIZE {
+            let message = format!("a stack needs 4 KiB of memory, and was given {length} bytes");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let slot = Slot::lent(start..start + length);
+        let registration = valgrind::register(iter::once(slot.bounds()));
+        // SAFETY: the line above the top is in the memory, is aligned, and has no other use.
+        unsafe { slot.top::<Box<[Registration]>>().write(registration) };
+        Ok(Self { slot })
+    }
+
+    fn of_class(class: Class) -> io::Result<Self> {
+        let (stack, used) = Reservation::new(class)?.take();
         if used {
             // Where this fails, the high-water mark includes the earlier use.
             // SAFETY: nothing runs on the stack yet.
@@ -71,14 +133,15 @@ impl Stack {
 
     /// How many bytes there is room for.
     pub fn size(&self) -> usize {
-        self.class().size()
+        self.slot.size()
     }
 
     /// The most bytes that have been in use at once since [`Stack::new`], for choosing a size.
     ///
     /// It is the distance to the deepest byte that is not zero, so it misses the part of the deepest
     /// frame that was left alone or filled with zeros, and takes time in proportion to the rest of
-    /// the stack. The stack that `Continuation::new` picks may count its earlier uses too.
+    /// the stack. The stack that `Continuation::new` picks may count its earlier uses too, and one in
+    /// the caller's memory counts whatever that held.
     pub fn high_water_mark(&self) -> usize {
         let bounds = self.slot.bounds();
         valgrind::allow_reads(bounds.clone());
@@ -89,12 +152,13 @@ impl Stack {
         deepest.map_or(0, |address| bounds.end - address)
     }
 
+    /// That of a stack that came from a [`Reservation`].
     #[inline]
     pub(crate) fn class(&self) -> Class {
         self.slot.class()
     }
 
-    /// Aligned to 64 bytes. There are at least 2 KiB more below it than the class's size.
+    /// Aligned to 64 bytes. There are at least 2 KiB below it, and that much more than a class's size.
     #[inline]
     pub(crate) fn top(&self) -> *mut u8 {
         self.slot.top()
@@ -104,8 +168,14 @@ impl Stack {
 impl Drop for Stack {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: whoever runs on a stack keeps it from being dropped meanwhile.
-        unsafe { pool::give(self.slot.class(), iter::once(self.slot)) };
+        if self.slot.is_lent() {
+            // SAFETY: `from_memory` wrote it, and the memory is valid until now.
+            drop(unsafe { self.slot.top::<Box<[Registration]>>().read() });
+            valgrind::allow_reads(self.slot.bounds());
+        } else {
+            // SAFETY: whoever runs on a stack keeps it from being dropped meanwhile.
+            unsafe { pool::give(self.slot.class(), iter::once(self.slot)) };
+        }
     }
 }
 

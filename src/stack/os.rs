@@ -2,11 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-
-use nix::errno::Errno;
+use std::{io, ptr};
 
 use super::class::MAX_SLOTS_PER_CHUNK;
 use super::valgrind;
@@ -21,6 +19,11 @@ fn pointer(range: &Range<usize>) -> *mut c_void {
     ptr::with_exposed_provenance_mut(range.start)
 }
 
+/// The error allocates nothing until it is formatted.
+fn checked(result: c_int) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 #[inline]
 pub(crate) fn page_size() -> usize {
     static SIZE: AtomicUsize = AtomicUsize::new(0);
@@ -32,12 +35,15 @@ pub(crate) fn page_size() -> usize {
 }
 
 /// Maps address space that takes memory only as it is touched, a small page at a time.
-pub(crate) fn map(length: usize) -> nix::Result<Range<usize>> {
+pub(crate) fn map(length: usize) -> io::Result<Range<usize>> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
     let protection = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the kernel picks an unused address.
     let start = unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) };
-    let start = Errno::result(start)?.expose_provenance();
+    if start == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    let start = start.expose_provenance();
     let range = start..start + length;
     // `MAP_STACK` implies this only since Linux 6.7. A kernel without huge pages refuses it.
     // SAFETY: the mapping is new, and this advice changes no contents.
@@ -49,16 +55,16 @@ pub(crate) fn map(length: usize) -> nix::Result<Range<usize>> {
 ///
 /// # Safety
 /// `range` came from [`map`], and nothing in it is in use.
-pub(crate) unsafe fn unmap(range: &Range<usize>) -> nix::Result<()> {
+pub(crate) unsafe fn unmap(range: &Range<usize>) -> io::Result<()> {
     // SAFETY: the caller gives the range up.
-    Errno::result(unsafe { libc::munmap(pointer(range), range.len()) }).map(drop)
+    checked(unsafe { libc::munmap(pointer(range), range.len()) })
 }
 
 /// # Safety
 /// As for [`unmap`].
-unsafe fn advise(range: &Range<usize>, advice: c_int) -> nix::Result<()> {
+unsafe fn advise(range: &Range<usize>, advice: c_int) -> io::Result<()> {
     // SAFETY: the caller needs nothing that the range holds.
-    Errno::result(unsafe { libc::madvise(pointer(range), range.len(), advice) }).map(drop)
+    checked(unsafe { libc::madvise(pointer(range), range.len(), advice) })
 }
 
 /// Gives the same advice on up to a chunk's ranges in one system call. Returns whether all took it.
@@ -95,7 +101,7 @@ unsafe fn advise_all(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) 
 ///
 /// # Safety
 /// As for [`unmap`].
-pub(crate) unsafe fn discard(range: &Range<usize>) -> nix::Result<()> {
+pub(crate) unsafe fn discard(range: &Range<usize>) -> io::Result<()> {
     // SAFETY: passed on.
     unsafe { advise(range, libc::MADV_DONTNEED) }
 }
@@ -113,9 +119,9 @@ pub(crate) fn populate(ranges: impl Iterator<Item = Range<usize>>) {
 ///
 /// # Safety
 /// As for [`unmap`].
-pub(super) unsafe fn protect(guard: &Range<usize>) -> nix::Result<()> {
+pub(super) unsafe fn protect(guard: &Range<usize>) -> io::Result<()> {
     // SAFETY: the caller needs nothing that the range holds.
-    Errno::result(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) }).map(drop)
+    checked(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) })
 }
 
 /// Makes guards that cost no mapping. Returns `false` if the kernel refuses any, as it does in
@@ -135,7 +141,7 @@ pub(super) unsafe fn install_guard_regions(
 
 /// Whether `MADV_GUARD_INSTALL` works in a mapping that is made now. The answer is not kept, since
 /// `mlockall` changes it.
-pub(super) fn has_guard_regions() -> nix::Result<bool> {
+pub(super) fn has_guard_regions() -> io::Result<bool> {
     static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
     // Valgrind does not know of guard regions, and would run into them looking for leaks.
     if valgrind::is_running() {

@@ -7,8 +7,6 @@ use std::ops::Range;
 use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
-use nix::errno::Errno;
-
 use super::chain::{self, Frame};
 use super::{Slot, os};
 use crate::sys::fatal;
@@ -38,7 +36,7 @@ pub(crate) fn assume_protected() {
 fn protect() -> io::Result<()> {
     install_handler_once();
     if current_signal_stack().ss_flags & libc::SS_DISABLE != 0 {
-        let stack = SignalStack::new().map_err(explain)?;
+        let stack = SignalStack::map().map_err(explain)?;
         // A thread that is past its destructors goes without: its overflow is a plain SIGSEGV.
         let _ = SIGNAL_STACK.try_with(|cell| cell.set(Some(stack.install())));
     }
@@ -49,7 +47,7 @@ fn protect() -> io::Result<()> {
 /// Does all that can fail in protecting an OS thread that has yet to start.
 pub(crate) fn prepare_protection() -> io::Result<SignalStack> {
     install_handler_once();
-    SignalStack::new().map_err(explain)
+    SignalStack::map().map_err(explain)
 }
 
 fn install_handler_once() {
@@ -57,10 +55,10 @@ fn install_handler_once() {
     INSTALL.call_once(install_handler);
 }
 
-fn explain(errno: Errno) -> io::Error {
+fn explain(error: io::Error) -> io::Error {
     let message =
-        format!("cannot map a signal stack: {errno}; check RLIMIT_AS and vm.max_map_count");
-    io::Error::new(io::Error::from(errno).kind(), message)
+        format!("cannot map a signal stack: {error}; check RLIMIT_AS and vm.max_map_count");
+    io::Error::new(error.kind(), message)
 }
 
 fn current_signal_stack() -> libc::stack_t {
@@ -83,6 +81,11 @@ impl SignalStack {
     const SIZE: usize = 64 << 10;
 
     pub(crate) fn new() -> nix::Result<Self> {
+        Self::map().map_err(|error| error.try_into().unwrap_or(nix::Error::ENOMEM))
+    }
+
+    /// The error is the system's own.
+    pub(crate) fn map() -> io::Result<Self> {
         let stack = Self(os::map(2 * Self::SIZE)?);
         // SAFETY: the mapping is new.
         unsafe { os::protect(&(stack.0.start..stack.bottom().addr())) }?;
@@ -195,7 +198,7 @@ fn report(frame: &Frame, slot: Slot, out: &mut dyn Write) -> fmt::Result {
         Some(owner) => unsafe { (owner.describe)(owner.data, out) }?,
         None => describe_os_thread(out)?,
     }
-    let size = slot.class().size() >> 10;
+    let size = slot.size().div_ceil(1 << 10);
     write!(out, " has overflowed its stack of {size} KiB; raise it with {remedy}")
 }
 

@@ -7,8 +7,6 @@ use std::ops::DerefMut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{io, iter, mem};
 
-use nix::errno::Errno;
-
 use super::chunks::{self, Batch, Chunk, Chunks, Masks, Surplus, mask_of};
 use super::class::{Class, MAX_SLOTS_PER_CHUNK, Slot};
 use super::{Stack, limits, os, valgrind};
@@ -61,7 +59,7 @@ fn grow(class: Class) -> io::Result<()> {
 /// `mprotect` can run out of mappings, so such guards are made before a slot can be reserved. A
 /// guard region waits until its slot is taken, which most that short threads reserve never are.
 fn add_slots(class: Class, mut count: usize) -> io::Result<()> {
-    let no_memory = |errno| limits::no_memory(class, errno);
+    let no_memory = |error| limits::no_memory(class, error);
     let protect = !os::has_guard_regions().map_err(no_memory)?;
     if protect {
         count = count.min(class.slots_per_chunk());
@@ -97,7 +95,7 @@ unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) ->
     let mut room = Vec::new();
     loop {
         let Err(groups) = lock(class).add(&mut chunk, &mut room) else { return Ok(()) };
-        room = chunks::room(groups).map_err(|_| limits::no_memory(class, Errno::ENOMEM))?;
+        room = chunks::room(groups).map_err(|error| limits::no_memory(class, error.into()))?;
     }
 }
 

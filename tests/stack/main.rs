@@ -10,6 +10,7 @@ mod seccomp;
 mod usage;
 
 mod faults;
+mod lent;
 mod limits;
 mod memory;
 mod sizes;

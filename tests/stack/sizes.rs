@@ -4,7 +4,9 @@ use std::io::ErrorKind;
 
 use parkway::{Continuation, Stack, Step, Yielder, remaining_stack};
 
-use crate::{KERNELS, KIB, MIB, assert_guarded, child, descend_to, run_on};
+use crate::{
+    KERNELS, KIB, MIB, assert_guarded, child, descend_to, limit, recurse_for_ever, run_on, seccomp,
+};
 
 #[test]
 fn a_stack_has_at_least_what_was_asked_and_a_guard_besides() {
@@ -21,6 +23,28 @@ fn a_stack_has_at_least_what_was_asked_and_a_guard_besides() {
         })
         .assert_success();
     }
+}
+
+#[test]
+fn a_small_stack_has_what_was_asked_and_the_same_guard() {
+    for kernel in KERNELS {
+        child::run(|| {
+            kernel();
+            for size in [0, 4 * KIB, 4097, 16 * KIB, 50_001, MIB] {
+                let mut stack = Stack::small(size).unwrap();
+                assert!(stack.size() >= size && stack.size() <= (4 * KIB).max(size + size / 4));
+                assert!(run_on(&mut stack, remaining_stack).unwrap() >= size);
+                let limit = run_on(&mut stack, limit);
+                assert!(seccomp::is_readable(limit));
+                assert!(
+                    !seccomp::is_readable(limit - 1) && !seccomp::is_readable(limit - 64 * KIB)
+                );
+            }
+        })
+        .assert_success();
+    }
+    child::run(|| run_on(&mut Stack::small(8 * KIB).unwrap(), recurse_for_ever))
+        .assert_aborted("has overflowed its stack of 8 KiB");
 }
 
 #[test]
