@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::settings::Settings;
-use super::{Runtime, startup};
+use super::{Handle, Runtime, global, startup};
 use crate::sched::Kind;
 
 /// Configures a [`Runtime`]. What is not set here comes from the environment, or else the default.
@@ -14,6 +14,7 @@ pub struct RuntimeBuilder {
     pub(super) carriers: Option<usize>,
     pub(super) stack_size: Option<usize>,
     pub(super) kind: Option<Kind>,
+    pub(super) virtual_pthreads: bool,
     pub(super) max_blocking_threads: Option<usize>,
     pub(super) watchdog: Option<Option<Duration>>,
 }
@@ -55,6 +56,20 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Whether `std::thread::spawn`, and every other call of `pthread_create`, starts a virtual thread
+    /// when one of the runtime's threads makes it. It is off unless set, and on beneath
+    /// [`run`](crate::run). This needs the `intercept` feature: without it, `build` warns.
+    ///
+    /// Dropping the runtime then waits for those threads too, a library's workers among them. Inside
+    /// [`pinned`](crate::pinned) or [`blocking`](crate::blocking) the call still starts an OS thread.
+    ///
+    /// `PARKWAY_VIRTUAL_PTHREADS` overrides this for the whole process: `1` makes the calls of OS
+    /// threads virtual as well, and `0` makes none virtual.
+    pub fn virtual_pthreads(mut self, on: bool) -> Self {
+        self.virtual_pthreads = on;
+        self
+    }
+
     /// The most OS threads that [`blocking`](crate::blocking) uses at once. The default is 512.
     pub fn max_blocking_threads(mut self, most: usize) -> Self {
         self.max_blocking_threads = Some(most);
@@ -80,6 +95,21 @@ impl RuntimeBuilder {
     /// thread or descriptor.
     pub fn build(self) -> io::Result<Runtime> {
         let (sched, housekeeper) = startup::start(Settings::resolve(&self)?)?;
-        Ok(Runtime { sched, housekeeper: Some(housekeeper) })
+        Ok(Runtime { handle: Handle { sched }, housekeeper: Some(housekeeper) })
+    }
+
+    /// Starts the default runtime with these settings. That is the one which [`run`](crate::run)
+    /// uses, as does a spawn from outside any runtime. It never stops.
+    ///
+    /// ```
+    /// parkway::Runtime::builder().carriers(3).build_global()?;
+    /// assert_eq!(parkway::run(|| parkway::Handle::current().metrics().carriers), 3);
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// `AlreadyExists` if the default runtime has started, and otherwise as for [`build`](Self::build).
+    pub fn build_global(self) -> io::Result<()> {
+        global::set_up_default(&self)
     }
 }

@@ -13,7 +13,20 @@ static DEFAULT: OnceLock<Arc<Sched>> = OnceLock::new();
 
 /// The runtime of threads that are spawned outside any other. It never stops.
 pub(super) fn default_runtime() -> io::Result<&'static Arc<Sched>> {
-    started(&DEFAULT, || Ok(startup::start(Settings::resolve(&RuntimeBuilder::default())?)?.0))
+    started(&DEFAULT, || start_for_good(&RuntimeBuilder::default()))
+}
+
+/// Starts the default runtime, unless something else has.
+pub(super) fn set_up_default(builder: &RuntimeBuilder) -> io::Result<()> {
+    let mut is_first = false;
+    started(&DEFAULT, || start_for_good(builder).inspect(|_| is_first = true))?;
+    let message =
+        "the default runtime has started already; call `build_global` before its first use";
+    if is_first { Ok(()) } else { Err(io::Error::new(io::ErrorKind::AlreadyExists, message)) }
+}
+
+fn start_for_good(builder: &RuntimeBuilder) -> io::Result<Arc<Sched>> {
+    Ok(startup::start(Settings::resolve(builder)?)?.0)
 }
 
 /// One carrier that runs no threads. It watches the sockets and deadlines of those who have no

@@ -5,12 +5,15 @@
 //! | `builder`, `settings` | What a runtime is asked to be. |
 //! | `startup`, `housekeeper` | Starting its OS threads; trimming memory, and clearing up at the end. |
 //! | `global` | The two schedulers that nobody builds: the default runtime and the background one. |
+//! | `entry`, `handle` | The ways in: `run` around `main`, and a reference to a runtime. |
 //! | `spawn`, `blocking` | What a new thread is and where it goes, and calls that cannot park. |
 //! | `metrics`, `watchdog` | Seeing what is going on. |
 
 pub(crate) mod blocking;
 mod builder;
+mod entry;
 mod global;
+mod handle;
 mod housekeeper;
 mod metrics;
 mod settings;
@@ -20,19 +23,21 @@ mod watchdog;
 
 use std::collections::HashSet;
 use std::error::Error;
-use std::panic::{self, Location, RefUnwindSafe, UnwindSafe};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread as os};
 
 pub use blocking::blocking;
 pub use builder::RuntimeBuilder;
+pub use entry::run;
 pub(crate) use global::with_poller;
+pub use handle::Handle;
 pub use metrics::Metrics;
 pub(crate) use spawn::{Destination, Options, prepare, spawn};
 
-use crate::sched::{JoinHandle, Joiner, Phase, Sched, Thread};
-use crate::sys::{self, Deadline, fork};
+use crate::sched::{JoinHandle, Phase, Thread};
+use crate::sys::{Deadline, fork};
 
 /// How often a shutdown with a deadline looks for new threads to interrupt.
 const SWEEP: Duration = Duration::from_millis(20);
@@ -58,7 +63,7 @@ const SWEEP: Duration = Duration::from_millis(20);
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Runtime {
-    sched: Arc<Sched>,
+    handle: Handle,
     /// Exits last. `None` once the runtime has been left to stop by itself.
     housekeeper: Option<os::JoinHandle<()>>,
 }
@@ -82,45 +87,34 @@ impl Runtime {
         F: FnOnce() -> T + Send,
         T: Send,
     {
-        // SAFETY: the join returns only when the thread has ended, since a runtime abandons none.
-        let joiner = unsafe { self.start(f) };
-        // The thread's panic comes back as a value. Unwinding would free what it borrows.
-        sys::abort_on_panic("`Runtime::run` could not wait for its thread", || joiner.join())
-            .unwrap_or_else(|payload| panic::resume_unwind(payload))
+        self.handle.run(f)
     }
 
     /// Starts a virtual thread on this runtime, from any thread.
     ///
     /// # Panics
-    /// If the thread cannot be made. To get that as an error, or to name the thread, use a
-    /// [`Builder`](crate::thread::Builder) inside [`run`](Self::run).
+    /// If the thread cannot be made. To get that as an error, or to name the thread, use
+    /// [`Builder::runtime`](crate::thread::Builder::runtime).
     #[track_caller]
     pub fn spawn<F, T>(&self, f: F) -> JoinHandle<T>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        // SAFETY: nothing is borrowed.
-        JoinHandle::new(unsafe { self.start(f) })
+        self.handle.spawn(f)
     }
 
-    /// # Safety
-    /// As for [`spawn()`].
-    #[track_caller]
-    unsafe fn start<T: Send>(&self, f: impl FnOnce() -> T + Send) -> Joiner<T> {
-        let options = Options { runtime: Some(self.sched.clone()), ..Options::default() };
-        // SAFETY: the caller's promise.
-        match unsafe { spawn(options, Location::caller(), f) } {
-            Ok(joiner) => joiner,
-            Err(error) => panic!("failed to spawn thread: {error}"),
-        }
+    /// A way to reach this runtime that can be cloned, and sent to other threads.
+    #[must_use]
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     /// Counts the runtime's threads, stacks and OS threads. For the default runtime, see
     /// [`Metrics::current`].
     #[must_use]
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(&self.sched)
+        self.handle.metrics()
     }
 
     /// Interrupts every thread, including those spawned from now on, and waits for them to end.
@@ -133,23 +127,23 @@ impl Runtime {
     /// after the last.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         let deadline = Deadline::after(timeout);
-        self.sched.close();
+        self.handle.sched.close();
         let mut interrupted = HashSet::new();
         loop {
-            for thread in self.sched.threads() {
+            for thread in self.handle.sched.threads() {
                 if interrupted.insert(thread.id()) {
                     thread.interrupt();
                 }
             }
-            if self.is_callers() && self.sched.counts().alive <= 1 {
+            if self.is_callers() && self.handle.sched.counts().alive <= 1 {
                 return Ok(());
             }
-            if self.sched.wait_for(Phase::Stopped, deadline.min(Deadline::after(SWEEP))) {
+            if self.handle.sched.wait_for(Phase::Stopped, deadline.min(Deadline::after(SWEEP))) {
                 self.finish(deadline);
                 return Ok(());
             }
             if Deadline::now() >= deadline {
-                let threads = self.sched.threads();
+                let threads = self.handle.sched.threads();
                 // With none in sight, the last has just ended or is moving between carriers.
                 if !threads.is_empty() {
                     self.housekeeper = None;
@@ -161,13 +155,13 @@ impl Runtime {
 
     /// Whether the runtime cannot stop until the caller has gone on.
     fn is_callers(&self) -> bool {
-        global::callers_sched().is_some_and(|sched| Arc::ptr_eq(&sched, &self.sched))
+        global::callers_sched().is_some_and(|sched| Arc::ptr_eq(&sched, &self.handle.sched))
     }
 
     /// Waits for the housekeeper to exit, or else leaves it to finish by itself.
     fn finish(&mut self, deadline: Deadline) {
         if let Some(housekeeper) = self.housekeeper.take()
-            && self.sched.wait_for(Phase::Finished, deadline)
+            && self.handle.sched.wait_for(Phase::Finished, deadline)
         {
             housekeeper.join().expect("a panic there ends the process");
         }
@@ -180,7 +174,7 @@ impl Drop for Runtime {
             // The child has none of the runtime's OS threads.
             return std::mem::forget(self.housekeeper.take());
         }
-        self.sched.close();
+        self.handle.sched.close();
         if !self.is_callers() {
             self.finish(Deadline::NEVER);
         }
@@ -190,7 +184,7 @@ impl Drop for Runtime {
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime")
-            .field("carriers", &self.sched.carriers.len())
+            .field("carriers", &self.handle.sched.carriers.len())
             .finish_non_exhaustive()
     }
 }

@@ -139,6 +139,13 @@ fn prepare_elsewhere(
     Ok((Spec { id, kind, class, stack, block, spawned_at, extras }, Destination::Sched(sched)))
 }
 
+impl Kind {
+    /// The kind for code that has not promised to keep the contract of sharing.
+    pub(super) fn unshared(self) -> Self {
+        if self == Self::Sharing { Self::Roaming } else { self }
+    }
+}
+
 /// Where no block can be made, a thread that would roam is an OS thread, and so are its children.
 fn possible_kind(wanted: Kind, is_custom: bool) -> io::Result<Kind> {
     static WARNED: AtomicBool = AtomicBool::new(false);

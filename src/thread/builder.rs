@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{JoinHandle, Thread};
-use crate::runtime::{self, Destination, Options};
+use crate::runtime::{self, Destination, Handle, Options};
 use crate::sched::{self, Joiner, Kind, Runnable, Scheduler};
 
 /// Configures a new virtual thread.
@@ -90,7 +90,7 @@ impl Builder {
     /// | [`sync`](crate::sync) | every call that locks, waits, acquires, sends, receives, selects or initialises, and its `try_` form; iterating over a receiver; using a `LazyLock` |
     /// | [`net`](crate::net), [`io`](crate::io) | every call that connects, accepts, reads, writes, peeks, waits for a descriptor or looks up a name |
     /// | [`task`](crate::task) | every call that spawns, joins or waits for tasks, the end of a scope, and `timeout` |
-    /// | the crate's root | [`blocking`](crate::blocking), [`block_on`](crate::block_on), [`Runtime::run`](crate::Runtime::run), and shutting down or dropping a `Runtime` |
+    /// | the crate's root | [`blocking`](crate::blocking), [`block_on`](crate::block_on), [`run`](crate::run) and that of a runtime or handle, and shutting down or dropping a `Runtime` |
     ///
     /// An unlock, a notification and an `unpark` never switch.
     pub unsafe fn share_thread_locals(mut self) -> Self {
@@ -100,7 +100,14 @@ impl Builder {
 
     /// Has `scheduler` run the thread and its descendants, in place of a runtime.
     pub fn scheduler(mut self, scheduler: Arc<dyn Scheduler>) -> Self {
-        self.options.scheduler = Some(scheduler);
+        (self.options.scheduler, self.options.runtime) = (Some(scheduler), None);
+        self
+    }
+
+    /// Starts the thread on that runtime, in place of its parent's runtime or scheduler. What is not
+    /// set here is then the runtime's default, and is not inherited.
+    pub fn runtime(mut self, handle: &Handle) -> Self {
+        (self.options.scheduler, self.options.runtime) = (None, Some(handle.sched.clone()));
         self
     }
 
@@ -108,8 +115,8 @@ impl Builder {
     ///
     /// # Errors
     /// If the stack size is over the limit, the process is out of address space or mappings, the
-    /// default runtime cannot start, or the system refuses an OS thread. The message names the
-    /// cause, and other threads are not affected.
+    /// runtime cannot start or has shut down, or the system refuses an OS thread. The message names
+    /// the cause, and other threads are not affected.
     ///
     /// Where a thread cannot be given thread-locals of its own, it is an OS thread. If it is to be
     /// anchored or has a custom scheduler, the spawn fails there with `Unsupported` instead.
