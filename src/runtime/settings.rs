@@ -43,9 +43,26 @@ impl Settings {
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
                 .unwrap_or(Some(watchdog::DEFAULT_THRESHOLD)),
         };
-        let config = Config { carriers, stack, kind, max_blocking_threads, is_parallel: cores > 1 };
+        let virtual_pthreads = virtual_pthreads_variable()?.unwrap_or(builder.virtual_pthreads);
+        if virtual_pthreads && !cfg!(feature = "intercept") {
+            crate::sys::warn(
+                "virtual pthreads need the `intercept` feature, and stay OS threads".into(),
+            );
+        }
+        let config = Config {
+            carriers,
+            stack,
+            kind,
+            virtual_pthreads,
+            max_blocking_threads,
+            is_parallel: cores > 1,
+        };
         Ok(Self { config, watchdog })
     }
+}
+
+pub(super) fn virtual_pthreads_variable() -> io::Result<Option<bool>> {
+    variable("PARKWAY_VIRTUAL_PTHREADS", parse_switch)
 }
 
 fn invalid(message: String) -> io::Error {

@@ -28,6 +28,7 @@ pub(crate) struct Config {
     /// What a thread gets unless it asks for, or inherits, something else.
     pub(crate) stack: Class,
     pub(crate) kind: Kind,
+    pub(crate) virtual_pthreads: bool,
     pub(crate) max_blocking_threads: usize,
     /// Whether two OS threads can run at the same time, so that spinning can pay.
     pub(crate) is_parallel: bool,

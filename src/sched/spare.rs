@@ -221,9 +221,12 @@ fn report(sched: &Sched, refusal: Refusal) {
 
 /// The whole life of spare number `number`.
 fn run(sched: &Sched, number: usize, mut carrier: usize) {
-    let _signal_stack = match SignalStack::new() {
+    let _signal_stack = match SignalStack::map() {
         Ok(stack) => stack.install(),
-        Err(errno) => return give_up(sched, number, carrier, errno),
+        Err(error) => {
+            let errno = Errno::try_from(error).unwrap_or(Errno::ENOMEM);
+            return give_up(sched, number, carrier, errno);
+        }
     };
     sched.spares.started.fetch_add(1, Relaxed);
     let slot = &sched.spares.slots[number];

@@ -21,8 +21,14 @@ fn with_workers(count: usize, test: impl FnOnce(&[&Worker<'_>]) -> Result<(), St
         })
     }
     let (stack, kind) = (Class::DEFAULT, Kind::Roaming);
-    let config =
-        Config { carriers: count, stack, kind, max_blocking_threads: 1, is_parallel: false };
+    let config = Config {
+        carriers: count,
+        stack,
+        kind,
+        virtual_pthreads: false,
+        max_blocking_threads: 1,
+        is_parallel: false,
+    };
     let sched = Sched::new(config).unwrap();
     // A panic inside a worker would end the process.
     let outcome = nest(&sched, &[], test);

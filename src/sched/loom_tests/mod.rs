@@ -12,8 +12,15 @@ use crate::stack::{Class, Reservation};
 
 fn sched(carriers: usize) -> Arc<Sched> {
     let (stack, kind) = (Class::DEFAULT, Kind::Sharing);
-    Sched::new(Config { carriers, stack, kind, max_blocking_threads: 1, is_parallel: false })
-        .unwrap()
+    Sched::new(Config {
+        carriers,
+        stack,
+        kind,
+        virtual_pthreads: false,
+        max_blocking_threads: 1,
+        is_parallel: false,
+    })
+    .unwrap()
 }
 
 fn create<T: Send + 'static>(
