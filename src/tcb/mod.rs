@@ -18,7 +18,7 @@
 //! `setxid` and `host` mend the calls in which glibc takes a block for the OS thread. This layer
 //! knows nothing of virtual threads. `docs/blocks.md` lists what it assumes of glibc.
 
-mod create;
+pub(crate) mod create;
 mod donor;
 mod glibc;
 mod host;
@@ -33,7 +33,7 @@ mod template;
 mod tests;
 mod user;
 
-pub(crate) use host::create_os_thread;
+pub(crate) use host::{Routine, create_os_thread};
 pub(crate) use pool::{Block, Cache, trim, trim_all};
 pub(crate) use probe::support;
 pub(crate) use register::{on_host, set_thread_pointer, thread_pointer, visit};
