@@ -145,9 +145,7 @@ impl Glibc {
                 user_threads,
                 // A list, a size and a pointer lie between the two.
                 list_lock: AtomicU32::from_ptr(at(user_threads, 48)),
-                // Above every id that the kernel gives (2²²), and within a futex word (2³⁰). Each
-                // copy of this crate in a program has another key, and so other ids.
-                first_id: (1 << 29) + ((key % 32) << 24),
+                first_id: super::identity::first_id(key),
                 key,
                 module_table: *at(modules, 0),
                 keys: symbol(c"__pthread_keys")?,

@@ -22,6 +22,7 @@ pub(crate) mod create;
 mod donor;
 mod glibc;
 mod host;
+mod identity;
 mod modules;
 mod pool;
 mod probe;
@@ -34,6 +35,8 @@ mod tests;
 mod user;
 
 pub(crate) use host::{Routine, create_os_thread};
+#[allow(unused_imports, reason = "the calls that ask who a thread is use these")]
+pub(crate) use identity::{block_of, id_of, is_block_id, pthread_of, user_word};
 pub(crate) use pool::{Block, Cache, trim, trim_all};
 pub(crate) use probe::support;
 pub(crate) use register::{on_host, set_thread_pointer, thread_pointer, visit};

@@ -86,13 +86,16 @@ fn once<T>(cell: &OnceLock<T>, find: impl FnOnce() -> io::Result<T>) -> io::Resu
     Ok(cell.wait())
 }
 
+/// The layout, if the check has been made and has passed.
+#[inline]
+pub(super) fn passed() -> Option<&'static Layout> {
+    OUTCOME.get()?.as_ref().ok()
+}
+
 /// The layout, for code that has a block in hand.
 #[inline]
 pub(super) fn checked() -> &'static Layout {
-    match OUTCOME.get() {
-        Some(Ok(layout)) => layout,
-        _ => unreachable!("there is a block, so the check has passed"),
-    }
+    passed().expect("there is a block, so the check has passed")
 }
 
 fn probe() -> io::Result<Layout> {
