@@ -83,12 +83,14 @@ fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
 #[inline(always)]
 fn prepare_here(options: &Options, spawned_at: &'static Location<'static>) -> Option<Spec> {
     let stays = options.runtime.is_none() && options.scheduler.is_none() && !fork::forked();
-    let kind = options.kind.unwrap_or(current::virtual_thread().filter(|_| stays)?.kind);
+    let parent = current::virtual_thread().filter(|_| stays)?;
+    let kind = options.kind.unwrap_or(parent.kind);
     let (id, stack, block) = Worker::provide(options.stack_size, kind != Kind::Sharing)?;
     Some(Spec {
         id,
         kind,
         class: stack.class(),
+        virtual_pthreads: parent.virtual_pthreads,
         stack: Some(stack),
         block,
         spawned_at,
@@ -136,7 +138,10 @@ fn prepare_elsewhere(
         Ok((stack, has_block.then(Block::acquire).transpose()?))
     })?;
     let (id, extras) = (current::new_ids(1), None);
-    Ok((Spec { id, kind, class, stack, block, spawned_at, extras }, Destination::Sched(sched)))
+    Ok((
+        Spec { id, kind, class, virtual_pthreads: false, stack, block, spawned_at, extras },
+        Destination::Sched(sched),
+    ))
 }
 
 impl Kind {

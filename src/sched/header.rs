@@ -94,6 +94,7 @@ pub(crate) struct Spec {
     pub(crate) id: u64,
     pub(crate) kind: Kind,
     pub(crate) class: Class,
+    pub(crate) virtual_pthreads: bool,
     /// `None` for an OS thread.
     pub(crate) stack: Option<Reservation>,
     /// `None` for a sharing thread or an OS thread.
@@ -133,6 +134,11 @@ pub(crate) struct Header {
     /// Whichever comes second drops the outcome.
     pub(super) half_done: AtomicBool,
     pub(super) class: Class,
+    /// Whether its calls of `pthread_create` start virtual threads.
+    pub(crate) virtual_pthreads: bool,
+    /// Whether a `pthread_join` or `pthread_detach` may take the thread's joiner.
+    #[cfg(feature = "intercept")]
+    pub(super) is_joinable: AtomicBool,
     /// The address of the inbox from which a joiner may claim this unstarted thread, or zero.
     /// Written under that inbox's lock.
     pub(super) claimable_from: AtomicUsize,
@@ -185,6 +191,9 @@ impl Header {
             kind: spec.kind,
             half_done: AtomicBool::new(false),
             class: spec.class,
+            virtual_pthreads: spec.virtual_pthreads,
+            #[cfg(feature = "intercept")]
+            is_joinable: AtomicBool::new(false),
             claimable_from: AtomicUsize::new(0),
             home: Cell::new(None),
             registry: Links::new(),

@@ -30,6 +30,7 @@ mod idle;
 mod inbox;
 mod inspect;
 mod join_handle;
+pub(crate) mod joinable;
 mod joiner;
 mod life;
 #[cfg(all(test, parkway_loom))]

@@ -29,7 +29,16 @@ pub(super) fn adopt() -> NonNull<Header> {
         Extras::new(named_by_std().as_ref().and_then(std::thread::Thread::name), None, None);
     let (id, spawned_at) = (current::os_id(), Location::caller());
     let (kind, class) = (Kind::Os, Class::THREAD);
-    let spec = Spec { id, kind, class, stack: None, block: None, spawned_at, extras };
+    let spec = Spec {
+        id,
+        kind,
+        class,
+        virtual_pthreads: false,
+        stack: None,
+        block: None,
+        spawned_at,
+        extras,
+    };
     let thread = body::create_bodiless(spec);
     fork::notice();
     if !fork::is_child() {

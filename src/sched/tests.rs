@@ -43,7 +43,16 @@ fn check<T: std::fmt::Debug>(value: T, holds: impl FnOnce(&T) -> bool) -> Result
 /// Returns the thread's id.
 fn spawn(worker: &Worker<'_>, kind: Kind) -> u64 {
     let (id, class, spawned_at) = (current::new_ids(1), Class::DEFAULT, Location::caller());
-    let spec = Spec { id, kind, class, stack: None, block: None, spawned_at, extras: None };
+    let spec = Spec {
+        id,
+        kind,
+        class,
+        virtual_pthreads: false,
+        stack: None,
+        block: None,
+        spawned_at,
+        extras: None,
+    };
     // SAFETY: nothing is borrowed.
     worker.push_child(unsafe { super::create(spec, || ()) }.0);
     id

@@ -32,5 +32,19 @@ fn create<T: Send + 'static>(
     let (stack, extras) =
         (Some(Reservation::new(class).unwrap()), Extras::new(None, scheduler, None));
     // SAFETY: nothing is borrowed.
-    unsafe { super::create(Spec { id, kind, class, stack, block: None, spawned_at, extras }, body) }
+    unsafe {
+        super::create(
+            Spec {
+                id,
+                kind,
+                class,
+                virtual_pthreads: false,
+                stack,
+                block: None,
+                spawned_at,
+                extras,
+            },
+            body,
+        )
+    }
 }
