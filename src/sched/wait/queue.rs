@@ -132,7 +132,6 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
     }
 
     /// Notifies the first `most` waiters of `line` for whom `chosen` holds. Returns how many.
-    #[cfg(feature = "intercept")]
     pub(crate) fn notify_where(
         &mut self,
         line: usize,
