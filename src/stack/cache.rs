@@ -128,6 +128,7 @@ impl Cache {
 
     #[inline]
     pub(crate) fn give(&mut self, stack: Stack) {
+        stack.release_guard();
         let bin = self.bin(stack.class());
         if bin.recent.length == bin.batch {
             bin.older = mem::replace(&mut bin.recent, FreeList::EMPTY);

@@ -23,6 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::{fmt, iter, ptr};
 
+use super::nest::UNGUARDED;
 use super::{Slot, Stack};
 use crate::sys::{self, fatal, os_thread_local};
 
@@ -55,6 +56,8 @@ pub(crate) struct Frame {
     pub(super) slot: Option<Slot>,
     /// Only a virtual thread's stack has one.
     pub(super) owner: Option<Owner>,
+    /// Once guards move: the top when this thread or continuation was last frozen. Null before that.
+    pub(super) innermost: Cell<*const Frame>,
     /// Zero until something is first attached.
     id: Cell<u64>,
     pins: Cell<usize>,
@@ -71,6 +74,7 @@ impl Frame {
             parent: Cell::new(ptr::null()),
             slot,
             owner,
+            innermost: Cell::new(ptr::null()),
             id: Cell::new(0),
             pins: Cell::new(0),
             pinned_at: AtomicPtr::new(ptr::null_mut()),
@@ -86,7 +90,11 @@ impl Frame {
 
     #[inline]
     pub(crate) fn continuation(stack: &Stack) -> Self {
-        Self::new(Some(stack.slot), None)
+        let frame = Self::new(Some(stack.slot), None);
+        if stack.slot.has_moving_guard() {
+            frame.set_parent(UNGUARDED);
+        }
+        frame
     }
 
     #[inline]
@@ -94,7 +102,8 @@ impl Frame {
         self.owner.is_none() && self.slot.is_some()
     }
 
-    /// What the top was when this continuation was last resumed.
+    /// What the top was when this continuation was last resumed. While one whose guard moves is not
+    /// running, it differs from every top.
     #[inline]
     pub(crate) fn parent(&self) -> *const Frame {
         self.parent.get()
@@ -109,6 +118,11 @@ impl Frame {
     #[inline]
     pub(crate) fn bounds(&self) -> Range<usize> {
         self.slot.map_or(0..0, Slot::bounds)
+    }
+
+    /// The guard just below those addresses.
+    pub(crate) fn guard(&self) -> Range<usize> {
+        self.slot.map_or(0..0, Slot::guard)
     }
 
     /// Whether `address` is on the stack of this frame, which is on the caller's chain.
@@ -346,7 +360,7 @@ impl Drop for Pin {
 pub fn remaining_stack() -> Option<usize> {
     let here = stack_address();
     // SAFETY: the caller's chain does not change during the call.
-    let bounds = unsafe { frame_at(top()) }?.bounds();
-    // Another library, or a signal handler, may have moved to a stack of its own.
-    bounds.contains(&here).then(|| here - bounds.start)
+    let mut stacks = unsafe { walk(top()) }.map(Frame::bounds);
+    // The caller may be on a resumer's stack, or on that of another library or a signal handler.
+    stacks.find(|bounds| bounds.contains(&here)).map(|bounds| here - bounds.start)
 }

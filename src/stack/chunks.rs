@@ -1,15 +1,16 @@
 //! Which slots of one class are free. Nothing here makes a system call or touches a stack, and only
 //! [`room`] allocates, so all the rest may run under a spin lock.
 //!
-//! A slot is *taken*, or free in one of three states: *warm* (it may hold memory), *cold* (guarded,
-//! with no memory) or *unguarded*. A reservation is for any free slot, so there are always at least
-//! as many free slots as reservations.
+//! A slot is *taken*, or free in one of three states: *warm* (it may hold memory), *cold* (it holds
+//! none) or *unguarded* (its guard region is yet to be made). A reservation is for any free slot, so
+//! there are always at least as many free slots as reservations.
 //!
 //! Slots are taken from the first chunks and trimmed from the last, so that those can empty.
 
 use std::collections::TryReserveError;
 use std::{iter, mem};
 
+use super::budget::Fixed;
 use super::class::{Class, Slot};
 use super::valgrind::Registration;
 
@@ -58,6 +59,8 @@ pub(super) struct Chunk {
     /// The slots that are free or taken. The others could not be guarded.
     pub(super) usable: u64,
     pub(super) free: Masks,
+    pub(super) has_moving_guards: bool,
+    pub(super) _fixed_guards: Fixed,
     pub(super) _registrations: Box<[Registration]>,
 }
 
@@ -67,6 +70,7 @@ pub(super) struct Batch {
     pub(super) chunk: usize,
     pub(super) start: usize,
     pub(super) masks: Masks,
+    pub(super) has_moving_guards: bool,
 }
 
 impl Batch {
@@ -76,6 +80,7 @@ impl Batch {
         iter::successors(Some(mask), |&rest| Some(rest & rest.wrapping_sub(1)))
             .take_while(|&rest| rest != 0)
             .map(move |rest| Slot::new(class, self.chunk, self.start, rest.trailing_zeros() as u8))
+            .map(move |slot| slot.with_moving_guard(self.has_moving_guards))
     }
 }
 
@@ -244,7 +249,12 @@ impl Chunks {
         self.edit(index, |chunk| {
             let masks = chunk.free.only(mask);
             chunk.free = chunk.free.only(!mask);
-            Batch { chunk: index, start: chunk.start, masks }
+            Batch {
+                chunk: index,
+                start: chunk.start,
+                masks,
+                has_moving_guards: chunk.has_moving_guards,
+            }
         })
     }
 

@@ -30,12 +30,15 @@ const CLASSES_PER_DOUBLING: usize = 4;
 const STAGGER_STEPS: usize = 31;
 /// How many steps apart two chunks start, so that short ones too use every step.
 const CHUNK_STAGGER: usize = 15;
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 
 /// Bounds the address space that one stack of a large class brings with it.
 const MAX_CHUNK_BYTES: usize = 32 << 20;
 /// A `u64` has a bit for each.
 pub(super) const MAX_SLOTS_PER_CHUNK: usize = u64::BITS as usize;
+
+/// In a slot's place, the bit above its index: its guard moves.
+const MOVES: usize = MAX_SLOTS_PER_CHUNK << 8;
 
 /// Unlike `next_multiple_of`, it does not divide.
 #[inline]
@@ -126,6 +129,17 @@ impl Slot {
         Self { top: top.expect("no mapping ends near address 0"), place }
     }
 
+    #[inline]
+    pub(super) fn with_moving_guard(self, moves: bool) -> Self {
+        Self { place: self.place | (usize::from(moves) * MOVES), ..self }
+    }
+
+    /// Whether its guard has to be [claimed](super::guards::claim) before anything runs on it.
+    #[inline]
+    pub(super) const fn has_moving_guard(self) -> bool {
+        self.place & MOVES != 0
+    }
+
     /// The slot in `memory`, which is the user's and has at least [`MIN_SIZE`] bytes.
     pub(super) fn lent(memory: Range<usize>) -> Self {
         let top = (memory.end & !(CACHE_LINE - 1)) - CACHE_LINE;
@@ -152,7 +166,7 @@ impl Slot {
     /// Its own place in the chunk.
     #[inline]
     pub(super) fn index(self) -> u8 {
-        (self.place >> 8) as u8
+        ((self.place & !MOVES) >> 8) as u8
     }
 
     #[inline]
@@ -160,7 +174,7 @@ impl Slot {
         Class(self.place as u8)
     }
 
-    /// There is a cache line of room above it, where a free list keeps the next slot.
+    /// There is a cache line of room above it, for the link of a free list and a moving guard's state.
     #[inline]
     pub(super) fn top<T>(self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.top.get())

@@ -8,14 +8,18 @@
 //! | `class` | The sizes that have a pool, and where a stack and its guard lie in a slot. |
 //! | `cache`, `pool`, `chunks` | A carrier's free stacks, the process's, and the table of those. |
 //! | `os`, `limits`, `valgrind` | Mapping and guarding, within the process's limits. |
-//! | `chain` | Which stacks a thread is running on, and what pins them. |
+//! | `budget`, `guards` | Before Linux 6.13: how many guards there is room for, and those that move. |
+//! | `chain`, `nest` | Which stacks a thread is running on, what pins them, and their guards at a switch. |
 //! | `overflow` | The report of a fault in a guard. |
 
+mod budget;
 mod cache;
 pub(crate) mod chain;
 mod chunks;
 mod class;
+mod guards;
 mod limits;
+mod nest;
 pub(crate) mod os;
 pub(crate) mod overflow;
 mod pool;
@@ -26,6 +30,7 @@ pub(crate) mod valgrind;
 use std::ptr::NonNull;
 use std::{fmt, io, iter, mem};
 
+pub(crate) use budget::guards_move;
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
@@ -124,9 +129,14 @@ impl Stack {
     fn of_class(class: Class) -> io::Result<Self> {
         let (stack, used) = Reservation::new(class)?.take();
         if used {
-            // Where this fails, the high-water mark includes the earlier use.
             // SAFETY: nothing runs on the stack yet.
-            let _ = unsafe { os::discard(&stack.slot.extent()) };
+            unsafe {
+                if stack.slot.has_moving_guard() {
+                    guards::withdraw(stack.slot);
+                }
+                // Where this fails, the high-water mark includes the earlier use.
+                let _ = os::discard(&stack.slot.extent());
+            }
         }
         Ok(stack)
     }
@@ -152,6 +162,24 @@ impl Stack {
         deepest.map_or(0, |address| bounds.end - address)
     }
 
+    /// For whoever starts a thread on the stack. From then on, the thread's frame keeps the guard.
+    #[inline]
+    pub(crate) fn claim_guard(&self) {
+        if self.slot.has_moving_guard() {
+            // SAFETY: this owns the slot.
+            unsafe { guards::claim(self.slot) };
+        }
+    }
+
+    /// For a stack that is being given back.
+    #[inline]
+    fn release_guard(&self) {
+        if self.slot.has_moving_guard() {
+            // SAFETY: whoever runs on a stack keeps it from being given back meanwhile.
+            unsafe { guards::release(self.slot) };
+        }
+    }
+
     /// That of a stack that came from a [`Reservation`].
     #[inline]
     pub(crate) fn class(&self) -> Class {
@@ -173,6 +201,7 @@ impl Drop for Stack {
             drop(unsafe { self.slot.top::<Box<[Registration]>>().read() });
             valgrind::allow_reads(self.slot.bounds());
         } else {
+            self.release_guard();
             // SAFETY: whoever runs on a stack keeps it from being dropped meanwhile.
             unsafe { pool::give(self.slot.class(), iter::once(self.slot)) };
         }

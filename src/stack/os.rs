@@ -120,8 +120,40 @@ pub(crate) fn populate(ranges: impl Iterator<Item = Range<usize>>) {
 /// # Safety
 /// As for [`unmap`].
 pub(super) unsafe fn protect(guard: &Range<usize>) -> io::Result<()> {
+    // SAFETY: passed on.
+    unsafe { set_access(guard, libc::PROT_NONE) }
+}
+
+/// Undoes [`protect`]. The two mappings are freed only after [`prepare_to_merge`].
+///
+/// # Safety
+/// As for [`unmap`].
+pub(super) unsafe fn unprotect(guard: &Range<usize>) -> io::Result<()> {
+    // SAFETY: passed on.
+    unsafe { set_access(guard, libc::PROT_READ | libc::PROT_WRITE) }
+}
+
+/// A switch calls this, so it leaves `errno` alone.
+///
+/// # Safety
+/// As for [`unmap`].
+unsafe fn set_access(range: &Range<usize>, access: c_int) -> io::Result<()> {
+    let arguments = [range.start, range.len(), access as usize, 0, 0, 0];
     // SAFETY: the caller needs nothing that the range holds.
-    checked(unsafe { libc::mprotect(pointer(guard), guard.len(), libc::PROT_NONE) })
+    match unsafe { kernel::syscall(libc::SYS_mprotect, arguments) } {
+        0 => Ok(()),
+        error => Err(io::Error::from_raw_os_error(-error as i32)),
+    }
+}
+
+/// Lets the pieces into which guards split a new mapping become one again. The kernel merges only
+/// pieces with the same `anon_vma`, and gives each its own unless the whole has been written first.
+///
+/// # Safety
+/// As for [`unmap`].
+pub(super) unsafe fn prepare_to_merge(range: &Range<usize>) {
+    // SAFETY: the byte is mapped, and is zero already.
+    unsafe { pointer(range).cast::<u8>().add(range.len() - 1).write_volatile(0) };
 }
 
 /// Makes guards that cost no mapping. Returns `false` if the kernel refuses any, as it does in

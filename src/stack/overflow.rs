@@ -7,12 +7,21 @@ use std::ops::Range;
 use std::sync::{Once, OnceLock};
 use std::{io, mem, ptr};
 
+use super::budget::Runner;
 use super::chain::{self, Frame};
-use super::{Slot, os};
-use crate::sys::fatal;
+use super::{Slot, guards, os};
+use crate::sys::{self, fatal};
 
-/// What handled `SIGSEGV` before. Both kinds of guard raise that signal and no other.
-static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+/// The signals that an instruction can raise. Both kinds of guard raise the first and no other.
+const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
+
+/// What handled each of them before, by its number.
+static PREVIOUS: [OnceLock<libc::sigaction>; 12] = [const { OnceLock::new() }; _];
+
+/// Gets a handler's arguments, and returns whether it has dealt with the fault.
+type Catcher = unsafe fn(c_int, *mut libc::siginfo_t, *mut c_void) -> bool;
+
+static CATCHER: OnceLock<Catcher> = OnceLock::new();
 
 thread_local! {
     static PROTECTED: Cell<bool> = const { Cell::new(false) };
@@ -52,7 +61,17 @@ pub(crate) fn prepare_protection() -> io::Result<SignalStack> {
 
 fn install_handler_once() {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(install_handler);
+    INSTALL.call_once(|| install_handler(FAULTS[0]));
+}
+
+/// From now on `catcher` sees every fault first, an overflow too. Only the first call counts.
+#[inline]
+pub(crate) fn catch_faults(catcher: Catcher) {
+    CATCHER.get_or_init(|| {
+        install_handler_once();
+        FAULTS[1..].iter().copied().for_each(install_handler);
+        catcher
+    });
 }
 
 fn explain(error: io::Error) -> io::Error {
@@ -71,25 +90,46 @@ fn current_signal_stack() -> libc::stack_t {
 const NO_SIGNAL_STACK: libc::stack_t =
     libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
-/// The alternate signal stack of an OS thread, with a guard below it.
+/// The alternate signal stack of an OS thread, with a guard below it. Where guards move, making one
+/// fails unless there is also room for the guard of a stack that the OS thread runs.
 ///
 /// Making one needs neither the allocator nor the loader, whose locks a stalled thread may hold.
-pub(crate) struct SignalStack(Range<usize>);
+pub(crate) struct SignalStack {
+    bottom: usize,
+    /// The stack and its guard, unless they are a part of the OS thread's own.
+    mapping: Option<Range<usize>>,
+    _runner: Runner,
+}
 
 impl SignalStack {
     /// The size of the stack, and of its guard.
     const SIZE: usize = 64 << 10;
 
-    pub(crate) fn new() -> nix::Result<Self> {
-        Self::map().map_err(|error| error.try_into().unwrap_or(nix::Error::ENOMEM))
-    }
-
     /// The error is the system's own.
     pub(crate) fn map() -> io::Result<Self> {
-        let stack = Self(os::map(2 * Self::SIZE)?);
+        let _runner = Runner::new(2)?;
+        guards::shed();
+        let mapping = os::map(2 * Self::SIZE)?;
+        let guard = mapping.start..mapping.start + Self::SIZE;
+        let stack = Self { bottom: guard.end, mapping: Some(mapping), _runner };
         // SAFETY: the mapping is new.
-        unsafe { os::protect(&(stack.0.start..stack.bottom().addr())) }?;
+        unsafe { os::protect(&guard) }?;
         Ok(stack)
+    }
+
+    /// As [`map`](Self::map), but it takes the far end of the calling OS thread's own stack, and so
+    /// no mapping. That is for OS threads of which there may be thousands.
+    ///
+    /// # Safety
+    /// The OS thread drops the result, and until then comes nowhere near the end of its stack.
+    pub(crate) unsafe fn within_own() -> io::Result<Self> {
+        let own = sys::thread::stack();
+        if own.len() < 4 * Self::SIZE {
+            return Self::map();
+        }
+        let _runner = Runner::new(1)?;
+        guards::shed();
+        Ok(Self { bottom: own.start, mapping: None, _runner })
     }
 
     /// Protects the calling OS thread until it drops the result. The handler must be installed.
@@ -104,7 +144,7 @@ impl SignalStack {
     }
 
     fn bottom(&self) -> *mut c_void {
-        ptr::with_exposed_provenance_mut(self.0.start + Self::SIZE)
+        ptr::with_exposed_provenance_mut(self.bottom)
     }
 }
 
@@ -115,7 +155,9 @@ impl Drop for SignalStack {
             if current_signal_stack().ss_sp == self.bottom() {
                 libc::sigaltstack(&NO_SIGNAL_STACK, ptr::null_mut());
             }
-            let _ = os::unmap(&self.0);
+            if let Some(mapping) = &self.mapping {
+                let _ = os::unmap(mapping);
+            }
         }
     }
 }
@@ -136,24 +178,28 @@ pub(crate) fn stay_loaded() {
     }
 }
 
-fn install_handler() {
+fn install_handler(signal: c_int) {
     #[cfg(not(target_feature = "crt-static"))]
     stay_loaded();
     // SAFETY: zeros are a valid `sigaction`, and `on_fault` has the signature of `SA_SIGINFO`.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(libc::SIGSEGV, ptr::null(), &mut action);
-        PREVIOUS.get_or_init(|| action);
+        libc::sigaction(signal, ptr::null(), &mut action);
+        PREVIOUS[signal as usize].get_or_init(|| action);
         // The earlier handler keeps the mask that it asked for.
         action.sa_sigaction = on_fault as *const () as usize;
         action.sa_flags = action.sa_flags & libc::SA_NODEFER | libc::SA_SIGINFO | libc::SA_ONSTACK;
-        libc::sigaction(libc::SIGSEGV, &action, ptr::null_mut());
+        libc::sigaction(signal, &action, ptr::null_mut());
     }
 }
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, which has an address if the kernel raised the signal.
     let address = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
+    // SAFETY: these are a handler's arguments, and the kernel raised the signal.
+    if address.is_some() && CATCHER.get().is_some_and(|f| unsafe { f(signal, info, context) }) {
+        return;
+    }
     // SAFETY: the chain is this OS thread's, and is whole at every instruction.
     for frame in unsafe { chain::walk(chain::top()) } {
         if let (Some(slot), Some(address)) = (frame.slot, address)
@@ -163,7 +209,7 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
         }
     }
 
-    let Some(previous) = PREVIOUS.get() else { return };
+    let Some(previous) = PREVIOUS[signal as usize].get() else { return };
     // SAFETY: the earlier handler is called as the kernel would have called it.
     unsafe {
         if previous.sa_sigaction == libc::SIG_IGN && address.is_none() {

@@ -7,15 +7,18 @@ use std::ops::DerefMut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{io, iter, mem};
 
+use super::budget::{self, Fixed};
 use super::chunks::{self, Batch, Chunk, Chunks, Masks, Surplus, mask_of};
 use super::class::{Class, MAX_SLOTS_PER_CHUNK, Slot};
-use super::{Stack, limits, os, valgrind};
+use super::{Stack, guards, limits, os, valgrind};
 use crate::sys::{StaticLock, fatal};
 
 /// How much warm stack a pool keeps when nobody trims it.
 const UNTRIMMED_BYTES: usize = 64 << 20;
 /// A pool grows by a quarter at a time, but by no more chunks than this.
 const MAX_GROWTH: usize = 64;
+/// Nor by more stacks with moving guards than could all be claimed within the process's headroom.
+const MAX_MOVING_GROWTH: usize = 1024;
 
 static TRIMMERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -56,22 +59,46 @@ fn grow(class: Class) -> io::Result<()> {
     })
 }
 
-/// `mprotect` can run out of mappings, so such guards are made before a slot can be reserved. A
-/// guard region waits until its slot is taken, which most that short threads reserve never are.
-fn add_slots(class: Class, mut count: usize) -> io::Result<()> {
-    let no_memory = |error| limits::no_memory(class, error);
-    let protect = !os::has_guard_regions().map_err(no_memory)?;
-    if protect {
-        count = count.min(class.slots_per_chunk());
-        limits::claim_mappings(2 * count)?;
+/// How the slots of a new chunk are guarded.
+enum Guarding {
+    /// Each waits until its slot is taken, which most that short threads reserve never are.
+    Regions,
+    /// `mprotect` can run out of mappings, so they are made before a slot can be reserved.
+    Fixed(Fixed),
+    Moving,
+}
+
+impl Guarding {
+    /// Chooses for up to `count` slots, and says for how many.
+    fn choose(class: Class, count: usize) -> io::Result<(Self, usize)> {
+        if os::has_guard_regions().map_err(|error| limits::no_memory(class, error))? {
+            return Ok((Self::Regions, count));
+        }
+        budget::recount();
+        guards::shed();
+        let one_chunk = count.min(class.slots_per_chunk());
+        Ok(match budget::allot(one_chunk)? {
+            Some(fixed) => (Self::Fixed(fixed), one_chunk),
+            None => (Self::Moving, count.min(MAX_MOVING_GROWTH)),
+        })
     }
+}
+
+fn add_slots(class: Class, count: usize) -> io::Result<()> {
+    let no_memory = |error| limits::no_memory(class, error);
+    let (mut guarding, count) = Guarding::choose(class, count)?;
     limits::check_address_space(count * class.slot_size()).map_err(no_memory)?;
     let mut rest = os::map(count * class.slot_size()).map_err(no_memory)?;
+    if matches!(guarding, Guarding::Moving) {
+        // SAFETY: the mapping is new.
+        unsafe { os::prepare_to_merge(&rest) };
+    }
     while !rest.is_empty() {
         let length = class.slots_per_chunk().min(rest.len() / class.slot_size());
         // SAFETY: the mapping is new, and no chunk has this part of it yet.
         unsafe {
-            add_chunk(class, rest.start, length, protect).inspect_err(|_| _ = os::unmap(&rest))?;
+            add_chunk(class, rest.start, length, &mut guarding)
+                .inspect_err(|_| _ = os::unmap(&rest))?;
         }
         rest.start += length * class.slot_size();
     }
@@ -80,18 +107,30 @@ fn add_slots(class: Class, mut count: usize) -> io::Result<()> {
 
 /// # Safety
 /// `length` slots are mapped at `start`, and nobody else knows of them.
-unsafe fn add_chunk(class: Class, start: usize, length: usize, protect: bool) -> io::Result<()> {
-    let usable = mask_of(length);
-    let (cold, unguarded) = if protect { (usable, 0) } else { (0, usable) };
-    let free = Masks { warm: 0, cold, unguarded };
-    let slots = Batch { chunk: 0, start, masks: free }.slots(class, usable);
-    // SAFETY: the caller's promise.
-    if protect && slots.clone().any(|slot| unsafe { os::protect(&slot.guard()) }.is_err()) {
-        return Err(limits::mapping_refused());
+unsafe fn add_chunk(
+    class: Class,
+    start: usize,
+    length: usize,
+    guarding: &mut Guarding,
+) -> io::Result<()> {
+    let (usable, has_moving_guards) = (mask_of(length), matches!(guarding, Guarding::Moving));
+    let unguarded = if matches!(guarding, Guarding::Regions) { usable } else { 0 };
+    let free = Masks { warm: 0, cold: usable & !unguarded, unguarded };
+    let slots = Batch { chunk: 0, start, masks: free, has_moving_guards }.slots(class, usable);
+    let mut _fixed_guards = Fixed::default();
+    if let Guarding::Fixed(fixed) = guarding {
+        // SAFETY: the caller's promise.
+        if slots.clone().any(|slot| unsafe { os::protect(&slot.guard()) }.is_err()) {
+            drop(mem::take(fixed));
+            budget::kernel_refused();
+            return Err(budget::no_mappings());
+        }
+        _fixed_guards = mem::take(fixed);
     }
     // Where in its last page a slot's top lies is not known until the chunk is in the table.
     let _registrations = valgrind::register(slots.map(|slot| slot.guard().end..slot.extent().end));
-    let mut chunk = Chunk { start, length, usable, free, _registrations };
+    let mut chunk =
+        Chunk { start, length, usable, free, has_moving_guards, _fixed_guards, _registrations };
     let mut room = Vec::new();
     loop {
         let Err(groups) = lock(class).add(&mut chunk, &mut room) else { return Ok(()) };
@@ -109,8 +148,8 @@ pub(super) fn take_one(class: Class) -> (Slot, bool) {
     (slots.next().expect("a reservation is good for one slot"), used)
 }
 
-/// Turns from one to `reservations` reservations into guarded slots. Also returns whether those
-/// may have been used before.
+/// Turns from one to `reservations` reservations into slots, guarded unless their guards move. Also
+/// returns whether those may have been used before.
 pub(super) fn take(class: Class, reservations: usize) -> (impl Iterator<Item = Slot>, bool) {
     let batch = lock(class).take(reservations);
     if batch.masks.warm == 0 {
@@ -127,7 +166,7 @@ fn prepare(class: Class, batch: Batch) {
     unsafe {
         if !os::install_guard_regions(guards.clone()) {
             // The process has locked its memory since the chunk was mapped. The slots that are
-            // reserved already get their mappings from the share that `limits` keeps back.
+            // reserved already get their mappings from the share that the budget keeps back.
             lock(class).retire_unguarded();
             if guards.any(|guard| os::protect(&guard).is_err()) {
                 fatal(format_args!("no memory or vm.max_map_count left to guard a stack"));
@@ -214,12 +253,15 @@ fn shrink(class: Class, mut surplus: Surplus) {
         let (batch, whole) = chunks.take_surplus(index, &mut surplus);
         drop(chunks);
         end = index;
+        if batch.has_moving_guards {
+            // SAFETY: these slots were free, and are now this call's. Only warm ones have guards.
+            batch.slots(class, batch.masks.warm).for_each(|slot| unsafe { guards::withdraw(slot) });
+        }
         if let Some(length) = whole {
             let range = batch.start..batch.start + length * class.slot_size();
             // SAFETY: all of the chunk's slots were free, and are now this call's.
             let unmapped = unsafe { os::unmap(&range) }.is_ok();
             let _chunk = lock(class).finish_unmap(batch, unmapped);
-            limits::mappings_freed();
         } else if batch.masks.warm != 0 {
             let mut extents = batch.slots(class, batch.masks.warm).map(Slot::extent).peekable();
             while let Some(mut run) = extents.next() {
@@ -245,9 +287,13 @@ fn trim_by(surplus: impl Fn(&mut Chunks) -> Surplus) -> bool {
     })
 }
 
-/// Gives back to the system what has lain unused since the last call. Returns whether a later call
-/// may find more.
+/// Gives back to the system what has lain unused since the last call, and moving guards whose mappings
+/// the program has come to need. Returns whether a later call may find more.
 pub(crate) fn trim() -> bool {
+    if budget::moving() > 0 {
+        budget::recount();
+        guards::shed();
+    }
     trim_by(Chunks::take_idle)
 }
 
