@@ -8,7 +8,7 @@ use super::unwind::Unwinder;
 use crate::sched::registry::{self, Group};
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT};
-use crate::sched::{Origin, Thread};
+use crate::sched::{Clock, Origin, Thread, clock};
 use crate::sys::Deadline;
 use crate::sys::atomic::Ordering::Relaxed;
 
@@ -128,7 +128,7 @@ impl Snapshot {
                 Box::new(Membership { name: name.as_deref().map(Box::from), owner: *owner })
             }),
             waits_for,
-            seconds_left: seconds_until(deadline),
+            seconds_left: seconds_until(deadline, header.clock()),
         };
         let key = GroupKey {
             activity,
@@ -171,9 +171,9 @@ pub(super) fn awaited(blocker: Blocker<'_>) -> Awaited {
     }
 }
 
-fn seconds_until(deadline: Deadline) -> Option<f64> {
+fn seconds_until(deadline: Deadline, clock: Option<&Clock>) -> Option<f64> {
     (deadline != Deadline::NEVER).then(|| {
-        let now = Deadline::now();
+        let now = clock::now_beside(deadline, clock);
         deadline.since(now).as_secs_f64() - now.since(deadline).as_secs_f64()
     })
 }

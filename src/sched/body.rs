@@ -84,8 +84,8 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         // nothing to drop but the extras.
         unsafe {
             let extras = (&raw const (*header.as_ptr()).extras).read();
-            if let Some(scheduler) = extras.and_then(|mut extras| extras.scheduler.take()) {
-                visit::call_out(|| drop(scheduler));
+            if let Some(custom) = extras.and_then(|mut extras| extras.custom.take()) {
+                visit::call_out(|| drop(custom));
             }
             free_list::free(header.cast::<Self>());
         }

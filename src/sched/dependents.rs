@@ -16,7 +16,7 @@ pub(crate) trait Dependent: Send + Sync {
     fn owner_interrupted(&self, next: &mut Vec<Thread>);
 }
 
-/// By the owner's id, and then the dependent's address.
+/// By the owner's id, and then in the order they came, so that a seeded run repeats.
 type Shard = Mutex<BTreeMap<(u64, usize), Arc<dyn Dependent>>>;
 
 /// A prime, since carriers take their ids in batches of a power of two.
@@ -35,8 +35,10 @@ impl Dependency {
     /// An interrupter sets the flag under the shard's lock. So a caller who looks at the
     /// flag after this either sees it, or is told.
     pub(crate) fn new(owner: u64, dependent: Arc<dyn Dependent>) -> Self {
-        let key = (owner, Arc::as_ptr(&dependent).addr());
-        shard(owner).lock().insert(key, dependent);
+        let mut table = shard(owner).lock();
+        let last = table.range((owner, 0)..=(owner, usize::MAX)).next_back();
+        let key = (owner, last.map_or(0, |((_, number), _)| number + 1));
+        table.insert(key, dependent);
         Self(key)
     }
 }

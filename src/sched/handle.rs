@@ -20,6 +20,13 @@ impl ThreadId {
     pub(crate) fn new(id: u64) -> Self {
         Self(NonZeroU64::new(id).expect("ids start at one"))
     }
+
+    /// The number by which [dumps](crate::dump()) and warnings name the thread. It is never zero.
+    #[inline]
+    #[must_use]
+    pub fn as_u64(self) -> u64 {
+        self.0.get()
+    }
 }
 
 /// A handle to a thread, virtual or not.

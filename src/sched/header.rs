@@ -15,14 +15,15 @@ use std::alloc::System;
 use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use allocator_api2::SliceExt;
 
 use super::body::Vtable;
+use super::custom::Custom;
 use super::state::{Owed, State, StateWord};
 use super::wait::{Signal, Wait, WaitQueue};
 use super::{Carrier, Priority, Runnable, Scheduler, Supervisor};
@@ -66,11 +67,9 @@ type Malloced<T> = allocator_api2::boxed::Box<T, System>;
 pub(crate) struct Extras {
     /// Text. Not a `String`, whose layout a debugger could not guess.
     pub(super) name: Option<Malloced<[u8]>>,
-    pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
+    pub(super) custom: Option<Box<Custom>>,
     /// Set for every thread that borrows, unless a runtime runs it.
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
-    /// The OS thread on which a custom scheduler first ran an anchored thread.
-    pub(crate) anchor: OnceLock<std::thread::ThreadId>,
 }
 
 impl Extras {
@@ -84,7 +83,7 @@ impl Extras {
         (name.is_some() || scheduler.is_some() || supervisor.is_some()).then(|| {
             let name =
                 name.map(|name| SliceExt::to_vec_in(name.as_bytes(), System).into_boxed_slice());
-            Malloced::new_in(Self { name, scheduler, supervisor, anchor: OnceLock::new() }, System)
+            Malloced::new_in(Self { name, custom: scheduler.map(Custom::new), supervisor }, System)
         })
     }
 }
@@ -234,7 +233,7 @@ impl Header {
 
     #[inline]
     pub(crate) fn scheduler(&self) -> Option<&Arc<dyn Scheduler>> {
-        self.extras.as_ref()?.scheduler.as_ref()
+        Some(&self.custom()?.scheduler)
     }
 
     #[inline]

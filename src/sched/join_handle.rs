@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::thread::Result;
 use std::time::Duration;
 
-use super::{Joiner, Thread};
+use super::{Joiner, Thread, clock};
 use crate::sys::Deadline;
 
 /// The right to a thread's result. Dropping it lets the thread run on, detached.
@@ -50,7 +50,7 @@ impl<T> JoinHandle<T> {
     /// # Errors
     /// Gives the handle back if the thread has not ended in time.
     pub fn join_timeout(self, timeout: Duration) -> std::result::Result<Result<T>, Self> {
-        self.0.try_join(Deadline::after(timeout), false).map_err(Self)
+        self.0.try_join(clock::after(timeout), false).map_err(Self)
     }
 
     /// As [`join`](Self::join), but stops waiting if the caller is [interrupted](Thread::interrupt).

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::{iter, ptr, slice};
 
+use super::clock::{self, Clock};
 use crate::continuation::resumer_of;
 use crate::stack::chain::{self, Frame, FrameId};
 use crate::sys::{Deadline, StaticLock, fatal};
@@ -265,7 +266,7 @@ pub(crate) fn out_of_time() -> bool {
     if earliest == Deadline::NEVER {
         return false;
     }
-    let now = Deadline::now();
+    let now = clock::now_beside(earliest, Clock::current().as_ref());
     if earliest <= now {
         each_limit(|deadline, reported| reported.set(reported.get() || deadline <= now));
     }

@@ -6,7 +6,7 @@
 //! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
 //! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
 //! | `mount`, `life` | The switch from thread to thread, and a thread's first frame. |
-//! | `wait`, `timers`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
+//! | `wait`, `timers`, `clock`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
 //! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
 //! | `run_queue`, `inbox`, `ring`, `queue` | Where runnable threads wait, and which goes next. |
 //! | `event_loop`, `idle`, `balance` | A worker's loop, its sleep, and stealing. |
@@ -19,6 +19,7 @@
 mod balance;
 mod body;
 mod carrier;
+pub(crate) mod clock;
 pub(crate) mod current;
 pub(crate) mod custom;
 pub(crate) mod dependents;
@@ -61,13 +62,14 @@ mod worker;
 
 pub(crate) use body::create;
 pub(crate) use carrier::Carrier;
+pub use clock::Clock;
 pub(crate) use event_loop::run_carrier;
 pub use handle::{Thread, ThreadId};
 pub(crate) use header::{Extras, Header, Kind, Spec};
 pub(crate) use inspect::Held;
 pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;
-pub(crate) use mount::{give_way, yield_now};
+pub(crate) use mount::{give_way, spend, yield_now};
 pub use pin::pinned;
 pub(crate) use pin::pinned_quietly;
 use run_queue::Priority;

@@ -21,6 +21,12 @@ use crate::tcb;
 /// What a thread may spend on calls that do not wait, before it gives way.
 const BUDGET: i32 = 1024;
 
+/// A thread that is to switch at every call has no budget, so others pay nothing for that choice.
+/// Only a base mounts such a thread.
+fn full_budget(thread: &Header) -> i32 {
+    if thread.switches_at_every_call() { 0 } else { BUDGET }
+}
+
 /// What one side of a switch leaves in the worker for the other.
 ///
 /// The fields are written and read one by one: a copy of the whole would be a wide load of narrow
@@ -88,7 +94,9 @@ impl Worker<'_> {
         // SAFETY: the base is thawed once, by the last thread of the run, on this OS thread. Its
         // chain has stayed in place meanwhile.
         unsafe {
-            self.switch_to(self.switch.base.as_ptr(), 0, self.mount(Some(runnable)));
+            let (budget, target) = (full_budget(runnable.header()), self.mount(Some(runnable)));
+            self.budget.set(budget);
+            self.switch_to(self.switch.base.as_ptr(), 0, target);
             before.set();
         }
         self.publish_progress(0);
@@ -335,7 +343,7 @@ pub(crate) fn give_way(cost: u32) {
     #[cold]
     fn spent() {
         current::with_worker(|worker| {
-            worker.budget.set(BUDGET);
+            worker.budget.set(current::virtual_thread().map_or(BUDGET, |me| full_budget(&me)));
             worker.run_out_of_fuel();
         });
         // A sharing thread that froze in mid-unwind would make its siblings seem to panic.
@@ -344,11 +352,17 @@ pub(crate) fn give_way(cost: u32) {
         }
     }
 
+    if spend(cost) {
+        spent();
+    }
+}
+
+/// The first half of [`give_way`]: charges `cost`, and returns whether the budget is spent.
+#[inline]
+pub(crate) fn spend(cost: u32) -> bool {
     let left = current::with_worker(|worker| {
         worker.budget.set(worker.budget.get() - cost as i32);
         worker.budget.get()
     });
-    if left.is_some_and(|left| left <= 0) {
-        spent();
-    }
+    left.is_some_and(|left| left <= 0)
 }

@@ -1,12 +1,14 @@
 //! [`Runnable`], the right to run a thread, and the trait through which users are handed it.
 
+use std::any::{Any, type_name};
 use std::error::Error;
 use std::mem::{self, ManuallyDrop};
 use std::ptr::{self, NonNull};
 use std::{fmt, io};
 
+use super::custom::Custom;
 use super::state::State;
-use super::{Header, Priority, Thread, current, custom, life};
+use super::{Clock, Header, Priority, Thread, current, custom, life};
 use crate::stack::overflow;
 use crate::sys::Critical;
 
@@ -47,6 +49,30 @@ pub trait Scheduler: Send + Sync + 'static {
     /// [pinned](crate::pinned) meanwhile, so this may take a lock but must be quick. If it panics,
     /// the caller goes on, and the runnable is dropped unless it has been stored.
     fn execute(&self, runnable: Runnable);
+
+    /// Whether its threads yield before every call on a lock, a channel or another type of
+    /// [`sync`](crate::sync), and again once they have taken a lock. A scheduler that looks for
+    /// races can then run another thread at any of those points. By default a thread yields at
+    /// about one call in a thousand.
+    ///
+    /// It is asked once for each thread, at its spawn.
+    fn switches_at_every_call(&self) -> bool {
+        false
+    }
+
+    /// The clock for its threads' sleeps, timeouts and time limits. By default that is real time.
+    ///
+    /// It is asked once for each thread, at its spawn.
+    fn clock(&self) -> Option<Clock> {
+        None
+    }
+
+    /// Picks a number below `count` where parkway would pick at random for one of its threads:
+    /// the arm that a [`Select`](crate::sync::Select) tries first. That thread is the caller. A
+    /// larger number is taken modulo `count`.
+    fn choose(&self, count: usize) -> usize {
+        custom::at_random(count)
+    }
 }
 
 /// The right to run a virtual thread until it next parks, yields or ends. A thread has one at most.
@@ -139,7 +165,27 @@ impl Runnable {
     /// not run yet.
     #[must_use]
     pub fn anchor(&self) -> Option<std::thread::ThreadId> {
-        self.header().extras.as_ref()?.anchor.get().copied()
+        self.custom().anchor.get().copied()
+    }
+
+    /// What the scheduler keeps with this thread, such as its priority. The first call for a thread
+    /// makes it with `init`, and later runnables of that thread give the same value.
+    ///
+    /// It is dropped when the thread has ended and no [`Thread`] is left, so it should not hold its
+    /// own thread's.
+    ///
+    /// # Panics
+    /// If the thread has data of another type.
+    #[track_caller]
+    pub fn data<T: Any + Send + Sync>(&self, init: impl FnOnce() -> T) -> &T {
+        match self.custom().data.get_or_init(|| Box::new(init())).downcast_ref() {
+            Some(data) => data,
+            None => panic!("the data of {:?} is not a {}", self.thread(), type_name::<T>()),
+        }
+    }
+
+    fn custom(&self) -> &Custom {
+        self.header().custom().expect("only a custom scheduler is handed a runnable")
     }
 
     /// Mounts the thread on this OS thread, and returns when it has parked, yielded or ended.
@@ -156,8 +202,7 @@ impl Runnable {
         }
         if !self.header().is_roaming() {
             let here = std::thread::current().id();
-            let extras = self.header().extras.as_ref().expect("its scheduler is kept there");
-            if *extras.anchor.get_or_init(|| here) != here {
+            if *self.custom().anchor.get_or_init(|| here) != here {
                 return Err(RunError { runnable: self, reason: Reason::Anchored });
             }
         }

@@ -2,7 +2,7 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use super::wait_mode::uncancelled;
+use super::wait_mode::{switch_point, uncancelled};
 use crate::sched::wait::{Blocker, Wait, WaitQueue};
 use crate::sys::const_fn;
 
@@ -55,6 +55,7 @@ impl Barrier {
 
     /// Waits until the group is complete.
     pub fn wait(&self) -> BarrierWaitResult {
+        switch_point();
         let mut arrived = self.queue.lock();
         *arrived += 1;
         let is_leader = *arrived >= self.parties;

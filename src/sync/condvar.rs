@@ -5,7 +5,7 @@ use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
 
 use super::MutexGuard;
-use super::wait_mode::WaitMode;
+use super::wait_mode::{WaitMode, switch_point};
 use crate::sched::wait::{Blocker, Signal, WaitQueue};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
@@ -136,11 +136,13 @@ impl Condvar {
 
     /// Wakes the thread that has waited longest, if any waits.
     pub fn notify_one(&self) {
+        switch_point();
         self.queue.lock().notify_one(LINE);
     }
 
     /// Wakes every thread that waits.
     pub fn notify_all(&self) {
+        switch_point();
         self.queue.lock().notify_all(LINE);
     }
 
@@ -150,6 +152,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         mode: WaitMode,
     ) -> LockResult<(MutexGuard<'a, T>, bool)> {
+        switch_point();
         let wait = mode.wait_for(Blocker::Other("a notification on a Condvar"));
         let (relock, notified) = Signal::with(|signal| {
             self.queue.lock().enqueue(LINE, &mut (), signal, || {

@@ -3,7 +3,7 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr;
 
-use super::wait_mode::uncancelled;
+use super::wait_mode::{switch_point, uncancelled};
 use crate::sched::wait::{Blocker, HOLDER_SHIFT, Wait, WaitQueue, thread_id};
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -131,6 +131,7 @@ impl Once {
     #[cold]
     #[track_caller]
     fn wait_for_turn(&self, on_poison: OnPoison, willing: bool) -> Option<OnceState> {
+        switch_point();
         let me = thread_id() << HOLDER_SHIFT;
         let address = ptr::from_ref(self).addr();
         let wait = Wait::new(Blocker::Lock { kind: "Once", address, holder: Some(&self.state) });

@@ -4,7 +4,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 use std::{fmt, mem, ptr};
 
-use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
+use super::wait_mode::{WaitMode, maybe_yield, switch_point, uncancelled};
 use crate::sched::wait::{Blocker, Cancel, WaitQueue, check_interrupt};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
@@ -79,6 +79,7 @@ impl Semaphore {
     /// Adds `count` permits, which go to waiting threads first. The number of free permits stops
     /// at `usize::MAX`.
     pub fn add_permits(&self, mut count: usize) {
+        switch_point();
         let mut free = self.queue.lock();
         while count > 0 && free.notify_one(LINE) {
             count -= 1;

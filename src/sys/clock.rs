@@ -4,14 +4,16 @@ use std::time::{Duration, Instant};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-/// Nanoseconds on `CLOCK_MONOTONIC`, the clock behind [`Instant`]. Arithmetic saturates at
-/// [`NEVER`](Self::NEVER), some 584 years after boot.
+/// Nanoseconds on `CLOCK_MONOTONIC`, the clock behind [`Instant`]. A sum that would cross the
+/// [`HORIZON`](Self::HORIZON) or overflow is [`NEVER`](Self::NEVER).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Deadline(pub(crate) u64);
 
 impl Deadline {
     /// Has always passed, which is known without reading the clock.
     pub(crate) const PAST: Self = Self(0);
+    /// Some 292 years after boot. The points from here on are left to a scheduler's own clock.
+    pub(crate) const HORIZON: Self = Self(1 << 63);
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
     #[inline]
@@ -31,7 +33,8 @@ impl Deadline {
 
     #[inline]
     pub(crate) fn plus(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+        let sum = self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX));
+        if sum ^ self.0 < Self::HORIZON.0 { Self(sum) } else { Self::NEVER }
     }
 
     /// How long after `earlier` this is, or zero.
@@ -56,6 +59,7 @@ mod tests {
     #[test]
     fn extremes_saturate() {
         assert_eq!(Deadline::after(Duration::MAX), Deadline::NEVER);
+        assert_eq!(Deadline::after(Duration::from_nanos(1 << 63)), Deadline::NEVER);
         assert_eq!(Deadline::after(Duration::ZERO), Deadline::PAST);
         assert_eq!(Deadline::at(Instant::now()), Deadline::PAST);
         assert_eq!(Deadline::PAST.since(Deadline::NEVER), Duration::ZERO);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::outcomes::Policy;
 use super::{Error, Scope, scope};
+use crate::sched::clock;
 use crate::sys::Deadline;
 
 /// Configures a scope: its name, its deadline, and how many subtasks run at once.
@@ -65,8 +66,8 @@ impl Builder {
     }
 
     pub(super) fn deadline_from_now(&self) -> Deadline {
-        let after = self.timeout.map_or(Deadline::NEVER, Deadline::after);
-        after.min(self.deadline.map_or(Deadline::NEVER, Deadline::at))
+        let after = self.timeout.map_or(Deadline::NEVER, clock::after);
+        after.min(self.deadline.map_or(Deadline::NEVER, clock::at))
     }
 
     /// As [`task::all`](super::all).

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use crate::sched::dependents::Dependent;
 use crate::sched::wait::{Blocker, Locked, Wait, WaitQueue};
-use crate::sched::{Header, Origin, Supervisor, Thread};
+use crate::sched::{Clock, Header, Origin, Supervisor, Thread, clock};
 use crate::sys::Deadline;
 
 /// The lines of the queue.
@@ -47,14 +47,22 @@ pub(super) struct Group {
     /// How many may be admitted at once.
     most: usize,
     /// The earlier of the scope's own deadline and any limit around it.
-    pub(super) deadline: Deadline,
+    deadline: Deadline,
+    /// The owner's, which the deadline is on.
+    clock: Option<Clock>,
     origin: Origin,
 }
 
 impl Group {
     pub(super) fn new(most: usize, deadline: Deadline, origin: Origin) -> Self {
         let members = WaitQueue::new(Members::default());
-        Self { members, cause: OnceLock::new(), most, deadline, origin }
+        Self { members, cause: OnceLock::new(), most, deadline, clock: Clock::current(), origin }
+    }
+
+    /// The time limit of the calling subtask. One with another clock has none, and is interrupted
+    /// when the owner finds the scope overdue.
+    pub(super) fn limit(&self) -> Deadline {
+        if Clock::current() == self.clock { self.deadline } else { Deadline::NEVER }
     }
 
     /// Cancels the scope first, if it is overdue.
@@ -66,7 +74,8 @@ impl Group {
     }
 
     fn is_overdue(&self) -> bool {
-        self.deadline != Deadline::NEVER && self.deadline <= Deadline::now()
+        self.deadline != Deadline::NEVER
+            && self.deadline <= clock::now_beside(self.deadline, self.clock.as_ref())
     }
 
     pub(super) fn cause(&self) -> Option<Cause> {

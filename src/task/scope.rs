@@ -166,7 +166,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
                 return;
             }
             let inherited = inherited;
-            let (result, cut_short) = marks::with_limit(self.group.deadline, || {
+            let (result, cut_short) = marks::with_limit(self.group.limit(), || {
                 if inherited.is_empty() { f() } else { Mark::Values(inherited).around(f) }
             });
             if cut_short {

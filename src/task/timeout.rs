@@ -4,8 +4,8 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use crate::sched::clock;
 use crate::sched::marks::with_limit;
-use crate::sys::Deadline;
 
 /// Calls `f` on this thread. After `duration`, the calls inside it behave as if the thread had
 /// been [interrupted](crate::thread::Thread::interrupt), and so do the subtasks of its scopes.
@@ -33,7 +33,7 @@ use crate::sys::Deadline;
 /// # std::io::Result::Ok(())
 /// ```
 pub fn timeout<T>(duration: Duration, f: impl FnOnce() -> T) -> Result<T, TimedOut> {
-    unless_cut_short(with_limit(Deadline::after(duration), f))
+    unless_cut_short(with_limit(clock::after(duration), f))
 }
 
 /// As [`timeout()`], until `deadline`.
@@ -41,7 +41,7 @@ pub fn timeout<T>(duration: Duration, f: impl FnOnce() -> T) -> Result<T, TimedO
 /// # Errors
 /// If a call inside `f` was told that the time is up.
 pub fn timeout_at<T>(deadline: Instant, f: impl FnOnce() -> T) -> Result<T, TimedOut> {
-    unless_cut_short(with_limit(Deadline::at(deadline), f))
+    unless_cut_short(with_limit(clock::at(deadline), f))
 }
 
 fn unless_cut_short<T>((value, cut_short): (T, bool)) -> Result<T, TimedOut> {

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use super::Interrupted;
-use crate::sched::current;
 use crate::sched::marks::{self, Mark};
 use crate::sched::state::Wake;
-use crate::sched::wait;
-use crate::sys::Deadline;
+use crate::sched::{clock, current, wait};
 
 /// Whether the calling thread has been [interrupted](super::Thread::interrupt). A long computation
 /// can ask now and then. The flag stays set, and shows even inside [`uninterruptible`].
@@ -30,7 +28,7 @@ pub fn clear_interrupt() -> bool {
 /// # Errors
 /// If the thread is interrupted before or during the sleep. The flag stays set.
 pub fn sleep_interruptibly(dur: Duration) -> Result<(), Interrupted> {
-    wait::sleep(Deadline::after(dur), true)
+    wait::sleep(clock::after(dur), true)
 }
 
 /// Runs `f` with interrupts held back, so that clean-up can use sockets and other calls that an

@@ -36,7 +36,7 @@ pub use builder::{Builder, Unstarted};
 pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninterruptible};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
-use crate::sched::{self, wait};
+use crate::sched::{self, Clock, clock, wait};
 use crate::sys::Deadline;
 
 /// Starts a virtual thread.
@@ -91,7 +91,7 @@ pub fn park() {
 
 /// As [`park`], but waits no longer than `dur`.
 pub fn park_timeout(dur: Duration) {
-    wait::park(Deadline::after(dur));
+    wait::park(clock::after(dur));
 }
 
 /// As [`park_timeout`], in milliseconds.
@@ -102,12 +102,19 @@ pub fn park_timeout_ms(ms: u32) {
 
 /// Waits for at least `dur`. Neither an unpark nor an interrupt cuts it short. Zero yields.
 pub fn sleep(dur: Duration) {
-    wait::sleep(Deadline::after(dur), false).expect("the sleep is not interruptible");
+    wait::sleep(clock::after(dur), false).expect("the sleep is not interruptible");
 }
 
-/// As [`sleep`], until `deadline`.
+/// The time by which this thread's sleeps and timeouts are measured. That is [`Instant::now`],
+/// unless its scheduler supplies a [`Clock`].
+#[must_use]
+pub fn now() -> Instant {
+    Clock::current().map_or_else(Instant::now, |clock| clock.now())
+}
+
+/// As [`sleep`], until [`now`] is `deadline`.
 pub fn sleep_until(deadline: Instant) {
-    wait::sleep(Deadline::at(deadline), false).expect("the sleep is not interruptible");
+    wait::sleep(clock::at(deadline), false).expect("the sleep is not interruptible");
 }
 
 /// As [`sleep`], in milliseconds.

@@ -80,6 +80,27 @@ unsafe fn wait_otherwise(
         thread.state.finish_offload();
         return result;
     }
+    // SAFETY: the caller's promise.
+    let in_real_time = |wait: &Wait<'_>, done: &dyn Fn() -> bool| unsafe {
+        wait_in_real_time(me, wait, permit, done)
+    };
+    match thread.clock() {
+        Some(clock) => clock.wait(thread, wait, done, in_real_time),
+        None => in_real_time(wait, done),
+    }
+}
+
+/// # Safety
+/// The caller is `me`.
+#[inline]
+unsafe fn wait_in_real_time(
+    me: NonNull<Header>,
+    wait: &Wait<'_>,
+    permit: bool,
+    done: &dyn Fn() -> bool,
+) -> Result<(), Cancel> {
+    // SAFETY: a running thread is alive.
+    let thread = unsafe { me.as_ref() };
     if thread.is_at_root() {
         // SAFETY: the caller's promise.
         return unsafe {

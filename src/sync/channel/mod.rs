@@ -21,7 +21,7 @@ use std::sync::mpsc::{TryRecvError, TrySendError};
 
 pub use error::{SendInterruptiblyError, SendTimeoutError};
 
-use super::wait_mode::WaitMode;
+use super::wait_mode::{WaitMode, switch_point};
 use crate::sched::wait::{Blocker, Locked, WaitQueue, WaitSet};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use buffer::{Buffer, Segment};
@@ -121,6 +121,7 @@ impl<T, const SENDS: bool> Clone for End<T, SENDS> {
 
 impl<T, const SENDS: bool> Drop for End<T, SENDS> {
     fn drop(&mut self) {
+        switch_point();
         let mut state = self.queue.lock();
         *if SENDS { &mut state.senders } else { &mut state.receivers } -= 1;
         if SENDS && state.senders == 0 {

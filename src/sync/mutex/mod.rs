@@ -14,8 +14,7 @@ use std::time::Duration;
 pub(super) use raw::{Hold, RawMutex};
 
 use super::poison::{Entry, Poison};
-use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
-use crate::sched::wait::check_interrupt;
+use super::wait_mode::{WaitMode, locking, locking_interruptibly, uncancelled};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
 
@@ -64,33 +63,28 @@ impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. The guard comes inside an error if the lock is poisoned.
     #[inline(always)]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        maybe_yield();
-        self.guard(uncancelled(self.raw.lock(KIND, WaitMode::Forever)), Entry::now())
+        self.guard(locking(|| uncancelled(self.raw.lock(KIND, WaitMode::Forever))), Entry::now())
     }
 
     /// Takes the lock if that needs no wait, and otherwise fails with
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        maybe_yield();
-        self.try_lock_now()
+        locking(|| self.try_lock_now())
     }
 
     /// Like [`lock`](Self::lock), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn lock_timeout(&self, timeout: Duration) -> TryLockResult<MutexGuard<'_, T>> {
-        maybe_yield();
         let wait = || self.raw.lock(KIND, WaitMode::after(timeout)).ok();
-        let hold = self.raw.try_lock().or_else(wait).ok_or(TryLockError::WouldBlock)?;
+        let hold = locking(|| self.raw.try_lock().or_else(wait)).ok_or(TryLockError::WouldBlock)?;
         Ok(self.guard(hold, Entry::now())?)
     }
 
     /// Like [`lock`](Self::lock), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn lock_interruptibly(&self) -> Result<LockResult<MutexGuard<'_, T>>, Interrupted> {
-        maybe_yield();
-        check_interrupt()?;
-        let hold = self.raw.lock(KIND, WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
+        let hold = locking_interruptibly(|mode| self.raw.lock(KIND, mode))?;
         Ok(self.guard(hold, Entry::now()))
     }
 

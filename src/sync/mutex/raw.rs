@@ -17,6 +17,7 @@ use std::{hint, ptr};
 
 use crate::sched::wait::{Blocker, Cancel, HOLDER_SHIFT, Wait, WaitQueue};
 use crate::sched::wait::{carrier_is_contended, is_pinned, thread_id};
+use crate::sched::{Clock, clock, custom};
 use crate::sync::wait_mode::WaitMode;
 use crate::sys::atomic::AtomicU64;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -34,7 +35,7 @@ const RESERVED: u64 = 8;
 const LINE: usize = 0;
 
 /// Long enough that hand-overs, which may wake another carrier, take about a hundredth of a busy
-/// lock's time. Loom needs a run to repeat exactly, so there the first loss is enough.
+/// lock's time. Where a run must repeat exactly, under loom or in a simulation, one loss is enough.
 const PATIENCE: Duration = Duration::from_micros(if MODELLED { 0 } else { 500 });
 /// The longest that a pinned thread stands in line between two looks at the lock.
 const LONGEST_RECHECK: Duration = Duration::from_millis(16);
@@ -60,6 +61,13 @@ impl Hold {
     fn by_this_thread() -> Self {
         Self(thread_id() << HOLDER_SHIFT | LOCKED)
     }
+}
+
+/// For a waiter that has been woken, and may have lost the lock again.
+#[inline]
+fn is_out_of_patience(first_loss: &mut Option<Deadline>) -> bool {
+    let now = Deadline::now();
+    now.since(*first_loss.get_or_insert(now)) >= PATIENCE || custom::is_simulated()
 }
 
 impl RawMutex {
@@ -121,7 +129,8 @@ impl RawMutex {
         let take = |state| (state & LOCKED == 0).then_some(state | hold.0);
         let mut recheck = PATIENCE;
         loop {
-            let end = wait.deadline.min(Deadline::after(recheck));
+            let now = clock::now_beside(wait.deadline, Clock::current().as_ref());
+            let end = wait.deadline.min(now.plus(recheck));
             match self.wait_in_line(wait.part(end)) {
                 // Acquire pairs with the release in `unlock`.
                 Err(_) if self.state.fetch_update(Acquire, Relaxed, take).is_ok() => {
@@ -142,10 +151,7 @@ impl RawMutex {
         let mut mine: u64 = 0;
         let mut first_loss: Option<Deadline> = None;
         loop {
-            let starving = mine != 0 && {
-                let now = Deadline::now();
-                now.since(*first_loss.get_or_insert(now)) >= PATIENCE
-            };
+            let starving = mine != 0 && is_out_of_patience(&mut first_loss);
             let reserve = if starving { RESERVED } else { 0 };
             let is_free = |state: u64| state & (LOCKED | RESERVED) & !mine == 0;
 

@@ -14,8 +14,7 @@ use std::time::Duration;
 
 use super::mutex::{Hold, lock_impls};
 use super::poison::{Entry, Poison};
-use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
-use crate::sched::wait::check_interrupt;
+use super::wait_mode::{WaitMode, locking, locking_interruptibly, uncancelled};
 use crate::sys::const_fn;
 use crate::thread::Interrupted;
 use raw::RawRwLock;
@@ -62,8 +61,7 @@ impl<T: ?Sized> RwLock<T> {
     /// Waits for shared access.
     #[inline]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        maybe_yield();
-        uncancelled(self.raw.read(WaitMode::Forever));
+        locking(|| uncancelled(self.raw.read(WaitMode::Forever)));
         self.poison.check(self.read_guard())
     }
 
@@ -71,16 +69,14 @@ impl<T: ?Sized> RwLock<T> {
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_read(&self) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        maybe_yield();
-        self.try_read_now()
+        locking(|| self.try_read_now())
     }
 
     /// Like [`read`](Self::read), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn read_timeout(&self, timeout: Duration) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        maybe_yield();
-        if !self.raw.try_read() {
-            self.raw.read(WaitMode::after(timeout)).map_err(|_| TryLockError::WouldBlock)?;
+        if !locking(|| self.raw.try_read() || self.raw.read(WaitMode::after(timeout)).is_ok()) {
+            return Err(TryLockError::WouldBlock);
         }
         Ok(self.poison.check(self.read_guard())?)
     }
@@ -88,42 +84,36 @@ impl<T: ?Sized> RwLock<T> {
     /// Like [`read`](Self::read), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn read_interruptibly(&self) -> Result<LockResult<RwLockReadGuard<'_, T>>, Interrupted> {
-        maybe_yield();
-        check_interrupt()?;
-        self.raw.read(WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
+        locking_interruptibly(|mode| self.raw.read(mode))?;
         Ok(self.poison.check(self.read_guard()))
     }
 
     /// Waits for exclusive access.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        maybe_yield();
-        self.write_guard(uncancelled(self.raw.write(WaitMode::Forever)))
+        self.write_guard(locking(|| uncancelled(self.raw.write(WaitMode::Forever))))
     }
 
     /// Takes exclusive access if that needs no wait, and otherwise fails with
     /// [`WouldBlock`](TryLockError::WouldBlock).
     #[inline]
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        maybe_yield();
-        Ok(self.write_guard(self.raw.try_write().ok_or(TryLockError::WouldBlock)?)?)
+        Ok(self.write_guard(locking(|| self.raw.try_write()).ok_or(TryLockError::WouldBlock)?)?)
     }
 
     /// Like [`write`](Self::write), but fails with [`WouldBlock`](TryLockError::WouldBlock) once
     /// `timeout` has passed.
     pub fn write_timeout(&self, timeout: Duration) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        maybe_yield();
         let wait = || self.raw.write(WaitMode::after(timeout)).ok();
-        Ok(self.write_guard(self.raw.try_write().or_else(wait).ok_or(TryLockError::WouldBlock)?)?)
+        let hold =
+            locking(|| self.raw.try_write().or_else(wait)).ok_or(TryLockError::WouldBlock)?;
+        Ok(self.write_guard(hold)?)
     }
 
     /// Like [`write`](Self::write), but fails if this thread is interrupted, before or while it
     /// waits.
     pub fn write_interruptibly(&self) -> Result<LockResult<RwLockWriteGuard<'_, T>>, Interrupted> {
-        maybe_yield();
-        check_interrupt()?;
-        let hold = self.raw.write(WaitMode::Interruptible).map_err(|_| Interrupted::new())?;
-        Ok(self.write_guard(hold))
+        Ok(self.write_guard(locking_interruptibly(|mode| self.raw.write(mode))?))
     }
 
     /// Never yields, since `Debug` may run under std's lock on stdout.

@@ -7,7 +7,6 @@
 mod arm;
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvError, SendError};
 use std::time::Duration;
@@ -15,6 +14,7 @@ use std::time::Duration;
 use super::channel::{Channel, Claim};
 use super::wait_mode::{WaitMode, maybe_yield, uncancelled};
 use super::{mpmc, mpsc};
+use crate::sched::custom;
 use crate::sched::wait::{Blocker, Cancel, Signal, WaitSet, check_interrupt};
 use crate::thread::Interrupted;
 use arm::{Arm, Operation};
@@ -116,7 +116,7 @@ impl<'a, R> Select<'a, R> {
     fn run(mut self, wait: impl FnOnce(&mut Self) -> Result<usize, Cancel>) -> Result<R, Cancel> {
         maybe_yield();
         if !self.biased && self.arms.len() > 1 {
-            let first = RandomState::new().hash_one(()) as usize % self.arms.len();
+            let first = custom::choose(self.arms.len());
             self.arms.rotate_left(first);
         }
         let chosen = self.try_each().map_or_else(|| wait(&mut self), Ok)?;
