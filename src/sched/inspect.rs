@@ -61,6 +61,11 @@ impl<'a> Held<'a> {
     /// Where each of the thread's stacks is frozen, and its bounds: first those of the continuations
     /// that it is inside, then its own. They stay frozen during the hold. A Pinned thread has none.
     pub(crate) fn stacks(&self) -> impl Iterator<Item = (Sp, Range<usize>)> {
+        self.frames().map(|(frozen, frame)| (frozen, frame.bounds()))
+    }
+
+    /// As [`stacks`](Self::stacks), with the frame of each.
+    pub(super) fn frames(&self) -> impl Iterator<Item = (Sp, &Frame)> {
         let top = if self.state == State::Parked { self.top() } else { std::ptr::null() };
         let mut next = self.thread.header().frozen.get();
         // SAFETY: as in `pinned_at`.
@@ -71,7 +76,7 @@ impl<'a> Held<'a> {
                 // SAFETY: it is on a chain that stays as it is.
                 next = unsafe { resumer_of(frame) };
             }
-            (frozen, frame.bounds())
+            (frozen, frame)
         })
     }
 }

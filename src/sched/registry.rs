@@ -48,6 +48,17 @@ impl Registry {
         unsafe { self.list.remove(thread) };
     }
 
+    /// Takes a handle to the first thread, and moves it to the back. So the threads can be visited a
+    /// few at a time, with no cursor for [`remove`](Self::remove) to look after.
+    pub(super) fn rotate(&mut self) -> Option<Thread> {
+        let thread = self.list.pop_front()?;
+        // SAFETY: it has just left this list, and has not ended.
+        unsafe {
+            self.list.push_back(thread);
+            Some(Thread::cloned_from(thread))
+        }
+    }
+
     pub(super) fn find(&mut self, id: u64) -> Option<Thread> {
         // SAFETY: as in `threads`.
         unsafe {

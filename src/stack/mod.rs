@@ -10,6 +10,7 @@
 //! | `os`, `limits`, `valgrind` | Mapping and guarding, within the process's limits. |
 //! | `budget`, `guards` | Before Linux 6.13: how many guards there is room for, and those that move. |
 //! | `chain`, `nest` | Which stacks a thread is running on, what pins them, and their guards at a switch. |
+//! | `depth` | The memory that a frozen stack holds below its frames. |
 //! | `overflow` | The report of a fault in a guard. |
 
 mod budget;
@@ -17,6 +18,7 @@ mod cache;
 pub(crate) mod chain;
 mod chunks;
 mod class;
+mod depth;
 mod guards;
 mod limits;
 mod nest;

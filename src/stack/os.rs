@@ -106,6 +106,20 @@ pub(crate) unsafe fn discard(range: &Range<usize>) -> io::Result<()> {
     unsafe { advise(range, libc::MADV_DONTNEED) }
 }
 
+/// The pages of a mapped range that have memory, from the lowest up. It allocates nothing.
+pub(super) fn resident_pages(range: Range<usize>) -> impl Iterator<Item = usize> {
+    /// The kernel gives a byte for each of its pages, which an emulator's may be several of.
+    const PAGES: usize = 64;
+    const WINDOW: usize = PAGES * 4096;
+    range.clone().step_by(WINDOW).flat_map(move |start| {
+        let (window, mut flags) = (start..range.end.min(start + WINDOW), [0_u8; PAGES]);
+        // SAFETY: the call writes at most a byte for each 4 KiB, and nothing if it fails.
+        unsafe { libc::mincore(pointer(&window), window.len(), flags.as_mut_ptr()) };
+        let pages = window.step_by(page_size()).zip(flags);
+        pages.filter(|(_, flag)| flag & 1 != 0).map(|(page, _)| page)
+    })
+}
+
 /// Spares the pages of up to 64 ranges their faults, where that takes one system call for all.
 pub(crate) fn populate(ranges: impl Iterator<Item = Range<usize>>) {
     if !valgrind::is_running() {
