@@ -6,6 +6,7 @@
 //! | [`all`] | every subtask, or the first failure | the values, in fork order |
 //! | [`any`] | the first success, or every failure | that value |
 //! | [`each`] | every subtask | every outcome, in fork order |
+//! | [`try_join`] | as `all`, for a tuple of closures | a tuple of values, of any types |
 //!
 //! Once the outcome is settled, the scope is *cancelled*: no more subtasks start, and those that
 //! are running are [interrupted](crate::thread::Thread::interrupt). So it is when a subtask or the
@@ -26,6 +27,7 @@
 mod builder;
 mod error;
 mod group;
+mod join;
 mod outcomes;
 mod scope;
 mod scoped_value;
@@ -33,6 +35,7 @@ mod timeout;
 
 pub use builder::Builder;
 pub use error::Error;
+pub use join::{TryJoin, try_join};
 pub use scope::Scope;
 pub use scoped_value::ScopedValue;
 pub use timeout::{TimedOut, timeout, timeout_at};

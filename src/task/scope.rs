@@ -18,19 +18,9 @@ use crate::{runtime, thread};
 /// Forks subtasks, each on a virtual thread of its own. They return `Result<T, E>`, and may borrow
 /// whatever outlives the scope.
 ///
-/// Subtasks of different types can leave their values in what they borrow:
+/// For a few subtasks of different types, there is [`try_join`](super::try_join).
 ///
-/// ```
-/// let (mut width, mut scale) = (0_u32, 0.0_f64);
-/// parkway::task::all(|scope| {
-///     scope.fork(|| "640".parse().map(|value| width = value).map_err(|_| "bad width"));
-///     scope.fork(|| "1.5".parse().map(|value| scale = value).map_err(|_| "bad scale"));
-/// })
-/// .unwrap();
-/// assert_eq!((width, scale), (640, 1.5));
-/// ```
-///
-/// They cannot borrow from the body, which returns before they end:
+/// Subtasks cannot borrow from the body, which returns before they end:
 ///
 /// ```compile_fail,E0373
 /// parkway::task::all(|scope| {
@@ -129,6 +119,7 @@ impl<'scope, T: Send + 'scope, E: Send + 'scope> Scope<'scope, '_, T, E> {
     where
         F: FnOnce() -> Result<T, E> + Send + 'scope,
     {
+        sched::give_way(1);
         let mut outcomes = self.outcomes();
         let number = outcomes.values.len();
         outcomes.values.push(None);
@@ -203,7 +194,7 @@ const REFUSAL_COST: u32 = 16;
 
 impl<T, E> Scope<'_, '_, T, E> {
     fn outcomes(&self) -> MutexGuard<'_, Outcomes<T, E>> {
-        self.outcomes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.outcomes.lock_without_yield().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Cancels the scope with [`Error::Cancelled`], unless something else already has.

@@ -22,6 +22,7 @@
 
 mod builder;
 mod interrupt;
+pub(crate) mod join;
 mod scope;
 
 use std::time::{Duration, Instant};
@@ -34,6 +35,7 @@ pub use crate::sched::wait::Interrupted;
 pub use crate::sched::{JoinFuture, JoinHandle, Thread, ThreadId};
 pub use builder::{Builder, Unstarted};
 pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninterruptible};
+pub use join::{Join, join};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
 use crate::sched::{self, Clock, clock, wait};

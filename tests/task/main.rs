@@ -12,6 +12,7 @@ mod cancellation;
 #[cfg(not(parkway_emulated))]
 mod foreign;
 mod inline;
+mod join;
 mod policies;
 mod races;
 mod scoped_values;

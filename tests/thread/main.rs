@@ -9,6 +9,7 @@ mod limit;
 
 mod futures;
 mod interrupts;
+mod join;
 mod kinds;
 mod lending;
 mod lifecycle;

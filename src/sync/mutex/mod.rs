@@ -88,6 +88,12 @@ impl<T: ?Sized> Mutex<T> {
         Ok(self.guard(hold, Entry::now()))
     }
 
+    /// For the crate's own locks, which are no points of switching.
+    #[inline]
+    pub(crate) fn lock_without_yield(&self) -> LockResult<MutexGuard<'_, T>> {
+        self.guard(uncancelled(self.raw.lock(KIND, WaitMode::Forever)), Entry::now())
+    }
+
     /// Never yields, since `Debug` may run under std's lock on stdout.
     #[inline]
     fn try_lock_now(&self) -> TryLockResult<MutexGuard<'_, T>> {
