@@ -1,6 +1,7 @@
 //! A limit on how many threads do something at once.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem, ptr};
 
@@ -76,6 +77,50 @@ impl Semaphore {
         self.acquire_within(WaitMode::Interruptible).map_err(|_| Interrupted::new())
     }
 
+    /// Like [`acquire`](Self::acquire), but the permit borrows nothing, so it can be moved into a
+    /// thread that [`spawn`](crate::thread::spawn) starts.
+    ///
+    /// ```
+    /// use parkway::sync::{Arc, Semaphore};
+    ///
+    /// let uploads = Arc::new(Semaphore::new(4));
+    /// for _file in 0..100 {
+    ///     let permit = uploads.acquire_owned();
+    ///     parkway::thread::spawn(move || {
+    ///         // At most four threads are here at once.
+    ///         drop(permit);
+    ///     });
+    /// }
+    /// ```
+    pub fn acquire_owned(self: &Arc<Self>) -> OwnedSemaphorePermit {
+        self.own(self.acquire())
+    }
+
+    /// [`try_acquire`](Self::try_acquire), for a permit that borrows nothing.
+    pub fn try_acquire_owned(self: &Arc<Self>) -> Option<OwnedSemaphorePermit> {
+        self.try_acquire().map(|permit| self.own(permit))
+    }
+
+    /// [`acquire_timeout`](Self::acquire_timeout), for a permit that borrows nothing.
+    pub fn acquire_owned_timeout(
+        self: &Arc<Self>,
+        timeout: Duration,
+    ) -> Option<OwnedSemaphorePermit> {
+        self.acquire_timeout(timeout).map(|permit| self.own(permit))
+    }
+
+    /// [`acquire_interruptibly`](Self::acquire_interruptibly), for a permit that borrows nothing.
+    pub fn acquire_owned_interruptibly(
+        self: &Arc<Self>,
+    ) -> Result<OwnedSemaphorePermit, Interrupted> {
+        self.acquire_interruptibly().map(|permit| self.own(permit))
+    }
+
+    fn own(self: &Arc<Self>, permit: SemaphorePermit<'_>) -> OwnedSemaphorePermit {
+        permit.forget();
+        OwnedSemaphorePermit { semaphore: Some(Arc::clone(self)) }
+    }
+
     /// Adds `count` permits, which go to waiting threads first. The number of free permits stops
     /// at `usize::MAX`.
     pub fn add_permits(&self, mut count: usize) {
@@ -131,5 +176,29 @@ impl SemaphorePermit<'_> {
 impl Drop for SemaphorePermit<'_> {
     fn drop(&mut self) {
         self.semaphore.add_permits(1);
+    }
+}
+
+/// A [`SemaphorePermit`] that keeps its semaphore alive, and so borrows nothing.
+#[derive(Debug)]
+#[must_use = "the permit is given back as soon as it is dropped"]
+#[clippy::has_significant_drop]
+pub struct OwnedSemaphorePermit {
+    /// `None` once the permit is used up.
+    semaphore: Option<Arc<Semaphore>>,
+}
+
+impl OwnedSemaphorePermit {
+    /// Uses the permit up. [`Semaphore::add_permits`] can replace it later.
+    pub fn forget(mut self) {
+        self.semaphore = None;
+    }
+}
+
+impl Drop for OwnedSemaphorePermit {
+    fn drop(&mut self) {
+        if let Some(semaphore) = &self.semaphore {
+            semaphore.add_permits(1);
+        }
     }
 }

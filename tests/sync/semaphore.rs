@@ -1,4 +1,6 @@
-use parkway::sync::Semaphore;
+use std::time::Duration;
+
+use parkway::sync::{Arc, Semaphore};
 use parkway::thread::yield_now;
 
 use crate::harness::{Count, fail_holding, join_all, leak, run};
@@ -25,6 +27,28 @@ cases! {
         assert_eq!(format!("{semaphore:?}"), "Semaphore { permits: 2, .. }");
         semaphore.add_permits(usize::MAX);
         assert_eq!(semaphore.available_permits(), usize::MAX);
+    }
+
+    fn an_owned_permit_moves_into_a_thread_and_keeps_its_semaphore_alive(threads) {
+        let semaphore = Arc::new(Semaphore::new(4));
+        let permits = [
+            semaphore.acquire_owned(),
+            semaphore.try_acquire_owned().unwrap(),
+            semaphore.acquire_owned_timeout(Duration::MAX).unwrap(),
+        ];
+        semaphore.acquire_owned_interruptibly().unwrap().forget();
+        assert!(semaphore.try_acquire_owned().is_none());
+        assert!(semaphore.acquire_owned_timeout(Duration::from_millis(1)).is_none());
+        let giver = threads.spawn(move || drop(permits));
+        let last = semaphore.acquire_owned();
+        giver.join();
+        assert_eq!(semaphore.available_permits(), 2);
+
+        let weak = Arc::downgrade(&semaphore);
+        drop(semaphore);
+        assert_eq!(weak.strong_count(), 1);
+        drop(last);
+        assert_eq!(weak.strong_count(), 0);
     }
 
     fn a_permit_comes_back_from_a_panic_or_another_thread(threads) {
