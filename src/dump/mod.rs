@@ -6,11 +6,13 @@
 //! | `deadlock` | Finds cycles among their waits, and proves each. |
 //! | `unwind`, `objects`, `symbols` | From a frozen stack to return addresses, and on to names. |
 //! | `record`, `text` | What a dump holds, and how it reads. |
+//! | `one_thread` | The backtrace of a single thread. |
 //! | `signal` | Dumping on a signal. |
 
 mod deadlock;
 mod fold;
 mod objects;
+mod one_thread;
 mod record;
 mod signal;
 mod snapshot;
@@ -20,6 +22,7 @@ mod unwind;
 
 use std::fmt;
 
+pub use one_thread::Backtrace;
 pub use signal::dump_on_signal;
 
 use crate::sched;
@@ -27,6 +30,9 @@ use crate::sys::fork;
 use crate::thread::ThreadId;
 use record::{Group, Link};
 use snapshot::Snapshot;
+
+/// That of the serialised form. Version 1 had no such field. A new version only adds fields.
+const FORMAT_VERSION: u32 = 2;
 
 /// Lists every virtual thread of the process: its state, what it waits for, where it was spawned,
 /// and the backtrace of one that is parked. Deadlocks are named.
@@ -59,7 +65,8 @@ pub fn dump() -> Dump {
         let snapshot = Snapshot::take();
         let deadlocks = deadlock::find(&snapshot);
         let groups = fold::fold(snapshot);
-        Dump { threads: groups.iter().map(|group| group.threads.len()).sum(), deadlocks, groups }
+        let threads = groups.iter().map(|group| group.threads.len()).sum();
+        Dump { version: FORMAT_VERSION, threads, deadlocks, groups }
     })
 }
 
@@ -71,6 +78,8 @@ pub fn dump() -> Dump {
 #[derive(Clone)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Dump {
+    #[cfg_attr(not(feature = "serde"), expect(dead_code, reason = "it is only serialised"))]
+    version: u32,
     threads: usize,
     deadlocks: Vec<Vec<Link>>,
     groups: Vec<Group>,

@@ -25,7 +25,10 @@ pub(super) struct Group {
 }
 
 #[cfg(feature = "serde")]
-fn shared_frames<S: Serializer>(frames: &[Arc<Frame>], out: S) -> Result<S::Ok, S::Error> {
+pub(super) fn shared_frames<S: Serializer>(
+    frames: &[Arc<Frame>],
+    out: S,
+) -> Result<S::Ok, S::Error> {
     out.collect_seq(frames.iter().map(|frame| &**frame))
 }
 

@@ -142,7 +142,7 @@ impl Printer<'_> {
         if let Some(more) = self.left_out(group.threads.len(), SOME_THREADS) {
             writeln!(f, "  and {more} more")?;
         }
-        self.backtrace(f, &group.backtrace)
+        write_backtrace(f, &group.backtrace, "      ", &self.working_directory)
     }
 
     fn member(&self, f: &mut Formatter<'_>, member: &Member) -> fmt::Result {
@@ -165,29 +165,34 @@ impl Printer<'_> {
         }
         writeln!(f)
     }
+}
 
-    /// The short form has the program's own frames, and those that they call directly.
-    fn backtrace(&self, f: &mut Formatter<'_>, frames: &[Arc<Frame>]) -> fmt::Result {
-        let all = self.in_full || frames.iter().all(|frame| frame.is_internal);
-        for (place, frame) in frames.iter().enumerate() {
-            let caller = frames.get(place + 1);
-            if !all && frame.is_internal && caller.is_none_or(|caller| caller.is_internal) {
-                continue;
-            }
-            match (&frame.function, &frame.library) {
-                (Some(function), _) => write!(f, "      {function}"),
-                (None, Some(library)) => write!(f, "      {:#x} in {library:?}", frame.offset),
-                (None, None) => write!(f, "      {:#x}", frame.offset),
-            }?;
-            if let (Some(file), Some(line)) = (&frame.file, frame.line)
-                && (all || !frame.is_internal)
-            {
-                let file = Path::new(file);
-                let file = file.strip_prefix(&self.working_directory).unwrap_or(file);
-                write!(f, " at {}:{line}", file.display())?;
-            }
-            writeln!(f)?;
+/// The short form has the program's own frames, and those that they call directly.
+pub(super) fn write_backtrace(
+    f: &mut Formatter<'_>,
+    frames: &[Arc<Frame>],
+    indent: &str,
+    working_directory: &Path,
+) -> fmt::Result {
+    let all = f.alternate() || frames.iter().all(|frame| frame.is_internal);
+    for (place, frame) in frames.iter().enumerate() {
+        let caller = frames.get(place + 1);
+        if !all && frame.is_internal && caller.is_none_or(|caller| caller.is_internal) {
+            continue;
         }
-        Ok(())
+        match (&frame.function, &frame.library) {
+            (Some(function), _) => write!(f, "{indent}{function}"),
+            (None, Some(library)) => write!(f, "{indent}{:#x} in {library:?}", frame.offset),
+            (None, None) => write!(f, "{indent}{:#x}", frame.offset),
+        }?;
+        if let (Some(file), Some(line)) = (&frame.file, frame.line)
+            && (all || !frame.is_internal)
+        {
+            let file = Path::new(file);
+            let file = file.strip_prefix(working_directory).unwrap_or(file);
+            write!(f, " at {}:{line}", file.display())?;
+        }
+        writeln!(f)?;
     }
+    Ok(())
 }

@@ -21,7 +21,7 @@ use crate::sched::{Held, Thread};
 use crate::switch::{Frozen, Sp};
 
 /// A backtrace has the innermost frames of a deeper stack.
-const MAX_FRAMES: usize = 256;
+pub(super) const MAX_FRAMES: usize = 256;
 
 #[cfg(target_arch = "x86_64")]
 mod arch {

@@ -1,10 +1,11 @@
 //! The backtraces of parked threads.
 
+use std::cell::OnceCell;
 use std::hint::black_box;
 
 use parkway::{Continuation, Yielder, dump, thread};
 
-use crate::limit::on_carriers;
+use crate::limit::{everywhere, on_carriers};
 use crate::{assert_has, entry, finish, idle, waiting};
 
 #[inline(never)]
@@ -122,4 +123,43 @@ fn a_dump_fits_on_the_smallest_stack() {
         assert_has(entry(&text, subject.thread()), &["dump::idle"]);
     })
     .assert_success();
+}
+
+#[test]
+fn one_parked_thread_has_the_backtrace_that_a_dump_gives_it() {
+    on_carriers(1, || {
+        let handle = waiting("subject", || outer(&|| realigned(&idle)));
+        let backtrace = handle.thread().backtrace().unwrap();
+        let (short, long) = (backtrace.to_string(), format!("{backtrace:#}"));
+        assert_has(&short, &["park\n", "dump::idle at tests/dump/main.rs:", "realigned", "outer"]);
+        assert!(!short.contains("src/sched/") && long.contains("src/sched/"), "{short}\n{long}");
+        let text = dump().to_string();
+        assert_has(entry(&text, handle.thread()), &Vec::from_iter(short.lines()));
+
+        let subject = handle.thread().clone();
+        finish(handle);
+        assert!(subject.backtrace().is_none());
+    });
+}
+
+#[test]
+fn a_thread_of_any_kind_can_take_its_own_backtrace() {
+    everywhere(|| {
+        let text = OnceCell::new();
+        outer(&|| realigned(&|| text.set(thread::current().backtrace().unwrap()).unwrap()));
+        let text = text.get().unwrap().to_string();
+        assert_has(&text, &["backtrace", "realigned at", "outer at tests/dump/backtraces.rs:"]);
+        assert!(!text.contains("backtrace::backtrace"), "{text}");
+    });
+}
+
+#[test]
+fn a_thread_that_is_unstarted_or_mounted_elsewhere_has_no_backtrace() {
+    on_carriers(2, || {
+        let unstarted = thread::Builder::new().unstarted(|| ()).unwrap();
+        assert!(unstarted.thread().backtrace().is_none());
+        let me = thread::current();
+        let ask = || std::thread::spawn(move || me.backtrace().is_none()).join().unwrap();
+        assert!(parkway::pinned(ask));
+    });
 }

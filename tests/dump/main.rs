@@ -15,6 +15,8 @@ mod entries;
 #[cfg(feature = "serde")]
 mod json;
 mod metrics;
+#[cfg(feature = "serde")]
+mod released;
 mod signal;
 mod stress;
 mod watchdog;
@@ -31,7 +33,7 @@ fn label(thread: &Thread) -> String {
 }
 
 fn number(thread: &Thread) -> u64 {
-    format!("{:?}", thread.id()).trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+    thread.id().as_u64()
 }
 
 /// The entry of `text` that lists `thread`.
