@@ -4,34 +4,34 @@
 
 mod seeded;
 
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::mpsc;
+use std::time::Duration;
 use std::{env, process};
 
+use parkway::sync::Mutex;
 use parkway::thread;
 
-/// Two customers each take 70 from an account of 100, if it has that much. Returns the balance and
-/// the steps that led to it.
+const UNTIL_THE_BANK_OPENS: Duration = Duration::from_secs(3600);
+
+/// Two customers wait an hour, and then each takes 70 from an account of 100, if it has that much.
+/// Returns the balance and the steps that led to it.
 fn withdrawals() -> (i32, Vec<String>) {
-    let balance = AtomicI32::new(100);
+    let (balance, start) = (Mutex::new(100), thread::now());
+    // A call on std's channel is no point of switching, so the log hides no race and adds none.
     let (log, steps) = mpsc::channel();
-    thread::scope(|scope| {
-        for (name, errands) in [("Ada", 0), ("Brian", 4)] {
-            let (balance, log) = (&balance, log.clone());
-            scope.spawn(move || {
-                (0..errands).for_each(|_| thread::yield_now());
-                let seen: i32 = balance.load(Relaxed);
-                log.send(format!("{name} sees {seen}")).unwrap();
-                // The bug: the other customer can get in between the check and the act.
-                thread::yield_now();
-                if seen >= 70 {
-                    balance.fetch_sub(70, Relaxed);
-                    log.send(format!("{name} takes 70")).unwrap();
-                }
-            });
+    let note = |step: String| log.send(format!("{:.6?} {step}", thread::now() - start)).unwrap();
+    let withdraw = |name: &str| {
+        thread::sleep_until(start + UNTIL_THE_BANK_OPENS);
+        let seen = *balance.lock().unwrap();
+        note(format!("{name} sees {seen}"));
+        // The bug: the lock is free between the check and the act.
+        if seen >= 70 {
+            *balance.lock().unwrap() -= 70;
+            note(format!("{name} takes 70"));
         }
-    });
-    (balance.into_inner(), steps.try_iter().collect())
+    };
+    thread::join((|| withdraw("Ada"), || withdraw("Brian")));
+    (balance.into_inner().unwrap(), steps.try_iter().collect())
 }
 
 fn main() {
@@ -49,5 +49,5 @@ fn main() {
     steps.iter().for_each(|step| println!("  {step}"));
 
     assert!((0..100).all(|_| seeded::run(seed, withdrawals).1 == steps));
-    println!("100 replays took the same steps");
+    println!("100 replays took the same steps at the same times");
 }

@@ -1,8 +1,12 @@
 //! `Scheduler` and `Runnable`.
 
+mod clock;
+mod replay;
+
 use std::collections::HashSet;
 use std::io::{Read, Write};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -10,8 +14,8 @@ use parkway::sync::Mutex;
 use parkway::thread::{self, State};
 use parkway::{RunError, Runnable, Scheduler};
 
-use crate::limit::{limited, ms, runtime, until, with_runtimes};
-use crate::{Manual, seeded, socket_pair};
+use crate::limit::{limited, message, ms, runtime, until, with_runtimes};
+use crate::{Manual, socket_pair};
 
 const _: () = {
     const fn shared<T: Send + Sync + std::fmt::Debug>() {}
@@ -250,23 +254,24 @@ fn a_pool_of_os_threads_never_runs_one_thread_twice_at_once() {
 }
 
 #[test]
-fn a_seed_decides_the_interleaving() {
-    fn order() -> Vec<u8> {
-        let log = Mutex::new(Vec::new());
-        thread::scope(|scope| {
-            for name in 0..4 {
-                let log = &log;
-                scope.spawn(move || {
-                    (0..4).for_each(|_| (thread::yield_now(), log.lock().unwrap().push(name)).1);
-                });
-            }
-        });
-        log.into_inner().unwrap()
-    }
-    let orders = || (0..20).map(|seed| seeded::run(seed, order)).collect::<Vec<_>>();
-    let first = limited(orders);
-    assert_eq!(first, limited(orders));
-    assert!(first.iter().collect::<HashSet<_>>().len() > 15);
+fn a_thread_keeps_the_schedulers_data_until_its_last_handle_goes() {
+    with_manual(|manual, builder| {
+        let body = || (thread::spawn(|| ()), thread::yield_now()).0;
+        let (parent, token) = (builder.spawn(body).unwrap(), Arc::new(()));
+        let mut turns = Vec::new();
+        for _ in 0..3 {
+            let runnable = manual.next();
+            let (count, _) = runnable.data(|| (AtomicU32::new(0), token.clone()));
+            turns
+                .push((runnable.thread().id() == parent.thread().id(), count.fetch_add(1, SeqCst)));
+            let refusal = panic::catch_unwind(AssertUnwindSafe(|| _ = runnable.data(|| 'x')));
+            assert!(message(refusal.unwrap_err()).ends_with("is not a char"));
+            runnable.run().unwrap();
+        }
+        assert_eq!((turns, Arc::strong_count(&token)), (vec![(true, 0), (false, 0), (true, 1)], 3));
+        drop(parent);
+        assert_eq!(Arc::strong_count(&token), 1);
+    });
 }
 
 #[test]
