@@ -1,9 +1,9 @@
 //! The interrupt flag, the calls that feel it, and the calls that do not.
 
-use std::io;
-use std::panic;
+use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
+use std::{fmt, io, panic};
 
 use parkway::thread::{self, Interrupted, State};
 
@@ -154,4 +154,37 @@ fn the_io_error_is_one_that_read_exact_does_not_retry() {
     assert_eq!(error.kind(), io::ErrorKind::Other);
     assert!(error.get_ref().unwrap().is::<Interrupted>());
     assert_eq!(error.to_string(), "the thread was interrupted");
+}
+
+#[test]
+fn an_io_error_can_be_told_to_be_an_interrupt_however_it_is_wrapped() {
+    #[derive(Debug)]
+    struct Context(io::Error);
+
+    impl fmt::Display for Context {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("while reading")
+        }
+    }
+
+    impl Error for Context {
+        fn source(&self) -> Option<&(dyn Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    everywhere(|| {
+        let (mut socket, _peer) = parkway::net::unix::UnixStream::pair().unwrap();
+        thread::current().interrupt();
+        let plain = io::Read::read(&mut socket, &mut [0]).unwrap_err();
+        assert!(Interrupted::caused(&plain));
+        assert!(Interrupted::caused(&io::Error::other(Context(io::Error::other(plain)))));
+        for other in [
+            io::Error::from_raw_os_error(libc::EINTR),
+            io::Error::other("the thread was interrupted"),
+            io::Error::other(Context(io::ErrorKind::Interrupted.into())),
+        ] {
+            assert!(!Interrupted::caused(&other), "{other}");
+        }
+    });
 }

@@ -103,12 +103,13 @@ fn a_thread_that_stays_keeps_one_os_thread_through_every_wait() {
     limited(|| {
         for kind in Kind::STAYING {
             let stay = || {
-                let (first, carrier) = (nix::unistd::gettid(), thread::current().carrier());
+                let (first, carrier) =
+                    (parkway::pinned(nix::unistd::gettid), thread::current().carrier());
                 for _ in 0..20 {
                     thread::sleep(std::time::Duration::from_micros(50));
                     thread::spawn(thread::yield_now).join().unwrap();
                     assert_eq!(
-                        (nix::unistd::gettid(), thread::current().carrier()),
+                        (parkway::pinned(nix::unistd::gettid), thread::current().carrier()),
                         (first, carrier)
                     );
                 }

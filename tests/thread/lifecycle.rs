@@ -229,3 +229,15 @@ fn a_panic_that_has_nowhere_to_go_aborts() {
     child::run(|| drop(runtime(1, false).spawn(|| on_drop(|| panic!("in a destructor")))))
         .assert_aborted("a thread's result panicked when it was dropped");
 }
+
+#[test]
+fn each_id_is_a_number_of_its_own() {
+    on_carriers(2, || {
+        let threads = [(); 100].map(|()| thread::spawn(|| thread::current().id().as_u64()));
+        let mut numbers = std::collections::HashSet::from([0, thread::current().id().as_u64()]);
+        for handle in threads {
+            let number = handle.thread().id().as_u64();
+            assert!(numbers.insert(number) && handle.join().unwrap() == number);
+        }
+    });
+}
