@@ -22,6 +22,15 @@ fn main() {
         return;
     }
 
+    // `cfg(sanitize)` is unstable, but cargo passes it on to build scripts.
+    let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
+    for (sanitizer, name) in [("address", "parkway_asan"), ("thread", "parkway_tsan")] {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        if sanitizers.split(',').any(|used| used == sanitizer) {
+            println!("cargo::rustc-cfg={name}");
+        }
+    }
+
     // The version in every symbol lets two releases of the crate link into one program.
     let version = variable("CARGO_PKG_VERSION").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let suffix = format!("_v{version}");

@@ -1,10 +1,10 @@
 //! A continuation that owns its stack and borrows nothing.
 
-use std::fmt;
 use std::mem::ManuallyDrop;
+use std::{fmt, io};
 
 use super::raw::Raw;
-use super::{Step, Yielder};
+use super::{Step, Trap, Yielder};
 use crate::stack::{Class, Reservation, Stack};
 
 /// How many copies of a value an unoptimised build may make on its way through a continuation.
@@ -38,7 +38,7 @@ const COPIES: usize = 16;
 /// always with `panic = "abort"`, the stack is leaked with all that is on it.
 ///
 /// # What does not compile
-/// Anything may be on its stack, so a continuation stays on its thread:
+/// Anything may be on its stack, so a continuation stays on its thread. A `SendContinuation` can move.
 ///
 /// ```compile_fail,E0277
 /// fn sent<T: Send>() {}
@@ -111,10 +111,74 @@ impl<In, Out, Ret> Continuation<In, Out, Ret> {
         self.raw.resume(input)
     }
 
-    /// Whether the body has returned or panicked.
+    /// As [`resume`](Self::resume), but a fault of the body's ends the continuation and not the
+    /// process, if `accept` says so. It is for an interpreter whose guest may overflow the stack,
+    /// touch a guard page, divide by zero or reach an undefined instruction.
+    ///
+    /// `accept` sees each `SIGSEGV`, `SIGBUS`, `SIGILL`, `SIGFPE` and `SIGTRAP` that an instruction
+    /// raises on this continuation's own stack. One that it declines goes where it would have gone.
+    /// The first call installs handlers for those signals, so a handler that is installed later
+    /// must pass on what is not its own.
+    ///
+    /// ```
+    /// use parkway::{Continuation, Trap, Yielder};
+    /// use std::hint::black_box;
+    ///
+    /// fn endless(depth: u64) -> u64 {
+    ///     if black_box(true) { black_box(endless(depth + 1)) } else { depth }
+    /// }
+    ///
+    /// let mut guest = Continuation::new(|_: &Yielder<(), ()>, ()| endless(0));
+    /// // SAFETY: the frames of `endless` own nothing, and nothing points into them.
+    /// let trap = unsafe { guest.resume_catching((), Trap::is_overflow) }.unwrap_err();
+    /// assert!(trap.is_overflow() && guest.is_done());
+    /// ```
+    ///
+    /// # Errors
+    /// The trap that was accepted. The continuation has then finished, and its stack can be used again.
+    ///
+    /// # Panics
+    /// As for `resume`.
+    ///
+    /// # Safety
+    /// The body's frames are abandoned at the faulting instruction, and no destructor runs. So at each
+    /// trap that `accept` accepts:
+    ///
+    /// - nothing outside the stack points into it, as a scoped thread or a pinned future would;
+    /// - the body is not inside code that must finish, such as the allocator, a lock's critical
+    ///   section, a thread-local's scope, a panic or one of parkway's calls. An overflow can strike
+    ///   in any function, so make such calls through [`Yielder::on_resumer_stack`];
+    /// - nothing relies on the body's latest writes, which the compiler may have moved across the
+    ///   fault, unless they were volatile.
+    ///
+    /// `accept` runs in a signal handler, and must do only what is allowed there. A panic in it aborts.
+    #[doc(alias = "trap_handler")]
+    #[track_caller]
+    pub unsafe fn resume_catching(
+        &mut self,
+        input: In,
+        accept: impl Fn(&Trap) -> bool,
+    ) -> Result<Step<Out, Ret>, Trap> {
+        // SAFETY: the caller's promise.
+        unsafe { self.raw.resume_catching(input, &accept) }
+    }
+
+    /// Whether it has ever been resumed.
+    #[doc(alias = "started")]
+    #[inline]
+    pub fn has_started(&self) -> bool {
+        self.raw.has_started()
+    }
+
+    /// Whether the body has returned, panicked or trapped.
     #[inline]
     pub fn is_done(&self) -> bool {
         self.raw.is_done()
+    }
+
+    /// Does to the body what a drop does. If that does not end it, the caller must not drop `self`.
+    pub(crate) fn close(&mut self) {
+        self.raw.close(|_| ());
     }
 
     /// Gives the stack back for another use.
@@ -156,11 +220,16 @@ impl<In, Out, Ret> fmt::Debug for Continuation<In, Out, Ret> {
 #[inline]
 #[track_caller]
 pub(super) fn default_stack<Values>() -> Stack {
+    match try_default_stack::<Values>() {
+        Ok(stack) => stack,
+        Err(error) => panic!("cannot make a continuation: {error}"),
+    }
+}
+
+#[inline]
+pub(crate) fn try_default_stack<Values>() -> io::Result<Stack> {
     let extra = (size_of::<Values>() + align_of::<Values>()).saturating_mul(COPIES);
     let base = Class::DEFAULT.size();
     let size = if extra < base / 16 { base } else { base.saturating_add(extra) };
-    match Class::for_size(size).and_then(Reservation::new) {
-        Ok(reservation) => reservation.into_stack(),
-        Err(error) => panic!("cannot make a continuation: {error}"),
-    }
+    Class::for_size(size).and_then(Reservation::new).map(Reservation::into_stack)
 }

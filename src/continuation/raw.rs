@@ -8,19 +8,21 @@
 //! | thaw | the resumer | [`RUN`] and an `In`, or [`CLOSE`] |
 //! | freeze | the body | an `Out` |
 //! | finish | the body | an [`Ending`]: its result or its panic, or nothing if it never started |
+//! | finish | `trap`, for the body | nothing |
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, offset_of};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 use std::thread;
 
 use super::chain::{self, Frame};
+use super::trap::Catcher;
 use super::{Step, Yielder};
 use crate::stack::{Stack, overflow, valgrind};
 use crate::switch::word::{self, Word};
-use crate::switch::{self, Sp};
+use crate::switch::{self, Link, Sp, sanitizer};
 
 /// A body that may need more than this, aligned, waits on the heap. The header and this much
 /// fit in the 2 KiB that a stack has beyond its size.
@@ -42,8 +44,9 @@ pub(super) type Types<T> = PhantomData<*mut T>;
 pub(super) struct Header {
     /// First, so that the address of the header is its address on the chain.
     pub(super) frame: Frame,
-    /// The resumer's frozen stack, while the continuation runs.
-    link: Cell<Sp>,
+    pub(super) link: Link,
+    /// Null, unless the present resumer catches traps.
+    pub(super) catcher: Cell<*const Catcher<'static>>,
     pub(super) closing: Cell<bool>,
 }
 
@@ -52,6 +55,14 @@ pub(super) struct Header {
 struct Closed(usize);
 
 impl Header {
+    /// # Safety
+    /// `frame` is a continuation's.
+    #[inline]
+    pub(super) unsafe fn of(frame: &Frame) -> &Self {
+        // SAFETY: such a frame is the start of a header, on a stack whose provenance is exposed.
+        unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(frame).addr()) }
+    }
+
     /// Freezes the continuation, and returns with it at the top of the chain.
     ///
     /// # Safety
@@ -62,7 +73,7 @@ impl Header {
         let out = ManuallyDrop::new(out);
         // SAFETY: being on the chain, the continuation has a resumer that waits at `link`.
         unsafe {
-            let (input, command) = switch::freeze(self.link.as_ptr(), word::pack(&out));
+            let (input, command) = switch::freeze(&self.link, word::pack(&out));
             restore();
             if command != RUN {
                 self.unwind();
@@ -82,9 +93,8 @@ impl Header {
 /// # Safety
 /// `frame` is a continuation's, and is on a chain that does not change during the call.
 pub(crate) unsafe fn resumer_of(frame: &Frame) -> Sp {
-    let header: *const Header = ptr::with_exposed_provenance(ptr::from_ref(frame).addr());
-    // SAFETY: such a frame is the start of a header, in memory that came from the kernel.
-    unsafe { (*header).link.get() }
+    // SAFETY: the caller's promise.
+    unsafe { Header::of(frame) }.link.resumer()
 }
 
 /// The resumer's side. Dropping it does nothing.
@@ -130,11 +140,14 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
             valgrind::allow_writes(place.addr() - switch::FRESH_REACH..stack.top().addr());
             header.write(Header {
                 frame: Frame::continuation(stack),
-                link: Cell::new(Sp::NULL),
+                link: Link::new(),
+                catcher: Cell::new(ptr::null()),
                 closing: Cell::new(false),
             });
             place.write(body);
-            let sp = switch::prepare(place.cast(), enter::<In, Out, Ret, F>);
+            sanitizer::prepared(place.addr()..header.addr());
+            let sp =
+                switch::prepare(place.cast(), &raw const (*header).link, enter::<In, Out, Ret, F>);
             Self { sp, header: NonNull::new_unchecked(header), _types: PhantomData }
         }
     }
@@ -145,7 +158,12 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     }
 
     #[inline]
-    fn header(&self) -> &Header {
+    pub(super) fn has_started(&self) -> bool {
+        self.header().link.has_been_thawed()
+    }
+
+    #[inline]
+    pub(super) fn header(&self) -> &Header {
         // SAFETY: the stack is valid, as `new` requires, and the header is only ever shared.
         unsafe { self.header.as_ref() }
     }
@@ -167,7 +185,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         unsafe {
             // Done on this side, since the body's first frame may already overflow its stack.
             chain::set_top(self.header.as_ptr().cast());
-            let link: *mut Sp = (&raw mut (*self.header.as_ptr()).link).cast();
+            let link = &raw const (*self.header.as_ptr()).link;
             let (sent, sp) = switch::thaw(self.sp, link, input, command);
             chain::set_top(self.header().frame.parent());
             self.sp = sp;
@@ -178,11 +196,29 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn resume(&mut self, input: In) -> Step<Out, Ret> {
+        let sent = self.run(input);
+        // SAFETY: no trap is caught.
+        unsafe { self.receive(sent) }
+    }
+
+    /// The first half of `resume`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn run(&mut self, input: In) -> Word {
         assert!(!self.is_done(), "cannot resume a continuation that has finished");
         let input = ManuallyDrop::new(input);
-        // SAFETY: it is not done, and what comes back is as the top of this file says.
+        // SAFETY: it is not done.
+        unsafe { self.thaw(word::pack(&input), RUN) }
+    }
+
+    /// The second half.
+    ///
+    /// # Safety
+    /// `sent` has just come from [`run`](Self::run), which no trap has ended.
+    #[inline(always)]
+    pub(super) unsafe fn receive(&self, sent: Word) -> Step<Out, Ret> {
+        // SAFETY: what comes back is as the top of this file says.
         unsafe {
-            let sent = self.thaw(word::pack(&input), RUN);
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
@@ -209,8 +245,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
 
     #[cold]
     fn close_unfinished(&mut self) {
-        let started = self.header().link.get() != Sp::NULL;
-        if started && !cfg!(panic = "unwind") {
+        if self.has_started() && !cfg!(panic = "unwind") {
             return;
         }
         self.header().closing.set(true);
@@ -260,14 +295,20 @@ fn body_below<F>(header: *mut Header) -> *mut F {
 ///
 /// # Safety
 /// It is reached by the first thaw of a stack that `lay_out` prepared with these types.
-unsafe extern "C" fn enter<In, Out, Ret, F>(input: Word, _: Sp, link: *mut Sp, command: usize) -> !
+unsafe extern "C" fn enter<In, Out, Ret, F>(
+    input: Word,
+    _: Sp,
+    link: *const Link,
+    command: usize,
+) -> !
 where
     F: FnOnce(&Yielder<In, Out>, In) -> Ret,
 {
     // SAFETY: `link` is a field of the header, which outlives everything on this stack.
     // The body is read once, and the resumer takes the ending before it lets the stack go.
     unsafe {
-        let header: *mut Header = link.byte_sub(std::mem::offset_of!(Header, link)).cast();
+        let header: *mut Header = link.byte_sub(offset_of!(Header, link)).cast_mut().cast();
+        sanitizer::begin(|| (*header).frame.bounds());
         let ending = panic::catch_unwind(AssertUnwindSafe(|| {
             let body: F = body_below::<F>(header).read();
             (command == RUN).then(|| body(Yielder::new(&*header), word::unpack(input)))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::owned::default_stack;
 use super::raw::Raw;
-use super::{Continuation, Step, Yielder};
+use super::{Continuation, Step, Trap, Yielder};
 use crate::stack::Stack;
 use crate::sys::fatal;
 
@@ -132,7 +132,27 @@ impl<In, Out, Ret> ScopedContinuation<'_, In, Out, Ret> {
         self.raw.resume(input)
     }
 
-    /// Whether the body has returned or panicked.
+    /// See [`Continuation::resume_catching`].
+    ///
+    /// # Safety
+    /// As there. What the body has borrowed is left as it was at the trap.
+    #[track_caller]
+    pub unsafe fn resume_catching(
+        &mut self,
+        input: In,
+        accept: impl Fn(&Trap) -> bool,
+    ) -> Result<Step<Out, Ret>, Trap> {
+        // SAFETY: the caller's promise.
+        unsafe { self.raw.resume_catching(input, &accept) }
+    }
+
+    /// Whether it has ever been resumed.
+    #[inline]
+    pub fn has_started(&self) -> bool {
+        self.raw.has_started()
+    }
+
+    /// Whether the body has returned, panicked or trapped.
     #[inline]
     pub fn is_done(&self) -> bool {
         self.raw.is_done()

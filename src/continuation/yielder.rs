@@ -1,11 +1,14 @@
 //! The body's side of a continuation.
 
 use std::error::Error;
-use std::panic::Location;
+use std::ops::Range;
+use std::panic::{self, Location};
 use std::{fmt, ptr};
 
 use super::chain::{self, Frame};
 use super::raw::{Header, Types};
+use crate::stack::valgrind;
+use crate::switch;
 
 /// Lets the body of a [`Continuation`](crate::Continuation) suspend it, from any depth of calls.
 ///
@@ -55,6 +58,10 @@ impl<In, Out> Yielder<In, Out> {
     pub(super) unsafe fn new(header: &Header) -> &Self {
         // SAFETY: a yielder is a transparent wrapper.
         unsafe { &*ptr::from_ref(header).cast() }
+    }
+
+    pub(crate) fn stack_bounds(&self) -> Range<usize> {
+        self.header.frame.bounds()
     }
 
     /// Makes `resume` return `out`, and returns the input of the next `resume`.
@@ -120,6 +127,46 @@ impl<In, Out> Yielder<In, Out> {
             // SAFETY: nothing refuses it.
             None => Ok(unsafe { self.suspend_chain(out) }),
         }
+    }
+
+    /// Calls `f` on the unused part of the resumer's stack, for a deep call out of a small one.
+    ///
+    /// In all else it is a [`pinned`](crate::pinned) call by the body: it cannot suspend, it has
+    /// the body's thread-locals, time limits and scoped values, and its panic comes out here. Code
+    /// that is not on the body's own stack, as inside `f` or an inner continuation, stays where it is.
+    ///
+    /// ```
+    /// use parkway::{Continuation, Stack, Step, Yielder};
+    ///
+    /// let body = |yielder: &Yielder<(), ()>, ()| {
+    ///     yielder.on_resumer_stack(|| std::hint::black_box(&[1_u8; 200_000].to_owned()).len())
+    /// };
+    /// let mut small = Continuation::with_stack(Stack::new(64 << 10)?, body);
+    /// assert_eq!(small.resume(()), Step::Done(200_000));
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[doc(alias = "on_parent_stack")]
+    #[track_caller]
+    pub fn on_resumer_stack<T>(&self, f: impl FnOnce() -> T) -> T {
+        /// Keeps the frame of `f` out of the caller's.
+        #[inline(never)]
+        fn in_place<T>(f: impl FnOnce() -> T) -> T {
+            f()
+        }
+
+        let Header { frame, link, .. } = &self.header;
+        chain::pinned(|| {
+            if !(frame.holds(switch::stack_pointer()) && frame.is_running()) {
+                return in_place(f);
+            }
+            let frozen = link.resumer().addr();
+            valgrind::allow_writes(frozen - switch::FRESH_REACH..frozen);
+            // SAFETY: the resumer waits, since the continuation is running and pinned. Its body
+            // cannot end or come here again before this call returns, being on the stack that
+            // the call has left.
+            let outcome = unsafe { switch::call_on_resumer(link, f) };
+            outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
     }
 }
 

@@ -1,18 +1,29 @@
-//! The five ways to switch, which are alike on both architectures.
+//! The ways to switch, which are alike on both architectures.
+
+use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
+use std::thread;
 
 use super::arch::enter;
-use super::{Landing, Sp, Word, asm_finish, asm_freeze, asm_launch, asm_thaw, asm_transfer};
+use super::sanitizer::{self, Fiber};
+use super::{Landing, Link, Sp, Word};
+use super::{asm_call_on, asm_finish, asm_freeze, asm_launch, asm_thaw, asm_transfer};
 
-/// Freezes the caller into `*link` and thaws `to`, which gets `word`, `link` and `command`. Returns
-/// the word that comes back and the continuation's frozen stack, which is null if it has finished.
+/// Freezes the caller, points `link` at it and thaws `to`, which gets `word`, `link` and `command`.
+/// Returns the word that comes back and the continuation's frozen stack, which is null if it has
+/// finished.
 ///
 /// # Safety
 /// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
 #[inline(always)]
-pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, command: usize) -> (Word, Sp) {
+pub(crate) unsafe fn thaw(to: Sp, link: *const Link, mut word: Word, command: usize) -> (Word, Sp) {
     let frozen;
     // SAFETY: control comes back with the stack pointer and the saved registers as they were.
-    unsafe { enter!(call asm_thaw(word, to.0 => frozen, link, command)) };
+    unsafe {
+        let fiber = Fiber::leave(sanitizer::IS_ON && !(*link).has_been_thawed());
+        enter!(call asm_thaw(word, to.0 => frozen, link, command));
+        fiber.arrive();
+    }
     (word, Sp(frozen))
 }
 
@@ -22,10 +33,14 @@ pub(crate) unsafe fn thaw(to: Sp, link: *mut Sp, mut word: Word, command: usize)
 /// # Safety
 /// That call to `thaw` has not returned yet, and the caller runs inside it.
 #[inline(always)]
-pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
+pub(crate) unsafe fn freeze(link: *const Link, mut word: Word) -> (Word, usize) {
     let command;
     // SAFETY: as in `thaw`.
-    unsafe { enter!(jump asm_freeze(word, link) -> command) };
+    unsafe {
+        let fiber = Fiber::leave(false);
+        enter!(jump asm_freeze(word, link) -> command);
+        fiber.arrive();
+    }
     (word, command)
 }
 
@@ -34,9 +49,41 @@ pub(crate) unsafe fn freeze(link: *mut Sp, mut word: Word) -> (Word, usize) {
 /// # Safety
 /// As for [`freeze`], and nothing on this stack is left to drop.
 #[inline(always)]
-pub(crate) unsafe fn finish(link: *mut Sp, word: Word) -> ! {
-    // SAFETY: `*link` is a frozen stack that waits for this.
+pub(crate) unsafe fn finish(link: *const Link, word: Word) -> ! {
+    sanitizer::end();
+    // SAFETY: the link leads to a frozen stack that waits for this.
     unsafe { enter!(leave asm_finish(word, link)) }
+}
+
+/// Calls `f` on the resumer's stack, below where that is frozen.
+///
+/// # Safety
+/// As for [`freeze`]. Until `f` ends, the resumer is not thawed, and nothing else runs there.
+#[inline]
+pub(crate) unsafe fn call_on_resumer<F: FnOnce() -> T, T>(link: &Link, f: F) -> thread::Result<T> {
+    union Errand<F, T> {
+        call: ManuallyDrop<F>,
+        outcome: ManuallyDrop<thread::Result<T>>,
+    }
+
+    unsafe extern "C" fn run<F: FnOnce() -> T, T>(errand: *mut ()) {
+        // SAFETY: the errand is the one below, and this runs once.
+        unsafe {
+            let errand = &mut *errand.cast::<Errand<F, T>>();
+            let call = AssertUnwindSafe(ManuallyDrop::take(&mut errand.call));
+            errand.outcome = ManuallyDrop::new(panic::catch_unwind(call));
+        }
+    }
+
+    let mut errand = Errand::<F, T> { call: ManuallyDrop::new(f) };
+    let top = link.resumer().addr() & !15;
+    // SAFETY: the resumer froze in an `asm!` that may push, so it keeps nothing in its red zone.
+    unsafe {
+        let fiber = Fiber::visit(top);
+        asm_call_on((&raw mut errand).cast(), top, run::<F, T>);
+        fiber.come_back();
+        ManuallyDrop::into_inner(errand.outcome)
+    }
 }
 
 /// Freezes the caller into `*save` and thaws `to` with `arg`. Returns the `arg` of whoever thaws
@@ -47,7 +94,11 @@ pub(crate) unsafe fn finish(link: *mut Sp, word: Word) -> ! {
 #[inline(always)]
 pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
     // SAFETY: as in `thaw`.
-    unsafe { enter!(call asm_transfer(arg, to.0 => _, save)) };
+    unsafe {
+        let fiber = Fiber::leave(false);
+        enter!(call asm_transfer(arg, to.0 => _, save));
+        fiber.arrive();
+    }
     arg
 }
 
@@ -64,6 +115,10 @@ pub(crate) unsafe fn launch(
     mut arg: usize,
 ) -> usize {
     // SAFETY: as in `thaw`.
-    unsafe { enter!(call asm_launch(arg, top => _, save, entry)) };
+    unsafe {
+        let fiber = Fiber::leave(true);
+        enter!(call asm_launch(arg, top => _, save, entry));
+        fiber.arrive();
+    }
     arg
 }

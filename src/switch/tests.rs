@@ -45,7 +45,7 @@ unsafe extern "C" fn freeze_by_call() {
 
 #[test]
 fn thaw_freeze_and_finish_keep_the_saved_registers() {
-    unsafe extern "C" fn entry(_: Word, _: Sp, link: *mut Sp, command: usize) -> ! {
+    unsafe extern "C" fn entry(_: Word, _: Sp, link: *const Link, command: usize) -> ! {
         // SAFETY: the test waits at `link` both times.
         unsafe {
             let [word, _] = call_checked(freeze_by_call, [command, 0, link as usize, 0], 0xb0b);
@@ -53,11 +53,11 @@ fn thaw_freeze_and_finish_keep_the_saved_registers() {
         }
     }
     let stack = Stack::new(0).unwrap();
-    let mut link = Sp::NULL;
-    let link: usize = (&raw mut link).expose_provenance();
+    let own_link = Link::new();
+    let link: usize = ptr::from_ref(&own_link).expose_provenance();
     // SAFETY: each frozen stack is thawed once, and `entry` finishes.
     unsafe {
-        let fresh: usize = prepare(stack.top(), entry).addr();
+        let fresh: usize = prepare(stack.top(), &own_link, entry).addr();
         let [word, frozen] = call_checked(asm_thaw, [0, fresh, link, 7], 0xa11ce);
         assert_eq!(word, 7);
         assert_eq!(call_checked(asm_thaw, [8, frozen, link, 0], 0xca501), [9, 0]);
