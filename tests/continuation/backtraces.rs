@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use parkway::thread::Builder;
-use parkway::{Continuation, Stack, Step};
+use parkway::{Continuation, Stack};
 
-use crate::{Plain, catch, child};
+use crate::{Plain, catch, child, limit};
 
 fn dirty_stack() -> Stack {
     let mut stack = Stack::new(256 << 10).unwrap();
@@ -25,21 +25,66 @@ fn users_outer_function(yielder: &Plain) -> backtrace::Backtrace {
     black_box(users_inner_function())
 }
 
-#[test]
-fn a_backtrace_on_a_dirty_stack_shows_the_users_frames_and_ends_at_the_trampoline() {
-    let mut c =
-        Continuation::with_stack(dirty_stack(), |yielder, ()| users_outer_function(yielder));
-    c.resume(());
-    let Step::Done(trace) = c.resume(()) else { panic!("it suspends once") };
+#[inline(never)]
+fn first_resumer<T>(c: &mut Continuation<(), (), T>) {
+    assert!(black_box(c.resume(())).is_yielded());
+}
+
+#[inline(never)]
+fn latest_resumer<T>(c: &mut Continuation<(), (), T>) -> T {
+    black_box(c.resume(())).done().expect("it suspends once")
+}
+
+fn names(trace: &backtrace::Backtrace) -> Vec<String> {
     let frames = trace.frames().iter().filter(|frame| !frame.ip().is_null());
     let name = |frame: &backtrace::BacktraceFrame| {
-        frame.symbols().last().and_then(|symbol| symbol.name()).expect("a known frame").to_string()
+        frame.symbols().last().and_then(|symbol| symbol.name()).map(|name| name.to_string())
     };
-    let names: Vec<String> = frames.map(name).collect();
-    let position = |part: &str| names.iter().position(|name| name.contains(part));
-    let inner: usize = position("users_inner_function").expect("the user's frame");
-    assert_eq!(position("users_outer_function"), Some(inner + 1), "{names:#?}");
-    assert_eq!(position("parkway_start"), Some(names.len() - 1), "{names:#?}");
+    frames.map(|frame| name(frame).unwrap_or_default()).collect()
+}
+
+#[track_caller]
+fn assert_in_order(names: &[String], parts: &[&str]) {
+    let mut rest = names.iter();
+    for part in parts {
+        assert!(rest.any(|name| name.contains(part)), "no {part} in its place: {names:#?}");
+    }
+}
+
+fn trace_through_a_resumer() -> Vec<String> {
+    let mut c =
+        Continuation::with_stack(dirty_stack(), |yielder, ()| users_outer_function(yielder));
+    first_resumer(&mut c);
+    names(&latest_resumer(&mut c))
+}
+
+const INSIDE: [&str; 4] =
+    ["users_inner_function", "users_outer_function", "parkway_start", "latest_resumer"];
+
+#[test]
+fn a_backtrace_on_a_dirty_stack_shows_the_users_frames_and_goes_on_into_the_latest_resumer() {
+    let trace: Vec<String> = trace_through_a_resumer();
+    assert_in_order(&trace, &INSIDE);
+    assert!(!trace.iter().any(|name| name.contains("first_resumer")), "{trace:#?}");
+    let outside: Vec<String> = names(&backtrace::Backtrace::new());
+    assert!(trace.ends_with(&outside[outside.len() - 5..]), "{trace:#?}");
+}
+
+#[test]
+fn a_backtrace_goes_through_nested_continuations_and_ends_at_the_start_of_a_virtual_thread() {
+    limit::on_kinds(&[limit::Kind::Sharing], 1, || {
+        let mut outer = Continuation::new(|_: &Plain, ()| trace_through_a_resumer());
+        let trace: Vec<String> = latest_resumer(&mut outer);
+        assert_in_order(&trace, &[&INSIDE[..], &INSIDE[2..]].concat());
+        assert!(trace.last().unwrap().contains("parkway_launch"), "{trace:#?}");
+    });
+}
+
+#[test]
+fn a_backtrace_on_the_resumers_stack_shows_the_body_and_then_the_resumer() {
+    let body = |yielder: &Plain, ()| yielder.on_resumer_stack(users_inner_function);
+    let trace: Vec<String> = names(&latest_resumer(&mut Continuation::new(body)));
+    assert_in_order(&trace, &[INSIDE[0], "parkway_call_on", INSIDE[2], INSIDE[3]]);
 }
 
 #[test]

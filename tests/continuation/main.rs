@@ -2,12 +2,17 @@
 
 #[path = "../common/child.rs"]
 mod child;
+#[path = "../common/limit.rs"]
+mod limit;
 
 mod backtraces;
 mod dropping;
+#[cfg(target_arch = "aarch64")]
+mod lazy_save;
 mod model;
 mod nesting;
 mod registers;
+mod resumer_stack;
 mod signals;
 mod threads;
 mod values;

@@ -70,9 +70,9 @@ fn registers_survive_a_storm_of_signals_which_all_land_on_a_real_stack() {
 /// The trap flag raises a signal after every instruction, so nothing is left to chance.
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn at_every_instruction_the_stack_is_real_and_unwinds_to_its_end() {
-    /// The canonical frame address of each stack's outermost frame.
-    static ENDS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+fn at_every_instruction_the_stack_is_real_and_unwinds_to_the_start_of_the_thread() {
+    /// The canonical frame address of the thread's outermost frame.
+    static END: AtomicUsize = AtomicUsize::new(0);
     static STRAYS: AtomicUsize = AtomicUsize::new(0);
 
     fn outermost_frame() -> usize {
@@ -88,9 +88,8 @@ fn at_every_instruction_the_stack_is_real_and_unwinds_to_its_end() {
     }
 
     extern "C" fn handler(_: c_int) {
-        let expected: Option<usize> = ENDS.get(note_stack()).map(|end| end.load(Relaxed));
-        // `finish` ends the backtrace itself, a frame short of the trampoline.
-        if expected.is_none_or(|end| end.abs_diff(outermost_frame()) > 512) {
+        note_stack();
+        if outermost_frame() != END.load(Relaxed) {
             STRAYS.fetch_add(1, Relaxed);
         }
     }
@@ -110,12 +109,13 @@ fn at_every_instruction_the_stack_is_real_and_unwinds_to_its_end() {
     }
 
     child::run(|| {
-        let mut stack: Stack = prepare(libc::SIGTRAP, handler);
-        ENDS[0].store(outermost_frame(), Relaxed);
-        let body = |_: &Plain, ()| ENDS[1].store(outermost_frame(), Relaxed);
-        Continuation::scope_with_stack(&mut stack, body, |mut c| c.resume(()));
+        let stack: Stack = prepare(libc::SIGTRAP, handler);
+        END.store(outermost_frame(), Relaxed);
 
-        let mut c = Continuation::with_stack(stack, |yielder: &Plain, ()| yielder.suspend(()));
+        let mut c = Continuation::with_stack(stack, |yielder: &Plain, ()| {
+            yielder.suspend(());
+            yielder.on_resumer_stack(|| ());
+        });
         toggle_trap_flag();
         c.resume(());
         c.resume(());
