@@ -107,7 +107,9 @@ ROUTINE(start)
     adr x30, 1f
     mov x16, x19
     br x16
-1:  brk 1
+1:
+PLACE(start_return)
+    brk 1
 END(start)
 
 ROUTINE(call_on)

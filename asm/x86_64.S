@@ -141,7 +141,9 @@ ROUTINE(start)
     lea rax, [rip + 1f]
     push rax
     jmp rbx
-1:  ud2
+1:
+PLACE(start_return)
+    ud2
 END(start)
 
 /* `start`, for a stack whose frames have been abandoned. They may have left the x87 registers in use,

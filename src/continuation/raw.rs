@@ -174,21 +174,24 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     /// It is not done. With [`RUN`], `input` is a packed `In`.
     #[inline(always)]
     unsafe fn thaw(&mut self, input: Word, command: usize) -> Word {
-        let outer = chain::top();
-        // Storing it every time would make each switch wait for the last one's stores.
-        if self.header().frame.parent() != outer {
-            cold_path();
-            self.header().frame.set_parent(outer);
-        }
+        let (header, frozen, outer) = (self.header.as_ptr(), self.sp, chain::top());
         // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. The parent is the
         // caller's own, and so is running again when the caller is.
         unsafe {
-            // Done on this side, since the body's first frame may already overflow its stack.
-            chain::set_top(self.header.as_ptr().cast());
-            let link = &raw const (*self.header.as_ptr()).link;
-            let (sent, sp) = switch::thaw(self.sp, link, input, command);
-            chain::set_top(self.header().frame.parent());
-            self.sp = sp;
+            let frame = &(*header).frame;
+            let sent;
+            // Storing it every time would make each switch wait for the last one's stores.
+            if frame.parent() != outer {
+                cold_path();
+                if frame.has_moving_guard() {
+                    (sent, self.sp) =
+                        frame.run_guarded(move || go_in(header, frozen, input, command));
+                    return sent;
+                }
+                frame.set_parent(outer);
+            }
+            (sent, self.sp) = go_in(header, frozen, input, command);
+            chain::set_top(frame.parent());
             sent
         }
     }
@@ -274,6 +277,20 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         {
             panic::resume_unwind(payload);
         }
+    }
+}
+
+/// Makes the continuation the top of the chain and thaws it. The top is left as it leaves it.
+///
+/// # Safety
+/// As for [`switch::thaw`], and the continuation's parent is the present top.
+#[inline(always)]
+unsafe fn go_in(header: *const Header, frozen: Sp, input: Word, command: usize) -> (Word, Sp) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Done on this side, since the body's first frame may already overflow its stack.
+        chain::set_top(header.cast());
+        switch::thaw(frozen, &raw const (*header).link, input, command)
     }
 }
 

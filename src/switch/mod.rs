@@ -94,6 +94,15 @@ unsafe extern "C" {
     fn asm_launch();
 }
 
+/// Whether `pc` is the return address of a continuation's outermost function.
+pub(crate) fn returns_to_start(pc: usize) -> bool {
+    unsafe extern "C" {
+        #[link_name = concat!("parkway_start_return", env!("PARKWAY_SYMBOL_SUFFIX"))]
+        safe static START_RETURN: usize;
+    }
+    pc == START_RETURN
+}
+
 /// An address on the stack that the caller is running on. That of a local variable may not be, under
 /// AddressSanitizer.
 #[inline(always)]
