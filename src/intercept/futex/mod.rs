@@ -1,74 +1,33 @@
 //! Private futexes. Threads that can unmount wait in a table here, and all others in the kernel. A
 //! wake looks in both. Like the kernel's, these waits may end for no reason.
 
+pub(super) mod lookout;
+pub(super) mod table;
+
 use std::ffi::{c_int, c_long};
 use std::ptr;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_WAKE_OP};
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, SYS_futex};
 
 use super::{Reply, gate, raw, relay, sleep};
-use crate::sched::wait::{Blocker, Wait, WaitQueue};
-use crate::sys::{Deadline, fork};
+use crate::sched::wait::{Blocker, Wait};
+use crate::sys::Deadline;
+use lookout::Watch;
+use table::{ANY, Waiter, bucket, wake_parked};
 
-pub(super) const BUCKETS: usize = 4096;
-/// The bit set that matches every other.
-const ANY: u32 = u32::MAX;
-
-struct Waiter {
-    address: usize,
-    bits: u32,
+/// Waits, as any caller may, until a wake, unless `word` differs from `expected`.
+pub(super) fn wait(word: &AtomicU32, expected: u32) {
+    let (address, operation) = (word.as_ptr().expose_provenance(), FUTEX_WAIT | FUTEX_PRIVATE_FLAG);
+    let _ = Request([address, operation as usize, expected as usize, 0, 0, 0]).dispatch();
 }
 
-#[repr(align(64))]
-struct Bucket {
-    waiters: WaitQueue<(), Waiter>,
-    /// How many threads are in `waiters`, or on their way in or out.
-    parked: AtomicU32,
-    /// Where anybody has ever waited in the kernel. A count would cost each such wait two
-    /// read-modify-writes, and all that forgetting could save is a wake that std always makes.
-    blocked: Addresses,
-}
-
-/// A set of addresses that is exact up to one, and beyond that holds them all.
-pub(super) struct Addresses(AtomicUsize);
-
-impl Addresses {
-    const ALL: usize = usize::MAX;
-
-    pub(super) const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    #[inline]
-    pub(super) fn contains(&self, address: usize) -> bool {
-        let held = self.0.load(SeqCst);
-        held == address || held == Self::ALL
-    }
-
-    #[cold]
-    pub(super) fn insert(&self, address: usize) {
-        let add = |held| Some(if held == 0 || held == address { address } else { Self::ALL });
-        // The update always succeeds.
-        let _ = self.0.fetch_update(SeqCst, Relaxed, add);
-    }
-
-    /// Empties the set, and returns what it held, if anything.
-    pub(super) fn take(&self) -> Option<Self> {
-        (self.0.load(Relaxed) != 0).then(|| Self(self.0.swap(0, SeqCst).into()))
-    }
-}
-
-static TABLE: [Bucket; BUCKETS] = [const {
-    Bucket { waiters: WaitQueue::new(()), parked: AtomicU32::new(0), blocked: Addresses::new() }
-}; BUCKETS];
-
-/// Fibonacci hashing, because the addresses of many threads' words differ only in their high bits.
-#[inline]
-fn index(address: usize) -> usize {
-    address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKETS.ilog2())
+/// Wakes all who wait on `word`, which may have been freed.
+pub(super) fn wake_all(word: *const AtomicU32) {
+    let operation = FUTEX_WAKE | FUTEX_PRIVATE_FLAG;
+    let _ = Request([word.addr(), operation as usize, c_int::MAX as usize, 0, 0, 0]).dispatch();
 }
 
 /// The calls that std and `parking_lot` make from an OS thread go to the kernel from here.
@@ -84,7 +43,7 @@ pub(super) unsafe fn call(arguments: [usize; 6]) -> c_long {
     }
 
     let [address, operation, value, time, other, bits] = arguments;
-    let (request, bucket) = (Request(arguments), &TABLE[index(address)]);
+    let (request, bucket) = (Request(arguments), bucket(address));
     match operation as c_int ^ FUTEX_PRIVATE_FLAG {
         FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => {
             gate::conclude(request.wake_blocked_first(ANY))
@@ -99,7 +58,7 @@ pub(super) unsafe fn call(arguments: [usize; 6]) -> c_long {
     }
 }
 
-/// Arguments that are valid for the `futex` system call. Only [`call`] makes one.
+/// Arguments that are valid for the `futex` system call.
 #[derive(Clone, Copy)]
 struct Request([usize; 6]);
 
@@ -134,7 +93,7 @@ impl Request {
         {
             return reply;
         }
-        let (address, blocked) = (self.0[0], &TABLE[index(self.0[0])].blocked);
+        let (address, blocked) = (self.0[0], &bucket(self.0[0]).blocked);
         // The kernel passes a barrier before it reads the word, which pairs with the fence in
         // `wake_parked`: a waker sees this address, or the kernel sees the new word.
         if !blocked.contains(address) {
@@ -156,15 +115,19 @@ impl Request {
         let deadline = time.map_or(Some(Deadline::NEVER), |it| sleep::deadline(it, is_absolute))?;
         // SAFETY: the word is aligned, and its waiter keeps it alive.
         let word = unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address)) };
-        let bucket = &TABLE[index(address)];
+        let bucket = bucket(address);
         gate::serve(|| {
             // A waker writes the word, passes a barrier and reads this count: it sees this thread,
             // or this thread sees the word.
             bucket.parked.fetch_add(1, SeqCst);
+            lookout::rouse();
             let waiters = bucket.waiters.lock();
             let reply = if word.load(SeqCst) == expected as u32 {
                 let wait = Wait::new(Blocker::Lock { kind: "futex", address, holder: None });
-                let woken = waiters.wait(0, &mut Waiter { address, bits }, &wait.until(deadline));
+                // SAFETY: the watch is in the table only during the wait.
+                let watch = Some(unsafe { Watch::new(word, expected as u32, &waiters) });
+                let mut waiter = Waiter { address, bits, watch };
+                let woken = waiters.wait(0, &mut waiter, &wait.until(deadline));
                 woken.map_or(Err(libc::ETIMEDOUT), |()| Ok(0))
             } else {
                 Err(libc::EAGAIN)
@@ -179,7 +142,7 @@ impl Request {
     #[inline]
     fn wake(self, bits: u32) -> Reply {
         let (address, most) = (self.0[0], most(self.0[2]));
-        let bucket = &TABLE[index(address)];
+        let bucket = bucket(address);
         if bucket.parked.load(Relaxed) == 0 || bits == 0 {
             return self.wake_blocked_first(bits);
         }
@@ -199,7 +162,7 @@ impl Request {
         }
 
         let ([address, _, asked, ..], blocked) = (self.0, self.pass_on()?);
-        let is_alone = TABLE[index(address)].parked.load(SeqCst) == 0;
+        let is_alone = bucket(address).parked.load(SeqCst) == 0;
         Ok(if is_alone { blocked } else { with_parked(blocked, address, asked, bits) })
     }
 
@@ -214,28 +177,4 @@ impl Request {
 /// The kernel, too, wakes one when asked for none.
 fn most(asked: usize) -> usize {
     (asked as c_int).max(1) as usize
-}
-
-/// Returns how many it is known to have woken.
-#[inline(never)]
-extern "C" fn wake_parked(address: usize, most: usize, bits: u32) -> usize {
-    let index = index(address);
-    // Orders the caller's write of the word before its reading of the bucket.
-    fence(SeqCst);
-    if TABLE[index].parked.load(Relaxed) == 0 || fork::forked() {
-        return 0;
-    }
-    if !gate::may_submit() {
-        relay::post(index, address);
-        return 0;
-    }
-    let chosen = |waiter: &mut Waiter| waiter.address == address && waiter.bits & bits != 0;
-    let count = gate::serve(|| Some(Ok(TABLE[index].waiters.lock().notify_where(0, most, chosen))));
-    count.and_then(Result::ok).unwrap_or(0)
-}
-
-/// Wakes all in bucket `index` who wait at one of `addresses`.
-pub(super) fn wake_all(index: usize, addresses: &Addresses) {
-    let chosen = |waiter: &mut Waiter| addresses.contains(waiter.address);
-    TABLE[index].waiters.lock().notify_where(0, usize::MAX, chosen);
 }
