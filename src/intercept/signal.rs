@@ -13,6 +13,8 @@ use std::{mem, ptr};
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::entry::entry_points;
+use super::{gate, raw};
+use crate::stack::remaining_stack;
 use crate::sys::Critical;
 
 entry_points! {
@@ -39,11 +41,66 @@ unsafe extern "C-unwind" fn trampoline<const KIND: usize>(
     info: *mut siginfo_t,
     context: *mut c_void,
 ) {
-    let _critical = Critical::enter();
     // Acquire pairs with the swap in `Change::new`.
     let handler = HANDLERS[number as usize][KIND].load(Acquire);
     // SAFETY: a trampoline is installed only once the program's handler is in its place.
-    unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) }
+    let handle = || unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) };
+    // glibc would not see that a jump leaves a signal stack which lies within the thread's stack.
+    // A thread that has one does not unmount, and a mark that is left on only makes waits block.
+    if gate::is_virtual() && !(is_on_signal_stack() && remaining_stack().is_some()) {
+        let critical = Critical::enter();
+        // SAFETY: that has just been checked.
+        unsafe { finally(handle, || drop(critical)) }
+    } else {
+        Critical::during(handle);
+    }
+}
+
+fn is_on_signal_stack() -> bool {
+    let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: the call only writes `stack`.
+    let _ = unsafe { raw(libc::SYS_sigaltstack, [0, (&raw mut stack).expose_provenance()]) };
+    stack.ss_flags & libc::SS_ONSTACK != 0
+}
+
+/// Calls `body`, and then `last`, even if an unwind or any form of `longjmp` leaves `body`.
+///
+/// glibc keeps a list for each thread of what to call when a jump passes a frame. It is how its
+/// own locks survive one.
+///
+/// # Safety
+/// The caller is not on a signal stack that lies within its thread's stack.
+pub(super) unsafe fn finally<R, F: FnOnce()>(body: impl FnOnce() -> R, last: F) -> R {
+    /// `struct _pthread_cleanup_buffer`.
+    type Buffer = [usize; 4];
+
+    unsafe extern "C" {
+        fn _pthread_cleanup_push(buffer: *mut Buffer, call: Call, argument: *mut c_void);
+        fn _pthread_cleanup_pop(buffer: *mut Buffer, execute: c_int);
+    }
+    type Call = unsafe extern "C" fn(*mut c_void);
+
+    unsafe extern "C" fn call<F: FnOnce()>(last: *mut c_void) {
+        // SAFETY: this is `last` below, whose frame has not been left yet.
+        if let Some(last) = unsafe { (*last.cast::<Option<F>>()).take() } {
+            last();
+        }
+    }
+
+    struct Listed(*mut Buffer);
+
+    impl Drop for Listed {
+        fn drop(&mut self) {
+            // SAFETY: the buffer is the last that was pushed.
+            unsafe { _pthread_cleanup_pop(self.0, 1) };
+        }
+    }
+
+    let (mut buffer, mut last) = ([0; 4], Some(last));
+    let listed = Listed(&raw mut buffer);
+    // SAFETY: both stay in place until the guard or a jump has taken the buffer off the list.
+    unsafe { _pthread_cleanup_push(listed.0, call::<F>, (&raw mut last).cast()) };
+    body()
 }
 
 fn trampolines() -> [sighandler_t; 2] {

@@ -1,5 +1,7 @@
 //! Who may unmount in a call into libc, and the way on to libc for everybody else.
 
+pub(crate) mod child;
+
 use std::ffi::{CStr, c_long, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
