@@ -3,11 +3,12 @@
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::{io, iter, option, slice, vec};
 
-use crate::runtime::blocking::try_blocking;
+use crate::sched::Sched;
 
 /// The twin of [`std::net::ToSocketAddrs`], implemented for the same types.
 ///
-/// A host name is looked up through [`blocking`](crate::blocking), so the carrier stays free. An
+/// A host name is looked up as if inside [`blocking`](crate::blocking), so the carrier stays free.
+/// Lookups have up to 512 OS threads of their own, and never wait behind other calls. An
 /// interrupt does not cut a lookup short. A numeric address is parsed in place.
 pub trait ToSocketAddrs {
     /// The addresses, in the order in which they should be tried.
@@ -39,7 +40,7 @@ macro_rules! textual {
             fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
                 let $text = self;
                 let resolve = || net::ToSocketAddrs::to_socket_addrs(self);
-                if $is_numeric { resolve() } else { try_blocking(resolve)? }
+                if $is_numeric { resolve() } else { Sched::offload_lookup(resolve)? }
             }
         }
     )*};

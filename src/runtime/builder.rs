@@ -16,6 +16,7 @@ pub struct RuntimeBuilder {
     pub(super) kind: Option<Kind>,
     pub(super) virtual_pthreads: bool,
     pub(super) max_blocking_threads: Option<usize>,
+    pub(super) max_spares: Option<usize>,
     pub(super) watchdog: Option<Option<Duration>>,
 }
 
@@ -73,6 +74,16 @@ impl RuntimeBuilder {
     /// The most OS threads that [`blocking`](crate::blocking) uses at once. The default is 512.
     pub fn max_blocking_threads(mut self, most: usize) -> Self {
         self.max_blocking_threads = Some(most);
+        self
+    }
+
+    /// The most *spares* at once: OS threads that carry on while a thread blocks its own, or computes.
+    /// They start as they are needed. At the limit there is a warning, and the threads of a blocked
+    /// carrier wait until a call returns. Zero means that there are none.
+    ///
+    /// The default is `PARKWAY_MAX_SPARES`, or else 10,000.
+    pub fn max_spares(mut self, most: usize) -> Self {
+        self.max_spares = Some(most);
         self
     }
 

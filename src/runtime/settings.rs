@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use super::{RuntimeBuilder, watchdog};
+use crate::sched::spare::MAX_SPARES;
 use crate::sched::{Config, Kind};
 use crate::stack::Class;
 
@@ -38,6 +39,10 @@ impl Settings {
         if max_blocking_threads == 0 {
             return Err(invalid("the blocking pool needs room for at least one thread".into()));
         }
+        let max_spares = match builder.max_spares {
+            Some(most) => most,
+            None => variable("PARKWAY_MAX_SPARES", parse_count)?.unwrap_or(MAX_SPARES),
+        };
         let watchdog = match builder.watchdog {
             Some(threshold) => threshold.map(check_threshold).transpose().map_err(invalid)?,
             None => variable("PARKWAY_WATCHDOG", parse_watchdog)?
@@ -55,6 +60,7 @@ impl Settings {
             kind,
             virtual_pthreads,
             max_blocking_threads,
+            max_spares,
             is_parallel: cores > 1,
         };
         Ok(Self { config, watchdog })
@@ -85,6 +91,10 @@ fn check_carriers(count: usize) -> Result<usize, String> {
 
 fn parse_carriers(text: &str) -> Result<usize, String> {
     check_carriers(text.parse().map_err(|_| format!("expected a number from 1 to {MAX_CARRIERS}"))?)
+}
+
+fn parse_count(text: &str) -> Result<usize, String> {
+    text.replace('_', "").parse().map_err(|_| "expected a whole number, such as 10000".into())
 }
 
 fn parse_stack_size(text: &str) -> Result<Class, String> {

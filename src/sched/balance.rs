@@ -90,7 +90,7 @@ fn take(
 }
 
 impl Carrier {
-    fn roaming_load(&self) -> usize {
+    pub(super) fn roaming_load(&self) -> usize {
         self.ring.len() + self.hints.roaming.load(Relaxed)
     }
 

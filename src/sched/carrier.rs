@@ -1,7 +1,8 @@
 //! A carrier: one place in a scheduler, with a run queue, timers and a poller.
 //!
-//! This is the part that any OS thread can reach. One OS thread works for the carrier for good, and
-//! keeps the rest in its [`Worker`](super::Worker). While that one is stalled, a spare works for it too.
+//! This is the part that any OS thread can reach. One OS thread works for the carrier until it
+//! retires, and keeps the rest in its [`Worker`](super::Worker). While that one is stalled, spares
+//! work for it too.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr;
@@ -11,8 +12,9 @@ use std::sync::{Arc, Weak};
 use crossbeam_utils::CachePadded;
 
 use super::inbox::{Inbox, Line, Lines};
+use super::queue::Queue;
 use super::ring::Ring;
-use super::spare::Stall;
+use super::spare::{GaveWay, Stall};
 use super::timers::Timers;
 use super::{Runnable, Sched, current};
 use crate::driver::Poller;
@@ -34,6 +36,10 @@ pub(super) struct Progress {
     pub(super) os_thread: AtomicI32,
     /// The monitor has found the worker standing still, so its next switch goes to the base.
     pub(super) recalled: std::sync::atomic::AtomicBool,
+    /// The OS thread's CPU time in nanoseconds, when the monitor found that. It is stored first.
+    pub(super) cpu_when_still: AtomicU64,
+    /// The number of the spare whose progress this is, if it is one's.
+    pub(super) spare: usize,
 }
 
 impl Progress {
@@ -62,6 +68,9 @@ pub(crate) struct Carrier {
     pub(super) refill_at: AtomicUsize,
     pub(super) progress: Progress,
     pub(super) stall: Stall,
+    pub(super) gave_way: GaveWay,
+    /// Its OS thread has retired, and the monitor has yet to start another.
+    pub(super) is_vacant: AtomicBool,
     /// A worker is blocked in the poller, or about to be. Only one may be at a time.
     asleep: AtomicBool,
     pub(super) pinned_parks: AtomicU64,
@@ -80,6 +89,8 @@ impl Carrier {
             refill_at: AtomicUsize::new(0),
             progress: Progress::default(),
             stall: Stall::default(),
+            gave_way: GaveWay::default(),
+            is_vacant: AtomicBool::new(false),
             asleep: AtomicBool::new(false),
             pinned_parks: AtomicU64::new(0),
             timers: Timers::new(),
@@ -110,9 +121,21 @@ impl Carrier {
 
     /// Queues threads from any OS thread, and sees that somebody will come for them.
     pub(super) fn push(&self, runnables: impl IntoIterator<Item = Runnable>) {
+        self.add(|inbox| runnables.into_iter().for_each(|runnable| inbox.push(runnable)));
+    }
+
+    /// The same for started threads that were taken out of `line`, and go back to its front.
+    pub(super) fn push_front(&self, line: Line, threads: &Queue) {
+        self.add(|inbox| {
+            threads.append(inbox.line(line));
+            inbox.line(line).append(threads);
+        });
+    }
+
+    fn add(&self, fill: impl FnOnce(&mut Inbox)) {
         let mut inbox = self.lock();
         let before = inbox.occupied();
-        runnables.into_iter().for_each(|runnable| inbox.push(runnable));
+        fill(&mut inbox);
         let after = inbox.occupied();
         let needs_watcher = !before.any_of(Lines::STEALABLE) && after.any_of(Lines::STEALABLE);
         let needs_wake = before != after && self.is_asleep();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::balance::{BALANCE_PERIOD, GRACE};
 use super::inbox::Lines;
 use super::worker::Role;
-use super::{Priority, Sched, Worker};
+use super::{Priority, Runnable, Sched, Worker, spare};
 use crate::driver::Events;
 use crate::sys::{self, Backoff, Deadline, fork};
 
@@ -35,10 +35,11 @@ const KEEP_CACHES: Duration = Duration::from_secs(1);
 /// A poll that wakes this many threads suggests that the next would not have to block.
 const BUSY_POLL: usize = 4;
 
-/// The whole life of the OS thread of carrier number `index`.
+/// The whole life of an OS thread of carrier number `index`.
 pub(crate) fn run_carrier(sched: &Sched, index: usize) {
-    Worker::with((sched, index), Role::Carrier, &sched.carriers[index].progress, |worker| {
-        EventLoop::new(worker).run(|| !sched.try_stop());
+    let progress = &sched.carriers[index].progress;
+    spare::serve((sched, index), Role::Carrier, progress, |event_loop, _| {
+        event_loop.run(|| !sched.try_stop());
     });
 }
 
@@ -84,10 +85,13 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// Runs threads until `goes_on` says no. A carrier asks when it is idle, a spare after each round.
+    /// Runs threads until `goes_on` says no, or the worker retires. A carrier asks when it is idle, a
+    /// spare after each round.
     pub(super) fn run(&mut self, goes_on: impl Fn() -> bool) {
         let mut now = Some(Deadline::now());
-        while let Some(start) = now.filter(|_| self.worker.role == Role::Carrier || goes_on()) {
+        let worker = self.worker;
+        let stays = || worker.role() == Role::Carrier || !worker.is_retired() && goes_on();
+        while let Some(start) = now.filter(|_| stays()) {
             now = self.round(start).or_else(|| self.wait_for_work(start, &goes_on));
         }
     }
@@ -100,21 +104,26 @@ impl<'a> EventLoop<'a> {
         self.chores(start);
         worker.fuel.set(self.fuel);
         worker.warm_round();
-        let runnable = worker.find_runnable()?;
+        self.run_one(worker.find_runnable()?);
+        let end = Deadline::now();
+        let switches = u64::from(self.fuel - worker.fuel.get());
+        let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
+        self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
+        Some(end)
+    }
+
+    /// Runs `runnable`, and whatever follows it while there is fuel.
+    #[inline]
+    pub(super) fn run_one(&self, runnable: Runnable) {
         // The background carrier only passes custom schedulers their threads.
         let is_custom = runnable.header().scheduler().is_some();
-        let again = if is_custom { Some(runnable) } else { worker.run(runnable) };
+        let again = if is_custom { Some(runnable) } else { self.worker.run(runnable) };
         if fork::forked() {
             sys::fatal(format_args!("{}", fork::MESSAGE));
         }
         if let Some(runnable) = again {
             runnable.submit(Priority::Normal);
         }
-        let end = Deadline::now();
-        let switches = u64::from(self.fuel - worker.fuel.get());
-        let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
-        self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
-        Some(end)
     }
 
     #[inline]
@@ -147,7 +156,7 @@ impl<'a> EventLoop<'a> {
             self.polled = now;
             carrier.poller.poll(&mut self.events, Deadline::PAST);
         }
-        if now.since(self.balanced) >= BALANCE_PERIOD && worker.role == Role::Carrier {
+        if now.since(self.balanced) >= BALANCE_PERIOD && worker.role() == Role::Carrier {
             (self.balanced, self.comparisons) = (now, self.comparisons + 1);
             worker.balance(now, self.comparisons);
         }
@@ -178,7 +187,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn can_steal(&self) -> bool {
-        self.worker.role == Role::Carrier && self.worker.sched.carriers.len() > 1
+        self.worker.role() == Role::Carrier && self.worker.sched.carriers.len() > 1
     }
 
     /// Returns whether work came.

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::balance::Epoch;
 use super::queue::Queue;
 use super::registry::{Listed, Registry};
-use super::{Carrier, Header, Runnable, Thread};
+use super::{Carrier, Header, Kind, Runnable, Thread};
 
 /// Each line of an inbox is a queue, and has a bit in its carrier's [`Lines`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub(super) struct Inbox {
     pub(super) registry: Registry,
     /// How many of those are not roaming.
     pub(super) anchored: usize,
+    /// How many of those in turn share the carrier's thread-locals.
+    pub(super) sharing: usize,
     /// Threads that this carrier's threads have spawned, and threads that have left its registry.
     pub(super) spawned: u64,
     pub(super) ended: u64,
@@ -67,7 +69,8 @@ pub(super) struct Inbox {
 impl Inbox {
     pub(super) fn new() -> Self {
         let (lines, registry) = ([const { Queue::new() }; 4], Registry::new());
-        Self { lines, epoch: Epoch::new(), pushes: 0, registry, anchored: 0, spawned: 0, ended: 0 }
+        let (pushes, anchored, sharing, spawned, ended) = Default::default();
+        Self { lines, epoch: Epoch::new(), pushes, registry, anchored, sharing, spawned, ended }
     }
 
     #[inline]
@@ -131,7 +134,10 @@ impl Inbox {
         let thread = runnable.header();
         assert!(thread.home.replace(Some(home.into())).is_none(), "a thread has one home");
         thread.affinity.set(affinity);
-        self.anchored += usize::from(!thread.is_roaming());
+        if !thread.is_roaming() {
+            self.anchored += 1;
+            self.sharing += usize::from(thread.kind == Kind::Sharing);
+        }
         // SAFETY: without a home it was in no registry, and with one it ends through `retire`.
         unsafe { self.registry.add(runnable.as_raw()) };
     }
@@ -142,7 +148,10 @@ impl Inbox {
     pub(super) unsafe fn retire(&mut self, thread: NonNull<Header>) {
         // SAFETY: the caller's promise.
         unsafe {
-            self.anchored -= usize::from(!thread.as_ref().is_roaming());
+            if !thread.as_ref().is_roaming() {
+                self.anchored -= 1;
+                self.sharing -= usize::from(thread.as_ref().kind == Kind::Sharing);
+            }
             self.registry.remove(thread);
         }
         self.ended += 1;

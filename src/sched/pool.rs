@@ -4,20 +4,35 @@ use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 
+use super::spare::Retirement;
 use crate::stack::overflow;
+use crate::sys::thread::OsThread;
 use crate::sys::{self, Deadline, Event, Mutex};
 
 /// How long a thread of the pool stays idle before it exits.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
+/// The most names that are resolved at once.
+pub(super) const MAX_RESOLVERS: usize = 512;
+
+/// As std's threads have.
+const STACK_SIZE: usize = 2 << 20;
+
+/// How long a thread that has retired waits to try again, if the system refuses its successor.
+const RETRY: Duration = Duration::from_millis(100);
+
 /// A job gets the bounds of its OS thread's stack, and a function to call when its work is over
 /// and before it tells anybody so. Then calls made one after another never start a second thread.
 pub(super) type Job = Box<dyn FnOnce(Range<usize>, &dyn Fn()) + Send>;
+
+/// Has the calling OS thread, which is in a job, exit after it. The job is about to change what the
+/// kernel keeps for that OS thread.
+#[allow(unused_imports, reason = "the calls that change an OS thread use it")]
+pub(super) use super::spare::retire_pool_thread as retire_current;
 
 pub(super) struct Pool(Arc<Shared>);
 
@@ -31,7 +46,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Threads {
-    all: Vec<(Arc<Event>, JoinHandle<()>)>,
+    all: Vec<(Arc<Event>, OsThread)>,
     /// The latest to fall idle is the first to be used, so that a light load lets the rest expire.
     idle: Vec<Arc<Event>>,
     closed: bool,
@@ -43,6 +58,8 @@ enum Step {
     /// It is in the idle list. Whoever takes it out notifies it.
     Wait,
     Exit,
+    /// Its last job has changed it, and it has left the pool.
+    Retire,
 }
 
 impl Pool {
@@ -60,15 +77,8 @@ impl Pool {
     pub(super) fn submit(&self, job: Job) -> io::Result<()> {
         let mut threads = self.0.threads.lock();
         let idle = threads.idle.pop();
-        if idle.is_none() && threads.all.len() < self.0.max {
-            let event = Arc::new(Event::new());
-            let (shared, own) = (self.0.clone(), event.clone());
-            match sys::thread::spawn("parkway-pool", move || shared.work(&own)) {
-                Ok(handle) => threads.all.push((event, handle)),
-                Err(error) if threads.all.is_empty() => return Err(error),
-                // One of the others will come to the job in time.
-                Err(_) => {}
-            }
+        if idle.is_none() {
+            self.0.grow(&mut threads)?;
         }
         self.0.jobs.push(job);
         drop(threads);
@@ -83,34 +93,68 @@ impl Pool {
         threads.idle.drain(..).for_each(|event| event.notify());
         let all = std::mem::take(&mut threads.all);
         drop(threads);
-        all.into_iter().for_each(|(_, handle)| handle.join().expect("a panic ends the process"));
+        all.into_iter().for_each(|(_, thread)| thread.join());
     }
 }
 
 impl Shared {
-    fn work(&self, me: &Arc<Event>) {
+    /// Starts a thread if there is room. Fails only if that leaves the pool empty: otherwise one of
+    /// the others will come to a job in time.
+    fn grow(self: &Arc<Self>, threads: &mut Threads) -> io::Result<()> {
+        if threads.all.len() < self.max {
+            let event = Arc::new(Event::new());
+            let (shared, own) = (self.clone(), event.clone());
+            // One of std's threads could not begin while the loader runs a constructor.
+            match sys::thread::spawn_sized(c"parkway-pool", STACK_SIZE, move || shared.work(&own)) {
+                Ok(thread) => threads.all.push((event, thread)),
+                Err(errno) if threads.all.is_empty() => {
+                    return Err(sys::thread::explain(errno.into()));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn work(self: &Arc<Self>, me: &Arc<Event>) {
         // A job may resume a continuation. Without a signal stack, its overflow is a plain SIGSEGV.
-        let _ = overflow::protect_this_thread();
+        let _signal_stack = overflow::prepare_protection().map(|stack| stack.install());
         let stack = sys::thread::stack();
         let next = Cell::new(self.next_step(me));
         loop {
             match next.replace(Step::Exit) {
                 Step::Run(job) => job(stack.clone(), &|| next.set(self.next_step(me))),
                 Step::Wait => {
-                    if !me.wait(Deadline::after(self.keep_alive)) {
-                        if self.expire(me) {
+                    while !me.wait(Deadline::after(self.keep_alive)) {
+                        if !sys::thread::has_children() && self.expire(me) {
                             return;
                         }
-                        me.wait(Deadline::NEVER);
                     }
                     next.set(self.next_step(me));
                 }
                 Step::Exit => return,
+                Step::Retire => return self.retire(),
             }
         }
     }
 
+    /// Sees that the queue does not miss the calling thread.
+    fn retire(self: &Arc<Self>) {
+        let replace = || {
+            let mut threads = self.threads.lock();
+            if self.jobs.is_empty() { Ok(()) } else { self.grow(&mut threads) }
+        };
+        while replace().is_err() {
+            Event::new().wait(Deadline::after(RETRY));
+        }
+        Retirement::finish();
+    }
+
     fn next_step(&self, me: &Arc<Event>) -> Step {
+        if Retirement::sched().is_some() {
+            self.threads.lock().all.retain(|(other, _)| !Arc::ptr_eq(other, me));
+            return Step::Retire;
+        }
         if let Some(job) = self.jobs.pop() {
             return Step::Run(job);
         }

@@ -76,6 +76,11 @@ impl RunQueue {
         found
     }
 
+    /// Gives the next turn to a started thread, if there is one.
+    pub(super) fn favour_started(&self) {
+        self.starts.set(self.max_starts.get());
+    }
+
     #[inline]
     pub(super) fn take_next(&self) -> Option<Runnable> {
         self.next.take()
@@ -132,7 +137,7 @@ impl Worker<'_> {
 
         let has_woken = occupied.has(Line::WokenRoaming);
         let must_refill = has_woken && carrier.ring.start() >= carrier.refill_at.load(Relaxed);
-        if self.role == Role::Carrier && (must_refill || occupied.has(Line::WokenAnchored)) {
+        if self.role() == Role::Carrier && (must_refill || occupied.has(Line::WokenAnchored)) {
             let mut inbox = carrier.lock();
             queue.anchored.append(inbox.line(Line::WokenAnchored));
             if must_refill {
@@ -141,7 +146,7 @@ impl Worker<'_> {
         }
         // A spare cannot fill the ring, so when that is due it takes turns between ring and inbox.
         let pop_woken = || has_woken.then(|| carrier.lock().pop(Line::WokenRoaming))?;
-        (self.role == Role::Spare && must_refill && take_turns(&queue.roaming_runs))
+        (self.role() == Role::Spare && must_refill && take_turns(&queue.roaming_runs))
             .then(pop_woken)
             .flatten()
             .or_else(|| self.pop_started())
@@ -184,7 +189,7 @@ impl Worker<'_> {
     #[inline]
     fn pop_unstarted(&self) -> Option<Runnable> {
         let mut inbox = self.carrier.lock();
-        if self.role == Role::Carrier && self.may_be_overloaded(&mut inbox) {
+        if self.role() == Role::Carrier && self.may_be_overloaded(&mut inbox) {
             drop(inbox);
             self.spread();
             inbox = self.carrier.lock();
@@ -202,7 +207,8 @@ impl Worker<'_> {
     #[inline]
     pub(super) fn claim(&self, thread: &Thread) -> Option<Runnable> {
         let header = thread.header();
-        let may_run = self.role == Role::Carrier || self.role == Role::Spare && header.is_roaming();
+        let may_run =
+            self.role() == Role::Carrier || self.role() == Role::Spare && header.is_roaming();
         if !may_run || header.claimable_from.load(Relaxed) == 0 {
             return None;
         }
@@ -234,7 +240,7 @@ impl Worker<'_> {
     pub(super) fn try_push(&self, runnable: Runnable, priority: Priority) -> Result<(), Runnable> {
         let affinity = runnable.header().affinity.get();
         let is_next = priority == Priority::Next && !self.queue.has_next();
-        if affinity == ptr::from_ref(self.carrier).addr() && self.role == Role::Carrier {
+        if affinity == ptr::from_ref(self.carrier).addr() && self.role() == Role::Carrier {
             if !is_next {
                 self.queue.anchored.push(runnable);
                 self.progress.anchored.store(self.queue.anchored.len(), Relaxed);
@@ -260,7 +266,7 @@ impl Worker<'_> {
     /// Queues a roaming thread of this scheduler that [`try_push`](Self::try_push) gave back.
     pub(super) fn push_roaming(&self, runnable: Runnable) {
         let (carrier, ring) = (self.carrier, &self.carrier.ring);
-        if self.role != Role::Carrier {
+        if self.role() != Role::Carrier {
             return carrier.push([runnable]);
         }
         // SAFETY: this is the carrier's own OS thread.

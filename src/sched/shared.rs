@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::{io, iter};
+use std::{array, io, iter};
 
 use super::carrier::Progress;
 use super::idle::Idle;
@@ -10,14 +10,14 @@ use super::inbox::{Inbox, Lines};
 use super::pool::{self, Pool};
 use super::queue::Queue;
 use super::registry::{self, Listed};
-use super::spare::Spares;
+use super::spare::{self, Spares};
 use super::wait::{Blocker, Wait, WaitQueue};
 use super::{Carrier, Kind, Runnable, Thread};
 use crate::driver::Poller;
 use crate::stack::Class;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicBool, fence};
-use crate::sys::{Deadline, Event, SegQueue, fork};
+use crate::sys::{self, Deadline, Event, Mutex, SegQueue, fork};
 
 /// In `admitted`: the scheduler has stopped, and admits nothing more.
 const STOPPED: u64 = 1 << 63;
@@ -30,6 +30,7 @@ pub(crate) struct Config {
     pub(crate) kind: Kind,
     pub(crate) virtual_pthreads: bool,
     pub(crate) max_blocking_threads: usize,
+    pub(crate) max_spares: usize,
     /// Whether two OS threads can run at the same time, so that spinning can pay.
     pub(crate) is_parallel: bool,
 }
@@ -51,8 +52,11 @@ pub(crate) struct Sched {
     /// Roaming threads from outside the runtime, for whichever worker comes by first.
     injector: SegQueue<Runnable>,
     pub(super) pool: Pool,
+    /// For name resolution, which must not wait behind a full `pool`.
+    pub(super) resolvers: Pool,
     pub(crate) spares: Spares,
     pub(super) monitor: Event,
+    pub(super) has_monitor: Mutex<bool>,
     pub(crate) housekeeper: Event,
     /// There has been a roaming thread. Until then a spare would have nothing to run.
     pub(super) has_roaming: AtomicBool,
@@ -87,8 +91,10 @@ impl Sched {
             idle: Idle::new(config.carriers),
             injector: SegQueue::new(),
             pool: Pool::new(config.max_blocking_threads, pool::KEEP_ALIVE),
-            spares: Spares::new(),
+            resolvers: Pool::new(pool::MAX_RESOLVERS, pool::KEEP_ALIVE),
+            spares: Spares::new(config.max_spares),
             monitor: Event::new(),
+            has_monitor: Mutex::new(false),
             housekeeper: Event::new(),
             has_roaming: AtomicBool::new(false),
             closed: AtomicBool::new(false),
@@ -98,6 +104,7 @@ impl Sched {
         // A model's scheduler must not outlive it in a static.
         if cfg!(not(all(test, parkway_loom))) {
             registry::list(&sched, true);
+            sys::thread::set_delegate(spare::delegate);
         }
         Ok(sched)
     }
@@ -154,6 +161,10 @@ impl Sched {
     #[inline]
     pub(super) fn has_injected(&self) -> bool {
         !self.injector.is_empty()
+    }
+
+    pub(super) fn injected(&self) -> usize {
+        self.injector.len()
     }
 
     /// Moves the injector's threads to `carrier`, from where the others can steal them.
@@ -245,6 +256,7 @@ impl Sched {
     /// Closes what the scheduler has open. Its carriers and its monitor have exited.
     pub(crate) fn finish(self: &Arc<Self>, last_step: impl FnOnce()) {
         self.pool.shutdown();
+        self.resolvers.shutdown();
         self.carriers.iter().for_each(|carrier| carrier.poller.close());
         registry::list(self, false);
         last_step();
@@ -280,7 +292,7 @@ impl Sched {
     }
 
     pub(crate) fn counts(&self) -> Counts {
-        let running = self.workers().filter_map(Progress::running).count();
+        let running = self.workers().filter_map(Progress::running).count() + self.spares.retired();
         let queued_on = |carrier: &Carrier| {
             let private = carrier.progress.anchored.load(Relaxed);
             private + carrier.ring.len() + carrier.lock().len(Lines::ALL)
@@ -289,13 +301,14 @@ impl Sched {
         let (spawned, ended, _) = self.tally();
         let alive = (spawned - ended) as usize;
         let running = running.min(alive);
+        let (pool, resolvers) = (self.pool.counts(), self.resolvers.counts());
         Counts {
             spawned,
             alive,
             running,
             queued: queued.min(alive - running),
             pinned_parks: self.carriers.iter().map(|one| one.pinned_parks.load(Relaxed)).sum(),
-            pool: self.pool.counts(),
+            pool: array::from_fn(|index| pool[index] + resolvers[index]),
         }
     }
 

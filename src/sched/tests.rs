@@ -27,6 +27,7 @@ fn with_workers(count: usize, test: impl FnOnce(&[&Worker<'_>]) -> Result<(), St
         kind,
         virtual_pthreads: false,
         max_blocking_threads: 1,
+        max_spares: 1,
         is_parallel: false,
     };
     let sched = Sched::new(config).unwrap();

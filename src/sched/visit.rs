@@ -15,9 +15,11 @@ use std::{io, mem};
 use super::current::{self, Mounted};
 use super::header::NO_CARRIER;
 use super::marks::Mark;
+use super::pool::Pool;
 use super::state::State;
 use super::wait::{Blocker, Wait};
-use super::{Header, Runnable, mount, pinned, pinned_quietly};
+use super::{Header, Runnable, Sched, mount, pinned, pinned_quietly};
+use crate::continuation;
 use crate::sys::atomic::AtomicU32;
 use crate::sys::{self, Backoff, Critical, Deadline};
 use crate::tcb::{self, Block};
@@ -106,9 +108,23 @@ pub(super) fn call_out(f: impl FnOnce()) {
 /// Runs `work` on the blocking pool as the calling thread, which waits meanwhile. On an OS thread,
 /// or on the pool already, it runs in place.
 pub(crate) fn offload<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
+    offload_to(|sched| &sched.pool, work)
+}
+
+impl Sched {
+    /// As [`offload`], on OS threads that only resolve names.
+    pub(crate) fn offload_lookup<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
+        offload_to(|sched| &sched.resolvers, work)
+    }
+}
+
+fn offload_to<R: Send>(
+    pool: fn(&Sched) -> &Pool,
+    work: impl FnOnce() -> R + Send,
+) -> io::Result<R> {
     let mounted = Mounted::get();
     let Some(me) = current::virtual_thread().filter(|_| !mounted.worker.is_null()) else {
-        return Ok(work());
+        return Ok(continuation::pinned(work));
     };
     sys::fork::check()?;
     // A sharing thread has no block to lend. Where none can be made, the pool's thread uses its own.
@@ -124,7 +140,7 @@ pub(crate) fn offload<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R>
         stage: AtomicU32::new(0),
     };
     let address = ptr::from_ref(&loan).expose_provenance();
-    me.sched().expect("a running thread has a home").pool.submit(Box::new(
+    pool(&me.sched().expect("a running thread has a home")).submit(Box::new(
         move |stack, done| {
             // SAFETY: once the job is queued, the lender neither returns nor unwinds until it is served.
             unsafe { Loan::serve(ptr::with_exposed_provenance(address), stack, done) }

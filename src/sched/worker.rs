@@ -5,7 +5,8 @@
 //! is shared, so none of it takes an atomic read-modify-write.
 
 use std::cell::{Cell, RefCell};
-use std::ptr;
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,13 +34,38 @@ pub(super) enum Role {
     Spare,
     /// A user's OS thread, which runs one thread for a custom scheduler. It has no fuel.
     Guest,
+    /// It has been left to the one thread that is mounted, and exits after it. It has no fuel.
+    Retired,
+}
+
+/// Where a worker shows its progress: to the monitor until it retires, and then to nobody.
+pub(super) struct Shown<'a> {
+    present: Cell<NonNull<Progress>>,
+    unwatched: &'a Progress,
+}
+
+impl Shown<'_> {
+    pub(super) fn withdraw(&self) {
+        self.unwatched.os_thread.store(self.os_thread.swap(0, Relaxed), Relaxed);
+        self.present.set(self.unwatched.into());
+    }
+}
+
+impl Deref for Shown<'_> {
+    type Target = Progress;
+
+    #[inline(always)]
+    fn deref(&self) -> &Progress {
+        // SAFETY: it is one of two references that outlive the worker.
+        unsafe { self.present.get().as_ref() }
+    }
 }
 
 pub(crate) struct Worker<'a> {
     pub(crate) sched: &'a Sched,
     pub(super) carrier: &'a Carrier,
-    pub(super) progress: &'a Progress,
-    pub(super) role: Role,
+    pub(super) progress: Shown<'a>,
+    pub(super) role: Cell<Role>,
     /// The carrier's number, as `Thread::carrier` gives it.
     pub(super) index: u32,
     pub(super) queue: RunQueue,
@@ -63,13 +89,14 @@ impl<'a> Worker<'a> {
         (sched, index): (&'a Sched, usize),
         role: Role,
         progress: &'a Progress,
-        f: impl FnOnce(&Self) -> R,
+        f: impl FnOnce(&Worker<'_>) -> R,
     ) -> R {
-        let worker = Self {
+        let unwatched = &Progress::default();
+        let worker = Worker {
             sched,
             carrier: &sched.carriers[index],
-            progress,
-            role,
+            progress: Shown { present: Cell::new(progress.into()), unwatched },
+            role: Cell::new(role),
             index: if role == Role::Guest { NO_CARRIER } else { index as u32 },
             queue: RunQueue::new(),
             switch: Switch::new(),
@@ -94,9 +121,14 @@ impl<'a> Worker<'a> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn role(&self) -> Role {
+        self.role.get()
+    }
+
     /// The runtime that this is a worker of. A guest has none.
     pub(crate) fn runtime(&self) -> Option<Arc<Sched>> {
-        (self.role != Role::Guest).then(|| self.carrier.sched())
+        (self.role() != Role::Guest).then(|| self.carrier.sched())
     }
 
     #[inline]
@@ -107,19 +139,19 @@ impl<'a> Worker<'a> {
     /// Whether this is the OS thread of `carrier`, and no spare works for it.
     #[inline]
     pub(super) fn is_alone_on(&self, carrier: &Carrier) -> bool {
-        ptr::eq(self.carrier, carrier) && self.role == Role::Carrier && !carrier.stall.is_set()
+        ptr::eq(self.carrier, carrier) && self.role() == Role::Carrier && !carrier.stall.is_set()
     }
 
     /// The lines of the inbox that this worker may run.
     #[inline]
     pub(super) fn lines(&self) -> Lines {
-        if self.role == Role::Carrier { Lines::ALL } else { Lines::ROAMING }
+        if self.role() == Role::Carrier { Lines::ALL } else { Lines::ROAMING }
     }
 
     /// Shows that the thread with this id, or the base for zero, has begun to run.
     #[inline(always)]
     pub(super) fn publish_progress(&self, id: u64) {
-        let progress = self.progress;
+        let progress = &*self.progress;
         progress.switches.store(progress.switches.load(Relaxed) + 1, Relaxed);
         progress.running.store(id, Relaxed);
         progress.anchored.store(self.queue.anchored.len(), Relaxed);
@@ -139,7 +171,7 @@ impl<'a> Worker<'a> {
     ) -> Option<(u64, Reservation, Option<Block>)> {
         current::with_worker(|this| {
             let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
-            (this.role != Role::Guest).then_some(())?;
+            (this.role() != Role::Guest).then_some(())?;
             let block = if with_block { Some(this.acquire_block()?) } else { None };
             let reservation = this.stacks.borrow_mut().reserve(class).ok()?;
             let mut id = this.next_id.get();
@@ -166,7 +198,7 @@ impl<'a> Worker<'a> {
                 self.release(reservation);
                 warm
             }
-            _ if self.role == Role::Guest => reservation.into_stack(),
+            _ if self.role() == Role::Guest => reservation.into_stack(),
             other => {
                 self.left_stack.set(other);
                 self.stacks.borrow_mut().take(reservation)

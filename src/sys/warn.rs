@@ -34,7 +34,7 @@ pub(crate) fn warn(line: String) {
     match &mut *pending {
         Some(lines) if lines.len() < BACKLOG => lines.push_back(line),
         Some(_) => {}
-        None if has_logger() && thread::spawn("parkway-report", report).is_ok() => {
+        None if has_logger() && thread::spawn_bare(c"parkway-report", report).is_ok() => {
             *pending = Some([line].into());
             drop(pending);
             let (start, mut backoff) = (Instant::now(), Backoff::default());

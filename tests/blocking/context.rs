@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use nix::unistd::gettid;
+use crate::gettid;
 use parkway::sync::mpsc;
 use parkway::task::{self, ScopedValue};
 use parkway::thread::{self, State};

@@ -18,10 +18,14 @@ use std::thread::current as os_thread;
 use std::time::Duration;
 
 use bounded::{on_carriers, on_os_thread};
-use nix::unistd::gettid;
 use parkway::net::ToSocketAddrs;
 use parkway::thread::{self, State};
 use parkway::{Runtime, blocking};
+
+/// The OS thread that the caller is on.
+fn gettid() -> nix::unistd::Pid {
+    parkway::pinned(nix::unistd::gettid)
+}
 
 fn with_pool_of(threads: usize, body: fn()) {
     let builder = Runtime::builder().carriers(1).max_blocking_threads(threads);

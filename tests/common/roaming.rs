@@ -15,7 +15,7 @@ pub fn runtime(carriers: usize) -> Runtime {
 
 /// The OS thread that the caller is on.
 pub fn gettid() -> i32 {
-    nix::unistd::gettid().as_raw()
+    parkway::pinned(nix::unistd::gettid).as_raw()
 }
 
 /// Waits in the kernel, whatever kind of thread the caller is.

@@ -1,10 +1,9 @@
 //! A blocked carrier holds up none of its roaming threads.
 
-use std::hint;
 use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -14,7 +13,6 @@ use parkway::thread::{self, State};
 use crate::{PATIENCE, block_for, child, gettid, os_threads, runtime, sleeps_of, wait_until};
 
 const SPARE: &str = "parkway-spare";
-const MAX_SPARES: usize = 256;
 
 /// Blocks the caller's OS thread until there is a message.
 fn block_on<T>(receiver: &mpsc::Receiver<T>) -> T {
@@ -169,61 +167,6 @@ fn spares_that_block_are_relieved_in_turn_and_all_retire() {
         runtime.run(spare_runs_a_child);
         drop(runtime);
         wait_until("the last has exited", || os_threads(SPARE).is_empty());
-    })
-    .assert_success();
-}
-
-#[test]
-fn threads_that_compute_get_one_spare_a_carrier() {
-    child::run(|| {
-        static RUNNING: AtomicUsize = AtomicUsize::new(0);
-        static STOP: AtomicBool = AtomicBool::new(false);
-        let runtime = runtime(1);
-        let spin = || {
-            RUNNING.fetch_add(1, SeqCst);
-            while !STOP.load(SeqCst) {
-                hint::spin_loop();
-            }
-        };
-        (0..6).for_each(|_| drop(runtime.spawn(spin)));
-        wait_until("a spare comes", || RUNNING.load(SeqCst) >= 2);
-        block_for(Duration::from_millis(200));
-        let running: usize = RUNNING.load(SeqCst);
-        STOP.store(true, SeqCst);
-        assert_eq!(running, 2);
-    })
-    .assert_success();
-}
-
-#[test]
-fn the_cap_holds_and_is_reported_once() {
-    struct Warnings(Mutex<Vec<String>>);
-
-    impl log::Log for Warnings {
-        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record<'_>) {
-            let text: String = record.args().to_string();
-            self.0.lock().unwrap().extend(text.contains("limit of 256 spares").then_some(text));
-        }
-        fn flush(&self) {}
-    }
-
-    child::run(|| {
-        static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
-        static GATE: std::sync::RwLock<()> = std::sync::RwLock::new(());
-        log::set_logger(&WARNINGS).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
-        let (runtime, closed) = (runtime(1), GATE.write().unwrap());
-        let wait = || parkway::pinned(|| drop(GATE.read()));
-        let threads: Vec<_> = (0..MAX_SPARES + 20).map(|_| runtime.spawn(wait)).collect();
-        wait_until("there is a warning", || !WARNINGS.0.lock().unwrap().is_empty());
-        block_for(Duration::from_millis(50));
-        let seen = (os_threads(SPARE).len(), WARNINGS.0.lock().unwrap().len());
-        drop(closed);
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(seen, (MAX_SPARES, 1));
     })
     .assert_success();
 }

@@ -138,11 +138,11 @@ fn an_acceptor_does_not_keep_all_its_anchored_children() {
 #[test]
 fn an_anchored_thread_never_changes_carrier() {
     let wanderer = || {
-        let home = (carrier(), nix::unistd::gettid());
+        let home = (carrier(), parkway::pinned(nix::unistd::gettid));
         for _ in 0..20 {
             thread::yield_now();
             thread::spawn(|| thread::sleep(Duration::from_micros(50))).join().unwrap();
-            assert_eq!((carrier(), nix::unistd::gettid()), home);
+            assert_eq!((carrier(), parkway::pinned(nix::unistd::gettid)), home);
         }
     };
     let family = move || thread::scope(|scope| (0..50).for_each(|_| _ = scope.spawn(wanderer)));

@@ -18,6 +18,7 @@ fn sched(carriers: usize) -> Arc<Sched> {
         kind,
         virtual_pthreads: false,
         max_blocking_threads: 1,
+        max_spares: 1,
         is_parallel: false,
     })
     .unwrap()

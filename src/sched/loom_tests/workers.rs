@@ -12,7 +12,7 @@ use crate::sched::ring::Ring;
 use crate::sched::state::State;
 use crate::sched::{Joiner, Kind, Sched, current, run_carrier, spare};
 use crate::sync::Semaphore;
-use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sys::atomic::{AtomicBool, Ordering::Acquire, Ordering::Relaxed};
 use crate::sys::{Data, Deadline, Event, model, model_within, os_thread};
 use crate::{pinned, thread};
 
@@ -202,9 +202,10 @@ fn with_a_spare(stall: fn(&dyn Fn(), &Event)) {
         let parent = spawn(&shared, move || stall(&|| own[0].notify(), &own[1]));
         events[0].wait(Deadline::NEVER);
         shared.carriers[0].stall.set();
+        assert_eq!(shared.spares.take(Deadline::now()), Ok(Some(0)));
         assert!(shared.carriers[0].stall.hand_to(0));
         events[1].notify();
-        spare::stand_in(&shared, 0, 0);
+        assert!(spare::stand_in(&shared, 0, 0));
         finish(parent, &shared, carrier);
     });
 }
@@ -233,6 +234,28 @@ fn a_spare_falling_asleep_against_the_carriers_return() {
     with_a_spare(|stalls, flagged| {
         stalls();
         flagged.wait(Deadline::NEVER);
+    });
+}
+
+/// The model's main thread does the monitor's part, and then is the carrier's next OS thread.
+#[test]
+fn a_carrier_changing_its_os_thread_against_a_wake_by_the_retired_one() {
+    model_within(1, || {
+        let (shared, retired) = runtime(1);
+        let parent = spawn(&shared, || {
+            let [queued, parked] = [(); 2].map(|()| parked_child(|| ()));
+            queued.thread().unpark();
+            current::with_worker(|worker| worker.retire()).unwrap().unwrap();
+            parked.thread().unpark();
+            pinned(|| [queued, parked].map(|child| child.join().unwrap()));
+        });
+        shared.close();
+        while !shared.carriers[0].is_vacant.load(Acquire) {
+            shared.monitor.wait(Deadline::NEVER);
+        }
+        run_carrier(&shared, 0);
+        retired.join().unwrap();
+        parent.join().unwrap();
     });
 }
 
