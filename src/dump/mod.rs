@@ -4,21 +4,19 @@
 //! |---|---|
 //! | `snapshot`, `fold` | Reads each thread in turn, and folds those that are alike. |
 //! | `deadlock` | Finds cycles among their waits, and proves each. |
-//! | `unwind`, `objects`, `symbols` | From a frozen stack to return addresses, and on to names. |
+//! | `symbols` | From return addresses to names. |
 //! | `record`, `text` | What a dump holds, and how it reads. |
 //! | `one_thread` | The backtrace of a single thread. |
 //! | `signal` | Dumping on a signal. |
 
 mod deadlock;
 mod fold;
-mod objects;
 mod one_thread;
 mod record;
 mod signal;
 mod snapshot;
 mod symbols;
 mod text;
-mod unwind;
 
 use std::fmt;
 

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::mem;
 
 use super::record::{Activity, Awaited, Kind, Member, Membership, Place};
-use super::unwind::Unwinder;
 use crate::sched::registry::{self, Group};
 use crate::sched::state::State;
+use crate::sched::unwind::Unwinder;
 use crate::sched::wait::{Blocker, HOLDER_SHIFT};
 use crate::sched::{Clock, Origin, Thread, clock};
 use crate::sys::Deadline;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::Arc;
 
-use super::objects;
 use super::record::Frame;
+use crate::sched::objects;
 
 /// How the names of parkway's and std's functions start.
 const INTERNAL_PREFIXES: [&str; 6] =

@@ -13,6 +13,7 @@
 //! | `monitor`, `spare` | Noticing a stalled carrier, and standing in for it. |
 //! | `visit`, `pool`, `custom` | Running a thread's code elsewhere. |
 //! | `registry`, `inspect`, `supervisor` | What dumps, debuggers and scopes see. |
+//! | `unwind`, `objects`, `rest` | Reading a frozen stack, and giving back the memory below its frames. |
 //!
 //! `docs/architecture.md` has the map, the glossary and the invariants.
 
@@ -39,6 +40,7 @@ mod loom_tests;
 pub(crate) mod marks;
 pub(crate) mod monitor;
 mod mount;
+pub(crate) mod objects;
 pub(crate) mod os_thread;
 mod pin;
 mod pool;
@@ -46,6 +48,7 @@ mod pool;
 mod properties;
 mod queue;
 pub(crate) mod registry;
+pub(crate) mod rest;
 mod ring;
 mod run_queue;
 mod runnable;
@@ -56,6 +59,7 @@ mod supervisor;
 #[cfg(all(test, not(parkway_loom)))]
 mod tests;
 mod timers;
+pub(crate) mod unwind;
 mod visit;
 pub(crate) mod wait;
 mod worker;

@@ -13,7 +13,7 @@ use super::state::{Hears, Owed, ParkingWord};
 use super::wait::Wait;
 use super::{Header, Priority, Runnable, Worker, life};
 use crate::continuation::chain::{self, Frame};
-use crate::stack::Stack;
+use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
 use crate::sys::{Critical, LockGuard, Unlock};
 use crate::tcb;
@@ -112,7 +112,13 @@ impl Worker<'_> {
             return Target { frozen, top: ptr::null_mut(), thread_pointer: 0 };
         };
         let thread = self.set_running(runnable);
-        let top = if thread.is_fresh() { self.give_stack(thread) } else { ptr::null_mut() };
+        let mut top = ptr::null_mut();
+        if thread.is_fresh() {
+            top = self.give_stack(thread);
+        } else if guards_move() {
+            // SAFETY: the worker owns the thread, which `leave` has frozen with its root in place.
+            unsafe { (*thread.root.get()).claim_guards() };
+        }
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer }
     }
 
@@ -131,6 +137,7 @@ impl Worker<'_> {
     #[inline(never)]
     fn give_stack(&self, thread: &Header) -> *mut u8 {
         let stack = self.take_stack(thread.reservation.take().expect("it is reserved at spawn"));
+        stack.claim_guard();
         let top = stack.top();
         self.switch.fresh_stack.set(Some(stack));
         top
@@ -172,6 +179,9 @@ impl Worker<'_> {
         // SAFETY: the worker owns the thread, and this OS thread is off its stack and its block.
         // Once the thread is Parked it may be gone, and is not touched again.
         unsafe {
+            if guards_move() {
+                (*thread.as_ref().root.get()).release_guards();
+            }
             let state = &thread.as_ref().state;
             match self.switch.note.get() {
                 Note::Yielding => state.finish_yield(),
@@ -256,6 +266,9 @@ unsafe fn leave(me: NonNull<Header>, note: Note) {
     unsafe {
         let Mounted { worker, top, .. } = Mounted::get();
         let (thread, worker) = (me.as_ref(), &*worker);
+        if guards_move() {
+            (*thread.root.get()).note_nest();
+        }
         worker.switch.leaving.set(Some(me));
         worker.switch.note.set(note);
         let target = Critical::during(|| worker.mount(worker.find_runnable()));
@@ -297,7 +310,11 @@ pub(super) unsafe fn unlock_and_park<T>(
     unsafe {
         let (worker, hears) = (&*Mounted::get().worker, Hears { permit: false, interrupt: false });
         me.as_ref().waiting.set(ptr::from_ref(wait).cast());
-        if worker.choose_next_without_lock() && me.as_ref().state.begin_park(hears).is_some() {
+        // Claiming a guard that moves may take a system call.
+        if worker.choose_next_without_lock()
+            && !guards_move()
+            && me.as_ref().state.begin_park(hears).is_some()
+        {
             leave(me, Note::ParkingUnder(guard.hand_over()));
         } else {
             let _critical = Critical::enter();

@@ -1,8 +1,8 @@
 //! The state machine: one atomic word, and every transition of it.
 //!
 //! ```text
-//!    11      10         9         8    |        5               4       | 3..0
-//!   held   notice   interrupt   permit | hears interrupt   hears permit | state
+//!    11      10         9         8    | 7..6          5               4       | 3..0
+//!   held   notice   interrupt   permit | rest   hears interrupt   hears permit | state
 //! ```
 //!
 //! The *owner* of a thread is whoever has its `Runnable`, or the thread itself while it runs.
@@ -56,8 +56,12 @@ const STATES: [State; 11] = [
 /// its `blocking` call runs on the pool. The pool's OS thread is the owner, and must outwait a hold.
 const OFFLOADED: u32 = 10;
 const STATE: u32 = 0x0f;
-/// The state, and what the present wait hears.
+/// The state, what the present wait hears, and how long it has lasted.
 const LOW_BYTE: u32 = 0xff;
+const HEARS: u32 = 0x30;
+/// Counts the housekeeper's visits to a parked thread. Leaving the state clears it, at no cost.
+const REST: u32 = 0xc0;
+const ONE_VISIT: u32 = 0x40;
 /// From a flag down to the bit that says that it is heard.
 const HEARS_SHIFT: u32 = 4;
 /// The waiting thread is held: wakes are only recorded. An inspector holds it to read its stack.
@@ -117,7 +121,7 @@ fn is(word: u32, state: State) -> bool {
 /// Whether `word` holds a wake that its wait hears.
 #[inline(always)]
 fn is_woken(word: u32) -> bool {
-    word & (NOTICE | (word & LOW_BYTE & !STATE) << HEARS_SHIFT) != 0
+    word & (NOTICE | (word & HEARS) << HEARS_SHIFT) != 0
 }
 
 /// Ends the wait in `word`. That uses up the notice; the thread takes the other wakes itself.
@@ -315,6 +319,17 @@ impl StateWord {
         };
         let word = self.0.fetch_update(AcqRel, Relaxed, hold).ok()?;
         Some(STATES[(word & STATE) as usize])
+    }
+
+    /// Counts a visit to a Parked thread, and says how many more this wait can count. `None` in any
+    /// other state, and after the third visit.
+    pub(crate) fn count_visit(&self) -> Option<u32> {
+        let count = |word: u32| {
+            let is_parked = STATES[(word & STATE) as usize] == Parked;
+            (is_parked && word & REST != REST).then(|| word + ONE_VISIT)
+        };
+        let word = self.0.fetch_update(Relaxed, Relaxed, count).ok()?;
+        Some((!word & REST) / ONE_VISIT - 1)
     }
 
     /// Whether the wait of a held thread has a wake.

@@ -7,11 +7,11 @@ use std::{ptr, slice};
 use libc::{Elf64_Phdr, PF_R, PT_GNU_EH_FRAME, PT_LOAD, dl_phdr_info};
 
 /// The program, or a shared library.
-pub(super) struct Object<'a> {
+pub(crate) struct Object<'a> {
     /// Empty for the program, except under musl.
-    pub(super) path: &'a CStr,
+    pub(crate) path: &'a CStr,
     /// What has been added to the addresses in the file.
-    pub(super) bias: usize,
+    pub(crate) bias: usize,
     headers: &'a [Elf64_Phdr],
 }
 
@@ -43,7 +43,7 @@ impl<'a> Object<'a> {
 }
 
 /// Calls `f` with the file that `address` is in, which cannot be unloaded meanwhile.
-pub(super) fn with_object<R>(address: usize, f: impl Fn(&Object<'_>) -> Option<R>) -> Option<R> {
+pub(crate) fn with_object<R>(address: usize, f: impl Fn(&Object<'_>) -> Option<R>) -> Option<R> {
     type Visitor<'a> = &'a mut dyn FnMut(&Object<'_>) -> bool;
 
     unsafe extern "C" fn call(info: *mut dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {

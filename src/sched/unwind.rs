@@ -16,8 +16,8 @@ use gimli::{
 };
 
 use super::objects::{self, Object};
-use crate::sched::state::State;
-use crate::sched::{Held, Thread};
+use super::state::State;
+use super::{Held, Thread};
 use crate::switch::{Frozen, Sp};
 
 /// A backtrace has the innermost frames of a deeper stack.
@@ -94,14 +94,14 @@ fn rule_at(object: &Object<'_>, address: usize) -> Option<Rule> {
 }
 
 #[derive(Clone, Copy)]
-struct Registers {
-    pc: usize,
-    sp: usize,
+pub(super) struct Registers {
+    pub(super) pc: usize,
+    pub(super) sp: usize,
     frame_pointer: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Unwinder {
+pub(crate) struct Unwinder {
     /// By return address.
     rules: BTreeMap<usize, Option<Rule>>,
     /// Has room for `MAX_FRAMES` before each hold.
@@ -111,7 +111,7 @@ pub(super) struct Unwinder {
 impl Unwinder {
     /// Returns the thread's state and its return addresses, from the innermost outwards. If it is
     /// waiting, this also calls `read`, which must not allocate, during the same hold.
-    pub(super) fn inspect(
+    pub(crate) fn inspect(
         &mut self,
         thread: &Thread,
         read: impl FnOnce(&Held<'_>),
@@ -131,9 +131,35 @@ impl Unwinder {
                 return (state, self.returns.get(1..).unwrap_or_default().to_vec());
             };
             drop(held);
-            // The byte before a return address belongs to the call, even one that never returns.
-            let call = unknown.wrapping_sub(1);
-            self.rules.insert(unknown, objects::with_object(call, |object| rule_at(object, call)));
+            self.learn(unknown);
+        }
+    }
+
+    /// Looks up the rule for a return address. The caller holds no thread.
+    pub(super) fn learn(&mut self, address: usize) {
+        // The byte before a return address belongs to the call, even one that never returns.
+        let call = address.wrapping_sub(1);
+        self.rules.insert(address, objects::with_object(call, |object| rule_at(object, call)));
+    }
+
+    /// The last frame that can be reached, or as an error an address to [`learn`](Self::learn).
+    ///
+    /// # Safety
+    /// `stack` is frozen at `frozen`.
+    pub(super) unsafe fn outermost(
+        &self,
+        frozen: Sp,
+        stack: &Range<usize>,
+    ) -> Result<Registers, usize> {
+        // SAFETY: the caller's promise.
+        let mut registers = unsafe { registers_at(frozen) };
+        loop {
+            let rule = self.rules.get(&registers.pc).ok_or(registers.pc)?;
+            // SAFETY: as above.
+            match rule.and_then(|rule| unsafe { caller(rule, registers, stack) }) {
+                Some(next) => registers = next,
+                None => return Ok(registers),
+            }
         }
     }
 
