@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["stack"],
     &["continuation"],
     &["tcb"],
-    &["driver"],
+    &["driver", "send_continuation"],
     &["sched"],
     &["runtime"],
     &["io"],

@@ -8,7 +8,7 @@ use super::wait::{Signal, Wakeups};
 use super::{Header, Priority, Runnable, Thread, Worker, visit};
 use crate::continuation::chain::{Frame, Owner};
 use crate::stack::{Stack, overflow};
-use crate::switch::{Landing, Sp};
+use crate::switch::{Landing, Sp, sanitizer};
 use crate::sys;
 use crate::tcb;
 
@@ -34,6 +34,7 @@ pub(super) unsafe extern "C" fn entry(worker: usize) -> Landing {
         }
         mem::forget(stack);
     }
+    sanitizer::end();
     landing
 }
 
@@ -54,6 +55,7 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
         let owner = Owner { data: me.as_ptr().cast(), describe };
         let root = Frame::root(stack.as_ref().expect("the mount gave it a stack"), owner);
         thread.root.set(&root);
+        sanitizer::begin(|| root.bounds());
         (*worker).arrive(me, &root);
         if own != 0 {
             tcb::begin(root.bounds());

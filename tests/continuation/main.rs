@@ -7,14 +7,17 @@ mod limit;
 
 mod backtraces;
 mod dropping;
+mod generators;
 #[cfg(target_arch = "aarch64")]
 mod lazy_save;
 mod model;
 mod nesting;
 mod registers;
 mod resumer_stack;
+mod sending;
 mod signals;
 mod threads;
+mod traps;
 mod values;
 
 use std::cell::RefCell;
