@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::record::Frame;
 use super::symbols::Symbols;
 use super::text::write_backtrace;
-use super::unwind::{MAX_FRAMES, Unwinder};
+use crate::sched::unwind::{MAX_FRAMES, Unwinder};
 use crate::sched::{self, Thread, current};
 use crate::sys::fork;
 

@@ -21,7 +21,7 @@ use super::{Held, Thread};
 use crate::switch::{Frozen, Sp};
 
 /// A backtrace has the innermost frames of a deeper stack.
-pub(super) const MAX_FRAMES: usize = 256;
+pub(crate) const MAX_FRAMES: usize = 256;
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
