@@ -17,6 +17,7 @@ pages! {
     tasks: "../docs/tasks.md",
     when_it_hangs: "../docs/when-it-hangs.md",
     sockets: "../docs/sockets.md",
+    many_threads: "../docs/many-threads.md",
 }
 
 #[cfg(feature = "intercept")]

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["sched"],
     &["runtime"],
     &["io"],
-    &["thread", "sync", "net", "task", "block_on"],
+    &["thread", "sync", "net", "task", "block_on", "tracing"],
     &["dump", "intercept", "manual"],
 ];
 

@@ -6,6 +6,8 @@
 #[path = "../common/bounded.rs"]
 mod bounded;
 
+mod many_threads;
+
 use std::io::{Read, Write};
 use std::sync::Arc;
 
