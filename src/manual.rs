@@ -12,6 +12,7 @@ pages! {
     threads: "../docs/threads.md",
     states: "../docs/states.md",
     scheduling: "../docs/scheduling.md",
+    custom_schedulers: "../docs/custom-schedulers.md",
     blocks: "../docs/blocks.md",
     sync: "../docs/sync.md",
     tasks: "../docs/tasks.md",
