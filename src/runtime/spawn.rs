@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::global;
 use crate::sched::{self, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, Supervisor};
 use crate::sched::{Worker, current, custom, os_thread};
-use crate::stack::{Class, Reservation};
+use crate::stack::{self, Class, Reservation};
 use crate::sys::{self, Critical, fork};
 use crate::tcb::{self, Block};
 
@@ -133,9 +133,10 @@ fn prepare_elsewhere(
     let kind = options.kind.or(inherited.map(|(_, kind)| kind)).unwrap_or(config.kind);
     let kind = possible_kind(kind, options.scheduler.is_some())?;
     let (stack, block) = Critical::during(|| -> io::Result<_> {
-        let stack = (kind != Kind::Os).then(|| Reservation::new(class)).transpose()?;
+        let reserve = || with_room_from(tcb::trim_all, || Reservation::new(class));
+        let stack = (kind != Kind::Os).then(reserve).transpose()?;
         let has_block = matches!(kind, Kind::Roaming | Kind::Anchored);
-        Ok((stack, has_block.then(Block::acquire).transpose()?))
+        Ok((stack, has_block.then(|| with_room_from(stack::trim_all, Block::acquire)).transpose()?))
     })?;
     let (id, extras) = (current::new_ids(1), None);
     Ok((
@@ -149,6 +150,14 @@ impl Kind {
     pub(super) fn unshared(self) -> Self {
         if self == Self::Sharing { Self::Roaming } else { self }
     }
+}
+
+/// Stacks and blocks share the address space, so the pool of one gives way when the other runs out.
+fn with_room_from<T>(trim: fn(), get: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    get().or_else(|_| {
+        trim();
+        get()
+    })
 }
 
 /// Where no block can be made, a thread that would roam is an OS thread, and so are its children.
