@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
+use crate::sched::rest::Sweeper;
 use crate::sched::spare::{MAX_SPARES, Refusal};
 use crate::sched::{Sched, registry};
 use crate::stack::{self, Trimmer};
@@ -42,6 +43,7 @@ fn tick_until_stopped(sched: &Sched, threshold: Option<Duration>) {
     let mut watchdog = threshold.map(|threshold| Watchdog::new(threshold, sched.carriers.len()));
     let (mut trimmer, mut trim_at) = (None, Deadline::NEVER);
     let (mut activity, mut was_called) = (0, false);
+    let mut sweeper = Sweeper::new();
     while !sched.has_stopped() {
         let now = Deadline::now();
         let is_active = mem::replace(&mut activity, sched.activity()) != activity || was_called;
@@ -49,10 +51,11 @@ fn tick_until_stopped(sched: &Sched, threshold: Option<Duration>) {
         let is_dormant = !is_active && sched.housekeeper.go_dormant_if(is_quiet);
 
         if now >= trim_at {
-            let has_more = stack::trim() | tcb::trim();
+            let has_more = stack::trim() | tcb::trim() | sweeper.tick(sched);
             trim_at = if has_more { Deadline::after(TRIM_PERIOD) } else { Deadline::NEVER };
         }
         if !is_dormant {
+            sweeper.note_activity();
             trim_at = trim_at.min(now.plus(TRIM_PERIOD));
         }
         trimmer = (trim_at != Deadline::NEVER).then(|| trimmer.unwrap_or_else(Trimmer::new));
