@@ -129,7 +129,7 @@ pub(super) fn allot(count: usize) -> io::Result<Option<Fixed>> {
     let (budget, fixed, runners) = (budget(), FIXED.load(Relaxed), RUNNERS.load(Relaxed));
     // Once guards move, runners stop short of the budget by themselves, and may not take it from spawns.
     let claims = if guards_move() { moving().saturating_sub(runners) } else { runners };
-    let can_move = false && fixed + claims.max(LEAST_TO_MOVE_IN) <= budget;
+    let can_move = fixed + claims.max(LEAST_TO_MOVE_IN) <= budget;
     let most_fixed = if can_move || guards_move() { budget / 3 } else { budget };
     if fixed + count <= most_fixed {
         FIXED.fetch_add(count, Relaxed);

@@ -13,11 +13,14 @@ mod faults;
 mod lent;
 mod limits;
 mod memory;
+mod moving;
+mod resting;
 mod sizes;
 mod threads;
 
 use std::fs;
 use std::hint::black_box;
+use std::time::{Duration, Instant};
 
 use parkway::{Continuation, Stack, Step, Yielder, remaining_stack};
 use usage::mappings;
@@ -33,6 +36,15 @@ fn run_on<T>(stack: &mut Stack, f: impl FnOnce() -> T) -> T {
     match Continuation::scope_with_stack(stack, body, |mut c| c.resume(())) {
         Step::Done(result) => result,
         Step::Yielded(()) => unreachable!("the body has no way to suspend"),
+    }
+}
+
+#[track_caller]
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        parkway::thread::sleep(Duration::from_millis(2));
     }
 }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parkway::thread::{self, Builder, JoinHandle, State};
 use parkway::{Runtime, Stack, remaining_stack};
@@ -12,21 +12,12 @@ use parkway::{Runtime, Stack, remaining_stack};
 use crate::limit::Kind;
 use crate::usage::use_up_mappings;
 use crate::{
-    KERNELS, KIB, MIB, assert_running_stack_is_guarded, child, descend_to, is_resident, limit,
-    limit_address_space, lock_memory, mappings, recurse_for_ever, run_on, seccomp, status,
+    KERNELS, KIB, MIB, assert_running_stack_is_guarded, child, descend_to, eventually, is_resident,
+    limit, limit_address_space, lock_memory, mappings, recurse_for_ever, run_on, seccomp, status,
 };
 
 fn runtime() -> Runtime {
     Runtime::builder().carriers(2).roaming(false).stack_size(256 * KIB).build().unwrap()
-}
-
-#[track_caller]
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// Threads that all have a stack at once.
