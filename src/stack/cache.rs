@@ -6,7 +6,7 @@
 use std::{io, mem};
 
 use super::pool::{self, FreeList};
-use super::{Class, Reservation, Stack};
+use super::{Class, Reservation, Stack, limits};
 
 /// How many classes are cached at once.
 const BINS: usize = 4;
@@ -99,9 +99,11 @@ impl Cache {
     pub(crate) fn reserve(&mut self, class: Class) -> io::Result<Reservation> {
         let bin = self.bin(class);
         if bin.reservations == 0 {
-            bin.reservations = pool::reserve(class, bin.batch)?;
+            let wanted = if limits::is_scarce() { 1 } else { bin.batch };
+            bin.reservations = pool::reserve(class, wanted)?;
         }
         bin.reservations -= 1;
+        self.flush_if_scarce();
         Ok(Reservation { class })
     }
 
@@ -111,6 +113,7 @@ impl Cache {
         let bin = self.bin(reservation.forget());
         bin.reservations += 1;
         bin.bound_reservations();
+        self.flush_if_scarce();
     }
 
     #[inline]
@@ -120,6 +123,7 @@ impl Cache {
         loop {
             if let Some(stack) = bin.recent.pop() {
                 bin.bound_reservations();
+                self.flush_if_scarce();
                 return stack;
             }
             bin.refill();
@@ -134,6 +138,14 @@ impl Cache {
             bin.older = mem::replace(&mut bin.recent, FreeList::EMPTY);
         }
         bin.recent.push(stack);
+        self.flush_if_scarce();
+    }
+
+    #[inline]
+    fn flush_if_scarce(&mut self) {
+        if limits::is_scarce() {
+            self.flush();
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -146,6 +158,7 @@ impl Cache {
     }
 
     /// Gives everything back to the pools, where it can be trimmed.
+    #[inline(never)]
     pub(crate) fn flush(&mut self) {
         *self = Self::new();
     }

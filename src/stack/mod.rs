@@ -36,6 +36,7 @@ pub(crate) use budget::guards_move;
 pub(crate) use cache::Cache;
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
+pub(crate) use limits::bound_heaps;
 pub(crate) use pool::{Trimmer, Usage, trim, trim_all, usage};
 
 use class::{MIN_SIZE, Slot};

@@ -47,16 +47,18 @@ pub(super) fn reserve(class: Class, wanted: usize) -> io::Result<usize> {
 fn grow(class: Class) -> io::Result<()> {
     let chunks = (lock(class).usable / class.slots_per_chunk() / 4).clamp(1, MAX_GROWTH);
     let mut count = chunks * class.slots_per_chunk();
-    while count > 1 {
-        if add_slots(class, count).is_ok() {
-            return Ok(());
+    let (mut is_short, mut has_taken_back) = (false, false);
+    let outcome = loop {
+        match add_slots(class, count) {
+            Err(_) if count > 1 => (count, is_short) = (count / 2, true),
+            Err(_) if !mem::replace(&mut has_taken_back, true) => {
+                Class::all().filter(|&other| other != class).for_each(|it| shrink(it, EVERYTHING));
+            }
+            outcome => break outcome,
         }
-        count /= 2;
-    }
-    add_slots(class, 1).or_else(|_| {
-        Class::all().filter(|&other| other != class).for_each(|other| shrink(other, EVERYTHING));
-        add_slots(class, 1)
-    })
+    };
+    limits::set_scarce(is_short || has_taken_back || !matches!(outcome, Ok(true)));
+    outcome.map(drop)
 }
 
 /// How the slots of a new chunk are guarded.
@@ -84,10 +86,15 @@ impl Guarding {
     }
 }
 
-fn add_slots(class: Class, count: usize) -> io::Result<()> {
+/// Returns whether there is ample room left.
+fn add_slots(class: Class, count: usize) -> io::Result<bool> {
     let no_memory = |error| limits::no_memory(class, error);
     let (mut guarding, count) = Guarding::choose(class, count)?;
-    limits::check_address_space(count * class.slot_size()).map_err(no_memory)?;
+    let is_ample = match limits::check_address_space(count * class.slot_size()) {
+        // The headroom is for the threads that exist, so it does not keep the first from starting.
+        Err(_) if count == 1 && usage().in_use == 0 && lock(class).usable == 0 => false,
+        outcome => outcome.map_err(no_memory)?,
+    };
     let mut rest = os::map(count * class.slot_size()).map_err(no_memory)?;
     if matches!(guarding, Guarding::Moving) {
         // SAFETY: the mapping is new.
@@ -102,7 +109,7 @@ fn add_slots(class: Class, count: usize) -> io::Result<()> {
         }
         rest.start += length * class.slot_size();
     }
-    Ok(())
+    Ok(is_ample)
 }
 
 /// # Safety
