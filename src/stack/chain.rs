@@ -242,8 +242,7 @@ pub(crate) unsafe fn pin_between(
 /// An address on the stack that the caller is running on.
 #[inline(always)]
 pub(crate) fn stack_address() -> usize {
-    let local = 0_u8;
-    (&raw const local).addr()
+    crate::switch::stack_pointer()
 }
 
 /// Whether the caller runs on another stack than the innermost of the chain.
