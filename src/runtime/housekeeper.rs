@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use super::watchdog::Watchdog;
 use crate::sched::rest::Sweeper;
-use crate::sched::spare::{MAX_SPARES, Refusal};
 use crate::sched::{Sched, registry};
 use crate::stack::{self, Trimmer};
 use crate::sys::{self, Deadline};
@@ -60,22 +59,11 @@ fn tick_until_stopped(sched: &Sched, threshold: Option<Duration>) {
         }
         trimmer = (trim_at != Deadline::NEVER).then(|| trimmer.unwrap_or_else(Trimmer::new));
 
-        if let Some(refusal) = sched.spares.take_refusal() {
-            sys::warn(describe(refusal));
+        if let Some(warning) = sched.spares.take_warning() {
+            sys::warn(warning);
         }
         let watching = watchdog.as_mut().filter(|_| !is_dormant);
         let look_at = watching.map_or(Deadline::NEVER, |watchdog| watchdog.tick(sched, now));
         was_called = sched.housekeeper.wait(trim_at.min(look_at));
     }
-}
-
-fn describe(Refusal { carrier, errno }: Refusal) -> String {
-    let cause = match errno {
-        Some(errno) => sys::thread::explain(errno.into()).to_string(),
-        None => format!("the limit of {MAX_SPARES} spares has been reached"),
-    };
-    format!(
-        "carrier {carrier} is blocked and its roaming threads must wait: {cause}; \
-         make blocking calls inside parkway::blocking"
-    )
 }
