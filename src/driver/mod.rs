@@ -14,7 +14,8 @@ mod poller;
 mod tests;
 mod wheel;
 
+pub(crate) use mmap::Mmap;
+#[cfg(feature = "intercept")]
+pub(crate) use oneshot::OneShot;
 pub(crate) use poller::{Event, Events, Poller, explain};
 pub(crate) use wheel::Wheel;
-#[cfg(feature = "intercept")]
-pub(crate) use {mmap::Mmap, oneshot::OneShot};

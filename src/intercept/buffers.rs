@@ -1,33 +1,41 @@
 //! The buffers of an intercepted read or write, as a type through which system calls are safe.
 
 use std::ffi::{c_int, c_long};
+use std::mem;
 use std::os::fd::RawFd;
-use std::{mem, slice};
 
 use libc::{SYS_preadv2, SYS_pwritev2, SYS_readv, SYS_recvmsg, SYS_sendmsg, SYS_writev};
 use libc::{iovec, msghdr};
 
-use super::{Reply, raw};
+use super::{Reply, memory, raw};
 use crate::io::Direction;
+use crate::io::nowait::is_flag_heeded;
+use crate::io::scratch::Scratch;
 
 /// Memory that the kernel may fill, for a read, or copy from, for a write. The list is the
 /// caller's, and is never written to.
 #[derive(Clone, Copy)]
 pub(super) struct Buffers<'a>(&'a [iovec], Direction);
 
-impl Buffers<'_> {
+impl<'a> Buffers<'a> {
+    /// # Safety
+    /// The buffers are valid for a call in `direction` while the value lives.
+    pub(super) unsafe fn of(direction: Direction, list: &'a [iovec]) -> Self {
+        Self(list, direction)
+    }
+
     /// `None` for a list that is empty, or that the kernel would refuse.
     ///
     /// # Safety
-    /// `list` is null, or it and `count` are valid for a call in `direction` while the value lives.
+    /// As for [`of`](Self::of), if the list can be read.
     pub(super) unsafe fn new(
         direction: Direction,
         list: *const iovec,
         count: usize,
     ) -> Option<Self> {
-        let is_valid = !list.is_null() && (1..=libc::UIO_MAXIOV as usize).contains(&count);
+        let count = Some(count).filter(|count| (1..=libc::UIO_MAXIOV as usize).contains(count))?;
         // SAFETY: the caller's promise.
-        is_valid.then(|| Self(unsafe { slice::from_raw_parts(list, count) }, direction))
+        Some(Self(unsafe { memory::slice(list, count) }?, direction))
     }
 
     pub(super) fn direction(self) -> Direction {
@@ -52,11 +60,19 @@ impl Buffers<'_> {
                 let part = [iovec { iov_base, iov_len: first.iov_len - done }];
                 match others {
                     [] => f(Buffers(&part, self.1)),
-                    _ => f(Buffers(&[&part, others].concat(), self.1)),
+                    _ => self.joined(&part, others, f),
                 }
             }
             _ => f(Buffers(rest, self.1)),
         }
+    }
+
+    /// Without memory for a list of both, `f` gets only the first.
+    #[inline(never)]
+    fn joined<R>(self, first: &[iovec], others: &[iovec], f: impl FnOnce(Buffers<'_>) -> R) -> R {
+        let scratch = Scratch::new();
+        let both = scratch.collect(first.iter().chain(others).copied());
+        f(Buffers(both.as_deref().unwrap_or(first), self.1))
     }
 
     /// Calls `f` with all the buffers if they hold at most `most` bytes, or else with part of one.
@@ -76,6 +92,9 @@ impl Buffers<'_> {
 
     /// The same with `RWF_NOWAIT`.
     pub(super) fn call_with_nowait(self, fd: RawFd) -> Reply {
+        if !is_flag_heeded() {
+            return Err(libc::EOPNOTSUPP);
+        }
         self.vectored(fd, [SYS_preadv2, SYS_pwritev2])
     }
 
@@ -88,13 +107,18 @@ impl Buffers<'_> {
 
     /// `recvmsg` or `sendmsg`, with no address and no control data.
     pub(super) fn socket_call(self, fd: RawFd, flags: c_int) -> Reply {
-        // SAFETY: all zeroes is a header of nothing, and the buffers are valid in this direction.
-        unsafe {
-            let mut header: msghdr = mem::zeroed();
-            (header.msg_iov, header.msg_iovlen) = (self.0.as_ptr().cast_mut(), self.0.len() as _);
-            let arguments = [fd as usize, &raw mut header as usize, flags as usize];
-            raw([SYS_recvmsg, SYS_sendmsg][self.1 as usize], arguments)
-        }
+        let mut header = self.header();
+        let arguments = [fd as usize, &raw mut header as usize, flags as usize];
+        // SAFETY: the buffers are valid in this direction.
+        unsafe { raw([SYS_recvmsg, SYS_sendmsg][self.1 as usize], arguments) }
+    }
+
+    /// A message of these buffers and nothing else.
+    pub(super) fn header(self) -> msghdr {
+        // SAFETY: all zeroes is a header of nothing.
+        let mut header: msghdr = unsafe { mem::zeroed() };
+        (header.msg_iov, header.msg_iovlen) = (self.0.as_ptr().cast_mut(), self.0.len() as _);
+        header
     }
 }
 

@@ -1,15 +1,21 @@
 //! The table of libc's calls that sleep, or wait for a descriptor or a child.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::ptr;
+use std::ptr::{null, null_mut};
+use std::time::Duration;
 
+use libc::{SYS_epoll_pwait, SYS_epoll_pwait2, epoll_event, fd_set, sigset_t, timeval};
 use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, pid_t, pollfd};
 use libc::{siginfo_t, size_t, sockaddr, socklen_t, ssize_t, timespec};
 
-use super::buffers::Buffers;
 use super::entry::entry_points;
+use super::poll::{in_millis, in_nanos, same_mask};
 use super::{connection, join, pipe, poll, sleep, splice, transfer};
 use crate::io::Direction::{Read, Write};
+
+fn fitting<T: Ord>(count: T, room: T) -> Option<T> {
+    (count <= room).then_some(count)
+}
 
 entry_points! {
     parking {
@@ -17,6 +23,10 @@ entry_points! {
             = { let _unwritten = left; sleep::sleep(libc::CLOCK_MONOTONIC, 0, time) };
         fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec) -> c_int
             = { let _unwritten = left; sleep::sleep(clock, flags, time) };
+        fn sleep(seconds: c_uint) -> c_uint [else 0]
+            = sleep::pause_for(Duration::from_secs(seconds.into()));
+        fn usleep(microseconds: c_uint) -> c_int
+            = sleep::pause_for(Duration::from_micros(microseconds.into()));
         fn sched_yield() -> c_int
             = sleep::yield_now();
 
@@ -28,30 +38,61 @@ entry_points! {
             = connection::connect(fd, peer, size);
 
         fn recv(fd: c_int, buf: *mut c_void, len: size_t, flags: c_int) -> ssize_t
-            = transfer::recv(fd, buf, len, flags, ptr::null_mut(), ptr::null_mut());
+            = transfer::recv(fd, buf, len, flags, null_mut(), null_mut());
         fn recvfrom(fd: c_int, buf: *mut c_void, len: size_t, flags: c_int, peer: *mut sockaddr, size: *mut socklen_t) -> ssize_t
             = transfer::recv(fd, buf, len, flags, peer, size);
         fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> ssize_t
             = transfer::recv_message(fd, message, flags);
         fn send(fd: c_int, buf: *const c_void, len: size_t, flags: c_int) -> ssize_t
-            = transfer::send(fd, buf, len, flags, ptr::null(), 0);
+            = transfer::send(fd, buf, len, flags, null(), 0);
         fn sendto(fd: c_int, buf: *const c_void, len: size_t, flags: c_int, peer: *const sockaddr, size: socklen_t) -> ssize_t
             = transfer::send(fd, buf, len, flags, peer, size);
         fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> ssize_t
             = transfer::send_message(fd, message, flags);
 
         fn read(fd: c_int, buf: *mut c_void, len: size_t) -> ssize_t
-            = pipe::read_or_write(fd, Buffers::new(Read, &iovec { iov_base: buf, iov_len: len }, 1));
+            = pipe::single(Read, fd, buf, len);
         fn readv(fd: c_int, buffers: *const iovec, count: c_int) -> ssize_t
-            = pipe::read_or_write(fd, Buffers::new(Read, buffers, count as usize));
+            = pipe::vectored(Read, fd, buffers, count);
         fn write(fd: c_int, buf: *const c_void, len: size_t) -> ssize_t
-            = pipe::read_or_write(fd, Buffers::new(Write, &iovec { iov_base: buf.cast_mut(), iov_len: len }, 1));
+            = pipe::single(Write, fd, buf, len);
         fn writev(fd: c_int, buffers: *const iovec, count: c_int) -> ssize_t
-            = pipe::read_or_write(fd, Buffers::new(Write, buffers, count as usize));
+            = pipe::vectored(Write, fd, buffers, count);
+        fn eventfd_read(fd: c_int, value: *mut u64) -> c_int
+            = pipe::read_counter(fd, value);
         fn splice(from: c_int, from_at: *mut loff_t, to: c_int, to_at: *mut loff_t, len: size_t, flags: c_uint) -> ssize_t
-            = splice::splice((from, from_at), (to, to_at), len, flags);
-        fn poll(entries: *mut pollfd, count: nfds_t, milliseconds: c_int) -> c_int
-            = poll::poll(entries, count, milliseconds);
+            = splice::splice(from, to, !from_at.is_null() || !to_at.is_null(), len, flags);
+        fn sendfile(to: c_int, from: c_int, offset: *mut loff_t, count: size_t) -> ssize_t
+            = splice::send_file(to, from, offset, count);
+        fn sendfile64(to: c_int, from: c_int, offset: *mut loff_t, count: size_t) -> ssize_t
+            = splice::send_file(to, from, offset, count);
+
+        fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int
+            = poll::poll(entries, count, in_millis(timeout)?);
+        fn ppoll(entries: *mut pollfd, count: nfds_t, time: *const timespec, mask: *const sigset_t) -> c_int
+            = poll::poll(entries, count, same_mask(mask).and(in_nanos(time))?);
+        fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, time: *mut timeval) -> c_int
+            = poll::select(count, [read, write, except], time);
+        fn pselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, time: *const timespec, mask: *const sigset_t) -> c_int
+            = poll::pselect(count, [read, write, except], same_mask(mask).and(in_nanos(time))?);
+        fn epoll_wait(epoll: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int
+            = poll::epoll_wait(SYS_epoll_pwait, epoll, events, room, in_millis(timeout)?);
+        fn epoll_pwait(epoll: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: *const sigset_t) -> c_int
+            = poll::epoll_wait(SYS_epoll_pwait, epoll, events, room, same_mask(mask).and(in_millis(timeout))?);
+        fn epoll_pwait2(epoll: c_int, events: *mut epoll_event, room: c_int, time: *const timespec, mask: *const sigset_t) -> c_int
+            = poll::epoll_wait(SYS_epoll_pwait2, epoll, events, room, same_mask(mask).and(in_nanos(time))?);
+
+        // What `_FORTIFY_SOURCE` makes of them. libc ends the program if the buffer is too small.
+        fn __read_chk(fd: c_int, buf: *mut c_void, len: size_t, room: size_t) -> ssize_t
+            = pipe::single(Read, fd, buf, fitting(len, room)?);
+        fn __recv_chk(fd: c_int, buf: *mut c_void, len: size_t, room: size_t, flags: c_int) -> ssize_t
+            = transfer::recv(fd, buf, fitting(len, room)?, flags, null_mut(), null_mut());
+        fn __recvfrom_chk(fd: c_int, buf: *mut c_void, len: size_t, room: size_t, flags: c_int, peer: *mut sockaddr, size: *mut socklen_t) -> ssize_t
+            = transfer::recv(fd, buf, fitting(len, room)?, flags, peer, size);
+        fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: size_t) -> c_int
+            = poll::poll(entries, fitting(count, (room / size_of::<pollfd>()) as _)?, in_millis(timeout)?);
+        fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, time: *const timespec, mask: *const sigset_t, room: size_t) -> c_int
+            = poll::poll(entries, fitting(count, (room / size_of::<pollfd>()) as _)?, same_mask(mask).and(in_nanos(time))?);
 
         fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t
             = join::waitpid(pid, status, options);

@@ -6,11 +6,14 @@ use std::os::fd::RawFd;
 
 use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, addrinfo, sockaddr, socklen_t};
 
-use super::descriptor::{self, File, Kind, check_blocking, readiness};
-use super::{Reply, exclusive, raw};
+use super::descriptor::{self, Blocking, Kind, check_blocking};
+use super::{Reply, raw};
 use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
+use crate::io::exclusive::try_accept;
+use crate::io::file::{self, Identity, readiness};
 use crate::io::socket_option::{is_unix_socket, option};
+use crate::io::turn::InTurn;
 use crate::runtime::blocking::try_blocking;
 
 /// # Safety
@@ -22,20 +25,16 @@ pub(super) unsafe fn accept(
     flags: c_int,
 ) -> Option<Reply> {
     check_blocking(fd, Read).ok()?;
-    if flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0
-        || option(fd, libc::SO_ACCEPTCONN) == 0
-    {
+    if flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0 {
         return None;
     }
-    let file = File::of(fd)?;
+    let listener = Identity::of_socket(fd);
     let arguments = [fd as usize, peer as usize, size as usize, flags as usize];
     // SAFETY: the caller's promise.
-    let accept = || unsafe { raw(libc::SYS_accept4, arguments) };
-    Some(descriptor::run(fd, Read, Kind::Socket, |_| {
-        match exclusive::if_ready(fd, file, Read, accept) {
-            Err(EAGAIN) => Err(Retry::OnEvent),
-            reply => Ok(reply),
-        }
+    let accept = || unsafe { raw(libc::SYS_accept4, arguments) }.map_err(nix::Error::from_raw);
+    let target = InTurn::new(Blocking::new(fd, Read, Kind::Socket), Some(listener));
+    Some(descriptor::run_on(target, |call| {
+        Ok(try_accept(fd, listener, call.limits.is_none(), accept)?.map_err(|errno| errno as c_int))
     }))
 }
 
@@ -45,21 +44,19 @@ pub(super) unsafe fn accept(
 /// # Safety
 /// The arguments are valid for `connect`.
 pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) -> Option<Reply> {
-    let flags = descriptor::flags(fd).ok().filter(|flags| flags & O_NONBLOCK == 0)?;
+    let flags = file::flags(fd).filter(|flags| flags & O_NONBLOCK == 0)?;
     if !matches!(option(fd, libc::SO_TYPE), libc::SOCK_STREAM | libc::SOCK_SEQPACKET) {
         return None;
     }
     // SAFETY: the caller's promise.
     let connect = || unsafe { raw(libc::SYS_connect, [fd as usize, peer as usize, size as usize]) };
-    // SAFETY: the command takes an integer. It does not fail for flags that the socket has had.
-    let set_flags = |flags: c_int| unsafe { libc::fcntl(fd, libc::F_SETFL, flags) };
     // What the kernel said as the connection began, which is also its error for a timeout.
     let mut in_progress = None;
     let reply = descriptor::run(fd, Write, Kind::Socket, |call| {
         if in_progress.is_none() {
-            set_flags(flags | O_NONBLOCK);
+            file::set_flags(fd, flags | O_NONBLOCK);
             let reply = connect();
-            set_flags(flags);
+            file::set_flags(fd, flags);
             match reply {
                 Err(errno @ (EINPROGRESS | EALREADY)) => in_progress = Some(errno),
                 // The listener's backlog is full.

@@ -5,17 +5,16 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, RawFd};
-use std::time::Duration;
+use std::os::fd::RawFd;
 
-use libc::{EAGAIN, POLLERR, POLLIN, POLLOUT, POLLRDHUP, pollfd};
+use libc::{EAGAIN, POLLERR, POLLOUT};
 
-use super::{Errno, Reply, raw};
+use super::{Errno, Reply, options, raw};
 use crate::io::Direction;
 use crate::io::call::{COST, Call, Retry, Stop, Target};
-use crate::io::oneshot::{self, Waiter};
-use crate::io::socket_option::{is_unix_socket, option, read_option};
+use crate::io::file::{flags, interest, readiness};
+use crate::io::oneshot;
+use crate::io::socket_option::{is_unix_socket, option, timeout};
 use crate::sched::wait::{Blocker, Cancel, Wait, give_way};
 use crate::sys::Deadline;
 
@@ -23,103 +22,25 @@ use crate::sys::Deadline;
 pub(super) enum Kind {
     /// Has timeouts, and as a rule an interrupt ends its waits.
     Socket,
-    Pipe,
+    Other,
 }
 
-/// A socket or a pipe. Duplicates of a descriptor have equal ones.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct File {
-    pub(super) kind: Kind,
-    /// The device and the inode.
-    identity: (u64, u64),
-}
-
-impl File {
-    pub(super) fn of(fd: RawFd) -> Option<Self> {
-        let mut status = MaybeUninit::<libc::stat>::uninit();
-        // SAFETY: a call that succeeds has filled `status`.
-        let status =
-            unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init())? };
-        let kind = match status.st_mode & libc::S_IFMT {
-            libc::S_IFSOCK => Kind::Socket,
-            libc::S_IFIFO => Kind::Pipe,
-            _ => return None,
-        };
-        Some(Self { kind, identity: (status.st_dev, status.st_ino) })
-    }
-}
-
-pub(super) fn flags(fd: RawFd) -> Result<c_int, Errno> {
-    // SAFETY: the command takes no argument.
-    Ok(unsafe { raw(libc::SYS_fcntl, [fd as usize, libc::F_GETFL as usize]) }? as c_int)
+/// The answer to an `ioctl` that gives one integer, if the file knows it.
+pub(super) fn count(fd: RawFd, request: usize) -> Option<c_int> {
+    let mut value: c_int = 0;
+    // SAFETY: the callers' requests write one integer.
+    unsafe { raw(libc::SYS_ioctl, [fd as usize, request, &raw mut value as usize]) }.ok()?;
+    Some(value)
 }
 
 /// Succeeds if a call in `direction` could wait, and otherwise has the error it would give.
 pub(super) fn check_blocking(fd: RawFd, direction: Direction) -> Result<(), Errno> {
-    let flags = flags(fd)?;
+    let flags = flags(fd).ok_or(libc::EBADF)?;
     match (direction, flags & libc::O_ACCMODE) {
         (Direction::Read, libc::O_WRONLY) | (Direction::Write, libc::O_RDONLY) => Err(libc::EBADF),
         _ if flags & libc::O_PATH != 0 => Err(libc::EBADF),
         _ if flags & libc::O_NONBLOCK != 0 => Err(EAGAIN),
         _ => Ok(()),
-    }
-}
-
-fn socket_deadline(fd: RawFd, direction: Direction) -> Deadline {
-    let name = if direction == Direction::Read { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
-    let mut time: [i64; 2] = [0; 2];
-    read_option(fd, name, &mut time);
-    match time.map(i64::unsigned_abs) {
-        [0, 0] => Deadline::NEVER,
-        [seconds, micros] => {
-            Deadline::after(Duration::from_secs(seconds) + Duration::from_micros(micros))
-        }
-    }
-}
-
-/// `poll` with no wait.
-///
-/// # Safety
-/// `entries` points at `count` of them.
-pub(super) unsafe fn poll_now(entries: *mut pollfd, count: usize) -> Reply {
-    loop {
-        let mut zero = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        let arguments = [entries as usize, count, &raw mut zero as usize];
-        // SAFETY: the caller's promise, and there is no signal mask.
-        match unsafe { raw(libc::SYS_ppoll, arguments) } {
-            Err(libc::EINTR) => {}
-            reply => return reply,
-        }
-    }
-}
-
-fn interest(direction: Direction) -> i16 {
-    if direction == Direction::Read { POLLIN | POLLRDHUP } else { POLLOUT }
-}
-
-/// The flags that `poll` gives now, which are none if a call in `direction` would wait.
-pub(super) fn readiness(fd: RawFd, direction: Direction) -> i16 {
-    let mut entry = pollfd { fd, events: interest(direction), revents: 0 };
-    // SAFETY: there is one entry.
-    unsafe { poll_now(&mut entry, 1) }.map_or(0, |_| entry.revents)
-}
-
-/// Succeeds if a read of a pipe would not wait.
-///
-/// `poll` misses the end of a named pipe that has had no writer since it was opened, so an event is
-/// sure to come only once a writer has been seen. `tee` shows that, and takes nothing out. It also
-/// gives 0 if another reader empties the pipe meanwhile, so only a real read can report the end.
-pub(super) fn check_readable(fd: RawFd) -> Result<(), Retry> {
-    if readiness(fd, Direction::Read) != 0 {
-        return Ok(());
-    }
-    let (_reader, writer) = io::pipe().map_err(|_| Retry::AfterPause)?;
-    let (to, flags) = (writer.as_raw_fd() as usize, libc::SPLICE_F_NONBLOCK as usize);
-    // SAFETY: the call takes integers.
-    match unsafe { raw(libc::SYS_tee, [fd as usize, to, 1, flags]) } {
-        Ok(_) => Ok(()),
-        Err(EAGAIN) => Err(Retry::OnEvent),
-        Err(_) => Err(Retry::AfterPause),
     }
 }
 
@@ -132,8 +53,17 @@ pub(super) fn run(
     kind: Kind,
     attempt: impl FnMut(&mut Call<Blocking>) -> Result<Reply, Retry>,
 ) -> Reply {
+    run_on(Blocking::new(fd, direction, kind), attempt)
+}
+
+/// The same, for a target that is built on [`Blocking`].
+#[inline]
+pub(super) fn run_on<T: Target>(
+    target: T,
+    attempt: impl FnMut(&mut Call<T>) -> Result<Reply, Retry>,
+) -> Reply {
     give_way(COST);
-    let result = Call::new(Blocking { fd, direction, kind, reported: 0 }).run(attempt);
+    let result = Call::new(target).run(attempt);
     result.map_err(|stop| match stop {
         Stop::Cancelled(Cancel::TimedOut) => EAGAIN,
         Stop::Cancelled(Cancel::Interrupted) => libc::ECANCELED,
@@ -148,6 +78,12 @@ pub(super) struct Blocking {
     kind: Kind,
     /// The flags of the last event.
     reported: i16,
+}
+
+impl Blocking {
+    pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
+        Self { fd, direction, kind, reported: 0 }
+    }
 }
 
 impl Call<Blocking> {
@@ -183,17 +119,21 @@ impl Target for Blocking {
         let Self { fd, direction, kind, .. } = *self;
         check_blocking(fd, direction).map_err(io::Error::from_raw_os_error)?;
         let wait = Wait::new(Blocker::Socket { fd, direction: direction.name() });
-        Ok(match kind {
-            Kind::Socket => wait.until(socket_deadline(fd, direction)).interruptible(true),
-            Kind::Pipe => wait,
-        })
+        match kind {
+            Kind::Other => Ok(wait),
+            Kind::Socket => match timeout(fd, direction) {
+                None if options::has_negative_timeout(fd, direction) => {
+                    Err(io::Error::from_raw_os_error(EAGAIN))
+                }
+                time => Ok(wait
+                    .until(time.map_or(Deadline::NEVER, Deadline::after))
+                    .interruptible(true)),
+            },
+        }
     }
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
-        let mut waiter = [Waiter::new(self.fd, interest(self.direction))];
-        let woken = oneshot::wait(&mut waiter, wait);
-        self.reported = waiter[0].reported;
-        woken
+        oneshot::wait(self.fd, interest(self.direction), wait, &mut self.reported)
     }
 
     fn is_unix_write(&self) -> bool {

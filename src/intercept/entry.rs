@@ -19,7 +19,7 @@ macro_rules! entry_points {
     )*) => {$(
         $(#[$attribute])*
         const _: () = {
-            use ::std::{ffi::c_void, mem::transmute};
+            use ::std::mem::transmute;
             use $crate::intercept::gate;
 
             $crate::intercept::entry::entry_points!(@next $name);
@@ -44,14 +44,14 @@ macro_rules! entry_points {
                         if gate::may_unmount() && let Some(result) = park($($argument),*) {
                             return result;
                         }
-                        transmute::<*mut c_void, Function>(NEXT.get())($($argument),*)
+                        transmute::<*mut (), Function>(NEXT.get().cast())($($argument),*)
                     }
                 }
 
                 // SAFETY: as above.
                 unsafe {
                     match NEXT.known().filter(|_| !gate::is_virtual()) {
-                        Some(next) => transmute::<*mut c_void, Function>(next)($($argument),*),
+                        Some(next) => transmute::<*mut (), Function>(next.cast())($($argument),*),
                         None => choose($($argument),*),
                     }
                 }

@@ -1,17 +1,76 @@
-//! Waiting for a child process to end, through a pidfd where the kernel gives one.
+//! Waiting for a child process to end.
+//!
+//! The kernel announces that through a pidfd, but the descriptors are the program's. So only a few
+//! waits have one at a time, and the others look again after a pause.
 
 use std::ffi::c_int;
-use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+use std::{io, mem};
 
-use libc::{WNOHANG, id_t, idtype_t, pid_t, pollfd, siginfo_t};
+use libc::{WNOHANG, id_t, idtype_t, pid_t, siginfo_t};
+use nix::sys::resource::{Resource, getrlimit};
 
-use super::descriptor::{check_blocking, readiness};
-use super::poll::AnyOf;
+use super::descriptor::check_blocking;
 use super::{Reply, raw};
 use crate::io::Direction::Read;
-use crate::io::call::{Call, Retry};
+use crate::io::call::{Call, LONGEST_PAUSE, Retry, Stop, Target};
+use crate::io::file::readiness;
+use crate::io::oneshot;
 use crate::sched::wait::{Blocker, Wait};
+
+/// Waits take at most this many descriptors, and at most one for each [`SHARE`] that are allowed.
+const MOST_DESCRIPTORS: u64 = 8;
+const SHARE: u64 = 128;
+
+/// With many waits, each pauses for this long times their number, which bounds their cost.
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(100);
+
+static WAITS: AtomicU32 = AtomicU32::new(0);
+static DESCRIPTORS: AtomicU32 = AtomicU32::new(0);
+
+/// One of what a counter counts.
+struct Counted(&'static AtomicU32);
+
+impl Counted {
+    /// `None` if there are `most` already.
+    fn new(counter: &'static AtomicU32, most: u64) -> Option<Self> {
+        let add = |count: u32| (u64::from(count) < most).then_some(count + 1);
+        counter.fetch_update(Relaxed, Relaxed, add).ok().map(|_| Self(counter))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The end of a process or a thread, with its descriptor if it has one.
+struct End(&'static str, Option<RawFd>);
+
+impl Target for End {
+    fn limits(&self) -> io::Result<Wait<'static>> {
+        Ok(Wait::new(Blocker::Other(self.0)))
+    }
+
+    fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
+        oneshot::wait(self.1?, libc::POLLIN, wait, &mut 0)
+    }
+
+    fn longest_pause(&self) -> Duration {
+        LONGEST_PAUSE.max(PAUSE_FOR_EACH * WAITS.load(Relaxed))
+    }
+}
+
+/// A child's descriptor, if one can be spared.
+fn open_child(pid: pid_t) -> Option<(OwnedFd, Counted)> {
+    let (allowed, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    let counted = Counted::new(&DESCRIPTORS, MOST_DESCRIPTORS.min(allowed / SHARE))?;
+    // A high number means that the program is running short.
+    Some((open_process(pid, 0).filter(|fd| (fd.as_raw_fd() as u64) < allowed / 2)?, counted))
+}
 
 const CHILD: &str = "a child process";
 
@@ -33,9 +92,8 @@ pub(super) fn reap(
     process: Option<RawFd>,
     mut attempt: impl FnMut() -> Reply,
 ) -> Reply {
-    let entry = process.map(|fd| pollfd { fd, events: libc::POLLIN, revents: 0 });
-    let mut call = Call::new(AnyOf(entry.as_slice(), Wait::new(Blocker::Other(what))));
-    let reply = call.run(|_| match process {
+    let _counted = Counted::new(&WAITS, u64::MAX);
+    let reply = Call::new(End(what, process)).run(|_| match process {
         Some(fd) if readiness(fd, Read) == 0 => Err(Retry::OnEvent),
         _ => Some(attempt()).filter(|&reply| reply != Ok(0)).ok_or(Retry::AfterPause),
     });
@@ -55,9 +113,8 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
         if found != 0 {
             return Ok(found);
         }
-        let process =
-            (pid > 0 && options & UNANNOUNCED == 0).then(|| open_process(pid, 0)).flatten();
-        reap(CHILD, process.as_ref().map(OwnedFd::as_raw_fd), attempt)
+        let process = (pid > 0 && options & UNANNOUNCED == 0).then(|| open_child(pid)).flatten();
+        reap(CHILD, process.as_ref().map(|(fd, _)| fd.as_raw_fd()), attempt)
     }))
 }
 
@@ -75,8 +132,9 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
         Ok(info.si_pid() as usize)
     };
     if peek() == Ok(0) {
-        let opened = (kind == libc::P_PID).then(|| open_process(id as pid_t, 0)).flatten();
-        let process = opened.as_ref().map(OwnedFd::as_raw_fd).or(is_descriptor.then_some(id as _));
+        let opened = (kind == libc::P_PID).then(|| open_child(id as pid_t)).flatten();
+        let process =
+            opened.as_ref().map(|(fd, _)| fd.as_raw_fd()).or(is_descriptor.then_some(id as _));
         reap(CHILD, process.filter(|_| options & UNANNOUNCED == 0), peek).ok()?;
     }
     None

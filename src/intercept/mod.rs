@@ -32,7 +32,9 @@
 // | `signal` | Marking signal handlers, which must not. |
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
-// | `descriptor`, `exclusive`, `buffers` | Waiting as a blocking descriptor would. |
+// | `descriptor`, `options` | Waiting as a blocking descriptor would. |
+// | `lookout` | Waiting for an epoll instance. |
+// | `memory`, `buffers` | Reading the arguments, which may be bad. |
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `join` | The calls. |
 
 mod allocator;
@@ -41,11 +43,13 @@ mod calls;
 mod connection;
 mod descriptor;
 mod entry;
-mod exclusive;
 pub(crate) mod futex;
 pub(crate) mod gate;
 mod join;
 pub(crate) mod locks;
+mod lookout;
+mod memory;
+mod options;
 mod pipe;
 mod poll;
 pub(crate) mod pthread;

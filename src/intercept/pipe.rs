@@ -1,58 +1,131 @@
-//! `read`, `write` and their vectored forms, which take any descriptor. They park on pipes and
-//! sockets, and leave every other kind of file to libc.
+//! `read`, `write` and their vectored forms, which take any descriptor. They park on sockets, on
+//! pipes, and on the kernel's sources of events, such as eventfds and timerfds. Every other kind of
+//! file is left to libc.
 
+use std::ffi::c_int;
+use std::io::Write as _;
 use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use libc::{EAGAIN, PIPE_BUF};
+use libc::{EAGAIN, EOPNOTSUPP, PIPE_BUF, S_IFIFO, S_IFSOCK, iovec};
 
 use super::buffers::Buffers;
-use super::descriptor::{self, File, Kind, check_blocking, check_readable};
-use super::{Reply, exclusive, transfer};
-use crate::io::Direction::{Read, Write};
-use crate::io::call::Retry;
+use super::descriptor::{self, Kind, check_blocking};
+use super::{Reply, raw, transfer};
+use crate::io::Direction::{self, Read, Write};
+use crate::io::exclusive;
+use crate::io::file::{Identity, status};
+use crate::io::nowait::is_refusal;
+use crate::io::socket_option::option;
 
-pub(super) fn read_or_write(fd: RawFd, buffers: Option<Buffers<'_>>) -> Option<Reply> {
-    let buffers = buffers.filter(|buffers| (1..=isize::MAX as usize).contains(&buffers.len()))?;
-    let file = File::of(fd)?;
-    match (file.kind, buffers.direction()) {
-        (Kind::Socket, Read) => transfer::receive(fd, 0, buffers.len(), |done| {
-            buffers.after(done, |rest| rest.socket_call(fd, libc::MSG_DONTWAIT))
+/// Which numbers were last seen as sockets. A wrong guess costs one system call, as a right one saves.
+static WAS_SOCKET: [AtomicBool; 1 << 14] = [const { AtomicBool::new(false) }; _];
+
+/// # Safety
+/// The arguments are valid for `read` or `write`.
+pub(super) unsafe fn single(
+    direction: Direction,
+    fd: RawFd,
+    start: *const libc::c_void,
+    len: usize,
+) -> Option<Reply> {
+    let buffer = [iovec { iov_base: start.cast_mut(), iov_len: len }];
+    // SAFETY: the caller's promise.
+    read_or_write(fd, unsafe { Buffers::of(direction, &buffer) })
+}
+
+/// # Safety
+/// The arguments are valid for `readv` or `writev`.
+pub(super) unsafe fn vectored(
+    direction: Direction,
+    fd: RawFd,
+    list: *const iovec,
+    count: c_int,
+) -> Option<Reply> {
+    // SAFETY: the caller's promise.
+    read_or_write(fd, unsafe { Buffers::new(direction, list, count as usize) }?)
+}
+
+/// # Safety
+/// The arguments are valid for `eventfd_read`.
+pub(super) unsafe fn read_counter(fd: RawFd, value: *mut u64) -> Option<Reply> {
+    // SAFETY: the caller's promise.
+    let reply = unsafe { single(Read, fd, value.cast(), size_of::<u64>()) }?;
+    // libc gives -1 for a short read too, and leaves `errno` alone.
+    Some(reply.map(|count| if count == size_of::<u64>() { 0 } else { usize::MAX }))
+}
+
+fn read_or_write(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
+    if !(1..=isize::MAX as usize).contains(&buffers.len()) {
+        return None;
+    }
+    let was_socket = &WAS_SOCKET[fd as usize % WAS_SOCKET.len()];
+    if was_socket.load(Relaxed) {
+        match on_socket(fd, buffers) {
+            Some(Err(libc::ENOTSOCK | libc::EBADF)) => was_socket.store(false, Relaxed),
+            reply => return reply,
+        }
+    }
+    let status = status(fd)?;
+    match (status.st_mode & libc::S_IFMT, buffers.direction()) {
+        (S_IFSOCK, _) => {
+            was_socket.store(true, Relaxed);
+            on_socket(fd, buffers)
+        }
+        // Sources of events have no type. Each event takes at least eight bytes.
+        (0, Read) if buffers.len() < size_of::<u64>() => None,
+        (0, Read) | (S_IFIFO, _) => on_other(fd, Identity::of(fd, &status), buffers),
+        _ => None,
+    }
+}
+
+fn on_socket(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
+    if buffers.direction() == Read {
+        return transfer::receive(fd, 0, || buffers.socket_call(fd, libc::MSG_DONTWAIT));
+    }
+    // The kernel makes each `write` a whole record.
+    let flags = if option(fd, libc::SO_TYPE) == libc::SOCK_SEQPACKET { libc::MSG_EOR } else { 0 };
+    Some(transfer::transmit(fd, Kind::Socket, buffers.len(), |done| {
+        buffers.after(done, |rest| rest.socket_call(fd, transfer::sending(flags, done)))
+    }))
+}
+
+fn on_other(fd: RawFd, file: Identity, buffers: Buffers<'_>) -> Option<Reply> {
+    let (direction, mut can_poll) = (buffers.direction(), None);
+    let mut attempt = |rest: Buffers<'_>| match rest.call_with_nowait(fd) {
+        Err(errno) if is_refusal(errno) => {
+            let check = || check_blocking(fd, direction).is_ok() && is_told_by_poll(fd);
+            if !*can_poll.get_or_insert_with(check) {
+                return Err(EOPNOTSUPP);
+            }
+            // A pipe that is ready promises room for only `PIPE_BUF` bytes.
+            let most = if direction == Write { PIPE_BUF } else { usize::MAX };
+            let call = || rest.at_most(most, |part| part.call(fd));
+            exclusive::if_ready(fd, file, direction, call).unwrap_or(Err(EAGAIN))
+        }
+        reply => reply,
+    };
+    let reply = match direction {
+        Read => descriptor::run(fd, Read, Kind::Other, |call| match attempt(buffers) {
+            Err(EAGAIN) => Err(call.after_failure()),
+            reply => Ok(reply),
         }),
-        (Kind::Pipe, Read) => {
-            Some(descriptor::run(fd, Read, Kind::Pipe, |_| try_read(fd, file, buffers)))
-        }
-        (kind, Write) => Some(transfer::transmit(fd, kind, buffers.len(), |done| {
-            buffers.after(done, |rest| match kind {
-                Kind::Socket => rest.socket_call(fd, transfer::sending(0, done)),
-                Kind::Pipe => try_write(fd, file, rest),
-            })
-        })),
-    }
+        Write => transfer::transmit(fd, Kind::Other, buffers.len(), |done| {
+            buffers.after(done, &mut attempt)
+        }),
+    };
+    (reply != Err(EOPNOTSUPP)).then_some(reply)
 }
 
-fn try_read(fd: RawFd, file: File, buffers: Buffers<'_>) -> Result<Reply, Retry> {
-    match without_waiting(fd, buffers) {
-        Some(Err(EAGAIN)) => Err(Retry::OnEvent),
-        Some(reply) => Ok(reply),
-        None => exclusive::try_with(file, Read, || check_readable(fd).map(|()| buffers.call(fd)))
-            // The other reader may take the last bytes, and then no event would come.
-            .unwrap_or(Err(Retry::AfterPause)),
-    }
-}
-
-fn try_write(fd: RawFd, file: File, buffers: Buffers<'_>) -> Reply {
-    // A pipe that is ready promises room for only `PIPE_BUF` bytes.
-    let write = || buffers.at_most(PIPE_BUF, |part| part.call(fd));
-    without_waiting(fd, buffers).unwrap_or_else(|| exclusive::if_ready(fd, file, Write, write))
-}
-
-/// Reads or writes a pipe, if the kernel can be kept from waiting.
-fn without_waiting(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
-    match buffers.call_with_nowait(fd) {
-        // Named pipes do not take the flag, nor any before Linux 6.4.
-        Err(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPERM) => {
-            check_blocking(fd, buffers.direction()).is_err().then(|| buffers.call(fd))
-        }
-        reply => Some(reply),
-    }
+/// Whether `poll` says when a call would not wait. It misses the end of a named pipe that has had
+/// no writer, and some of the kernel's objects can be read when it says that they cannot.
+pub(super) fn is_told_by_poll(fd: RawFd) -> bool {
+    const KNOWN: [&str; 4] =
+        ["pipe:", "anon_inode:[eventfd]", "anon_inode:[timerfd]", "anon_inode:inotify"];
+    let (mut path, mut name) = ([0_u8; 32], [0_u8; 32]);
+    let _always_fits = write!(&mut path[..], "/proc/self/fd/{fd}");
+    let (from, to) = (path.as_ptr() as usize, name.as_mut_ptr() as usize);
+    // SAFETY: the path ends with a zero, and the kernel writes no more than there is room for.
+    let _ = unsafe { raw(libc::SYS_readlinkat, [libc::AT_FDCWD as usize, from, to, name.len()]) };
+    KNOWN.iter().any(|known| name.starts_with(known.as_bytes()))
 }

@@ -1,58 +1,190 @@
-//! `poll`. The kernel's gives every answer; the wait only says when to ask it again.
+//! `poll`, `select`, `epoll_wait` and their kin. The kernel's call, with no time to wait, gives
+//! every answer. Parking only says when to ask it again.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
+use std::os::fd::RawFd;
 use std::time::Duration;
-use std::{io, slice};
+use std::{io, mem};
 
-use libc::{nfds_t, pollfd};
+use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI};
+use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use super::Reply;
-use super::descriptor::{File, poll_now};
+use super::lookout::Readable;
+use super::{Reply, memory, raw, sleep};
 use crate::io::call::{COST, Call, Retry, Stop, Target};
-use crate::io::oneshot::{self, Waiter};
+use crate::io::file::status;
+use crate::io::oneshot;
+use crate::io::scratch::Scratch;
 use crate::sched::wait::{Blocker, Wait, give_way};
 use crate::sys::Deadline;
 
-/// # Safety
-/// The arguments are valid for `poll`.
-pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> Option<Reply> {
-    let deadline = match u64::try_from(timeout) {
-        Ok(0) => return None,
-        Ok(milliseconds) => Deadline::after(Duration::from_millis(milliseconds)),
-        Err(_) => Deadline::NEVER,
-    };
-    give_way(COST);
-    let wait = Wait::new(Blocker::Other("poll")).until(deadline);
-    let reply = Call::new(AnyOf(&[], wait)).run(|call| {
-        call.target.0 = &[];
-        // SAFETY: the caller's promise.
-        match unsafe { poll_now(entries, count as usize) } {
-            Ok(0) if count == 0 => {}
-            // SAFETY: the kernel has just read them all, and the next attempt lets go of them.
-            Ok(0) => call.target.0 = unsafe { slice::from_raw_parts(entries, count as usize) },
-            reply => return Ok(reply),
-        }
-        Err(Retry::OnEvent)
-    });
-    // Only the deadline can stop the call.
-    Some(reply.unwrap_or(Ok(0)))
+const ZERO: timespec = timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// The deadline of a call that takes milliseconds. `None` leaves the call to libc.
+pub(super) fn in_millis(timeout: c_int) -> Option<Deadline> {
+    match u64::try_from(timeout) {
+        Ok(0) => None,
+        Ok(milliseconds) => Some(Deadline::after(Duration::from_millis(milliseconds))),
+        Err(_) => Some(Deadline::NEVER),
+    }
 }
 
-/// A wait for an event that one of the entries asks for, and the limits of that wait.
-pub(super) struct AnyOf<'a>(pub(super) &'a [pollfd], pub(super) Wait<'static>);
+/// The same for one that takes a pointer, where null means never.
+pub(super) fn in_nanos(time: *const timespec) -> Option<Deadline> {
+    if time.is_null() {
+        return Some(Deadline::NEVER);
+    }
+    // SAFETY: any bits make a time.
+    sleep::deadline(&unsafe { memory::read(time) }?, false).filter(|&it| it != Deadline::PAST)
+}
 
-impl Target for AnyOf<'_> {
+/// `None` if the call is to wait with a different signal mask, which only the kernel can do.
+pub(super) fn same_mask(mask: *const sigset_t) -> Option<()> {
+    if mask.is_null() {
+        return Some(());
+    }
+    // SAFETY: any bits make a set, of which the kernel has only the first word.
+    unsafe {
+        let (wanted, mut now) = (memory::read(mask.cast::<u64>())?, mem::zeroed::<sigset_t>());
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut now);
+        (wanted == (&raw const now).cast::<u64>().read()).then_some(())
+    }
+}
+
+/// Repeats `look` until it says something other than zero, or the time is up.
+fn until_found<T: Target>(target: T, mut look: impl FnMut() -> Reply) -> Reply {
+    give_way(COST);
+    let reply = Call::new(target).run(|_| match look() {
+        // A signal for the OS thread, which is not the caller's, fails a call that finds nothing.
+        Ok(0) | Err(libc::EINTR) => Err(Retry::OnEvent),
+        reply => Ok(reply),
+    });
+    // Only the deadline can stop the call.
+    reply.unwrap_or(Ok(0))
+}
+
+/// # Safety
+/// The arguments are valid for `poll`.
+pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, end: Deadline) -> Option<Reply> {
+    let count = count as usize;
+    // SAFETY: this is used only after the kernel has read them all, and found no fault.
+    let entry = move |index| unsafe { entries.add(index).read_unaligned() };
+    let wanted = (0..count).map(entry).map(|entry| (entry.fd, entry.events));
+    Some(until_found(AnyOf::new(wanted, Wait::new(Blocker::Other("poll")).until(end)), || {
+        let mut zero = ZERO;
+        // SAFETY: the caller's promise, and there is no signal mask.
+        unsafe { raw(libc::SYS_ppoll, [entries as usize, count, &raw mut zero as usize]) }
+    }))
+}
+
+/// The kernel empties the sets that it finds nothing in, so it is given copies.
+///
+/// # Safety
+/// The arguments are valid for `pselect`.
+pub(super) unsafe fn pselect(count: c_int, sets: [*mut fd_set; 3], end: Deadline) -> Option<Reply> {
+    let (count, sets) = (usize::try_from(count).ok()?, sets.map(<*mut fd_set>::cast::<u64>));
+    let words = count.div_ceil(64);
+    // SAFETY: any bits make a word. The slices are last used before the sets are written to.
+    let given =
+        sets.map(|set| unsafe { memory::slice(set, if set.is_null() { 0 } else { words }) });
+    let given = [given[0]?, given[1]?, given[2]?];
+    let word = |set: usize, index: usize| given[set].get(index).copied().unwrap_or(0);
+    let scratch = Scratch::new();
+    // The sets as they were given, and then as the kernel leaves them.
+    let mut all = scratch.collect((0..6 * words).map(|at| word(at / words % 3, at % words)))?;
+    let (asked, found) = all.split_at_mut(3 * words);
+    let asked = &*asked;
+
+    let wanted = (0..count).filter_map(|fd| {
+        let has = |set: usize, flag| flag * (asked[set * words + fd / 64] >> (fd % 64) & 1) as i16;
+        Some((fd as RawFd, has(0, POLLIN) | has(1, POLLOUT) | has(2, POLLPRI)))
+            .filter(|it| it.1 != 0)
+    });
+    let reply =
+        until_found(AnyOf::new(wanted, Wait::new(Blocker::Other("select")).until(end)), || {
+            found.copy_from_slice(asked);
+            let (start, mut zero) = (found.as_mut_ptr() as usize, ZERO);
+            let [read, write, except] = [0, 1, 2].map(|set| start + set * words * size_of::<u64>());
+            // SAFETY: each set has room for `count` descriptors, and there is no signal mask.
+            unsafe { raw(libc::SYS_pselect6, [count, read, write, except, &raw mut zero as usize]) }
+        });
+    // A set may be shorter than `count` says, if the process has no such descriptors.
+    for at in (0..3 * words).filter(|&at| reply.is_ok() && found[at] != asked[at]) {
+        // SAFETY: the word had a bit set, so its set is not null, and the kernel would write it.
+        unsafe { *sets[at / words].add(at % words) = found[at] };
+    }
+    Some(reply)
+}
+
+/// # Safety
+/// The arguments are valid for `select`.
+pub(super) unsafe fn select(
+    count: c_int,
+    sets: [*mut fd_set; 3],
+    time: *mut timeval,
+) -> Option<Reply> {
+    // SAFETY: the caller's promise, and any bits make a time.
+    unsafe {
+        if time.is_null() {
+            return pselect(count, sets, Deadline::NEVER);
+        }
+        let timeval { tv_sec, tv_usec } = memory::read(time)?;
+        let end = in_nanos(&timespec { tv_sec, tv_nsec: tv_usec.checked_mul(1000)? })?;
+        let reply = pselect(count, sets, end)?;
+        if end != Deadline::NEVER {
+            let left = end.since(Deadline::now());
+            *time = timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };
+        }
+        Some(reply)
+    }
+}
+
+/// # Safety
+/// `number` is that of `epoll_pwait` or `epoll_pwait2`, and the other arguments are valid for it.
+pub(super) unsafe fn epoll_wait(
+    number: c_long,
+    epoll: RawFd,
+    events: *mut epoll_event,
+    room: c_int,
+    end: Deadline,
+) -> Option<Reply> {
+    let zero = ZERO;
+    let no_time = if number == libc::SYS_epoll_pwait { 0 } else { &raw const zero as usize };
+    Some(until_found(Readable(epoll, Wait::new(Blocker::Other("epoll_wait")).until(end)), || {
+        // SAFETY: the caller's promise, and there is no signal mask.
+        unsafe { raw(number, [epoll as usize, events as usize, room as usize, no_time]) }
+    }))
+}
+
+/// A wait for any of some descriptors, each with the flags of `poll` that it is to have.
+pub(super) struct AnyOf<I> {
+    wanted: I,
+    limits: Wait<'static>,
+    /// The flags of the events that ended the last wait.
+    reported: i16,
+}
+
+impl<I> AnyOf<I> {
+    pub(super) fn new(wanted: I, limits: Wait<'static>) -> Self {
+        Self { wanted, limits, reported: 0 }
+    }
+}
+
+impl<I: Iterator<Item = (RawFd, i16)> + Clone> Target for AnyOf<I> {
     fn limits(&self) -> io::Result<Wait<'static>> {
-        Ok(self.1)
+        Ok(self.limits)
     }
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
-        let entries = || self.0.iter().filter(|entry| entry.fd >= 0);
+        let wanted = self.wanted.clone().filter(|&(fd, _)| fd >= 0);
         // Such files as `/proc/mounts` report a change once, and epoll's own look would use that up.
-        if entries().any(|it| it.events & libc::POLLPRI != 0 && File::of(it.fd).is_none()) {
+        let is_file = |fd| status(fd).is_some_and(|it| it.st_mode & libc::S_IFMT == libc::S_IFREG);
+        // epoll always reports an error or a hang-up, and `select` may have no use for them.
+        if mem::take(&mut self.reported) & (POLLERR | POLLHUP) != 0
+            || wanted.clone().any(|(fd, flags)| flags & POLLPRI != 0 && is_file(fd))
+        {
             return None;
         }
-        let waiters = entries().map(|entry| Waiter::new(entry.fd, entry.events));
-        oneshot::wait(&mut waiters.collect::<Vec<_>>(), wait)
+        oneshot::wait_for_any(wanted, wait, &mut self.reported)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
 
-use super::Reply;
+use super::{Reply, memory};
 use crate::sched;
 use crate::sched::wait;
 use crate::sys::Deadline;
@@ -18,17 +18,22 @@ pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {
 }
 
 /// No signal cuts it short, so there is never any time left to report.
-///
-/// # Safety
-/// `time` is null or can be read.
-pub(super) unsafe fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Option<Reply> {
+pub(super) fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Option<Reply> {
     let is_absolute = match (clock, flags) {
         (CLOCK_MONOTONIC | CLOCK_REALTIME, 0) => false,
         (CLOCK_MONOTONIC, TIMER_ABSTIME) => true,
         _ => return None,
     };
-    // SAFETY: the caller's promise.
-    let deadline = deadline(unsafe { time.as_ref() }?, is_absolute)?;
+    // SAFETY: any bits make a time.
+    let deadline = deadline(&unsafe { memory::read(time) }?, is_absolute)?;
+    until(deadline)
+}
+
+pub(super) fn pause_for(time: Duration) -> Option<Reply> {
+    until(Deadline::after(time))
+}
+
+fn until(deadline: Deadline) -> Option<Reply> {
     wait::sleep(deadline, false).ok().map(|()| Ok(0))
 }
 

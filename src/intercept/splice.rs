@@ -1,111 +1,118 @@
-//! `splice`, which `std::io::copy` uses if either end is a pipe.
-//!
-//! No flag keeps it from blocking on a socket. So the thread parks until both ends are ready, or
-//! until the kernel would answer without the second, and then makes the blocking call.
+//! `splice` and `sendfile`. No flag keeps either from blocking on a socket.
 
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 use std::os::fd::RawFd;
 
-use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, POLLERR, POLLIN, loff_t};
+use libc::{S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, SEEK_CUR, SEEK_SET, SYS_lseek, loff_t};
 
-use super::descriptor::{self, File, Kind, check_blocking, check_readable, readiness};
-use super::{Errno, Reply, raw};
-use crate::io::Direction::{self, Read, Write};
+use super::descriptor::{self, Kind, check_blocking};
+use super::{Reply, memory, options, pipe, raw, transfer};
+use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
-use crate::io::socket_option::{is_unix_socket, option};
+use crate::io::file::{flags, readiness, status};
+use crate::io::socket_option::option;
 
 /// With any other flag, the call is invalid or asks not to wait.
 const HINTS: c_uint = libc::SPLICE_F_MOVE | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
 
-/// # Safety
-/// The arguments are valid for `splice`.
-pub(super) unsafe fn splice(
-    (from, from_at): (RawFd, *mut loff_t),
-    (to, to_at): (RawFd, *mut loff_t),
+/// The most that the kernel moves in one call, with pages of up to 64 KiB.
+const MOST: usize = 0x7fff_0000;
+/// A multiple of any size of page.
+const PAGE: usize = 64 << 10;
+
+/// Parks while the source is empty, which is where idle connections wait, and leaves the rest to
+/// libc. `std::io::copy` comes here if either end is a pipe.
+pub(super) fn splice(
+    from: RawFd,
+    to: RawFd,
+    has_offset: bool,
     len: usize,
-    flags: c_uint,
+    hints: c_uint,
 ) -> Option<Reply> {
-    let blocks = check_blocking(from, Read).is_ok() && check_blocking(to, Write).is_ok();
-    if !blocks || len == 0 || flags & !HINTS != 0 {
+    if has_offset || len == 0 || hints & !HINTS != 0 || readiness(from, Read) != 0 {
         return None;
     }
-    let files = [from, to].map(File::of);
-    let [source, sink] = files.map(|file| file.map(|file| file.kind));
-    let is_refused = ![source, sink].contains(&Some(Kind::Pipe))
-        || source.is_some() && !from_at.is_null()
-        || sink.is_some() && !to_at.is_null()
-        || files[0] == files[1];
-    if is_refused {
+    check_blocking(from, Read).and_then(|()| check_blocking(to, Write)).ok()?;
+    let (source, sink) = (status(from)?, status(to)?);
+    // In any other case the kernel does something else before it waits for the source.
+    let kind = match (source.st_mode & S_IFMT, sink.st_mode & S_IFMT) {
+        (S_IFSOCK, S_IFIFO)
+            if readiness(to, Write) == libc::POLLOUT
+                && option(from, libc::SO_ACCEPTCONN) == 0
+                && !options::has_low_mark(from) =>
+        {
+            Kind::Socket
+        }
+        (S_IFIFO, S_IFSOCK | S_IFIFO | S_IFREG)
+            if source.st_ino != sink.st_ino
+                && flags(to)? & libc::O_APPEND == 0
+                && pipe::is_told_by_poll(from) =>
+        {
+            Kind::Other
+        }
+        _ => return None,
+    };
+    let look = |_: &mut _| if readiness(from, Read) == 0 { Err(Retry::OnEvent) } else { Ok(Ok(0)) };
+    descriptor::run(from, Read, kind, look).err().map(Err)
+}
+
+/// Sends from a mapping of the file, which costs a copy but can be done without blocking.
+///
+/// # Safety
+/// The arguments are valid for `sendfile`.
+pub(super) unsafe fn send_file(
+    to: RawFd,
+    from: RawFd,
+    offset: *mut loff_t,
+    count: usize,
+) -> Option<Reply> {
+    if option(to, libc::SO_TYPE) != libc::SOCK_STREAM || count > isize::MAX as usize {
         return None;
     }
-    let (from_at, to_at) = (from_at as usize, to_at as usize);
-    let arguments = [from as usize, from_at, to as usize, to_at, len, flags as usize];
-    // SAFETY: the caller's promise.
-    let call = |()| unsafe { raw(libc::SYS_splice, arguments) };
-    let source = End { fd: from, kind: source, direction: Read };
-    let sink = End { fd: to, kind: sink, direction: Write };
-    Some(wait_for_ends(source, sink).and_then(call))
-}
-
-#[derive(Clone, Copy)]
-struct End {
-    fd: RawFd,
-    /// `None` if it is neither a socket nor a pipe.
-    kind: Option<Kind>,
-    direction: Direction,
-}
-
-/// The kernel waits for a pipe before a socket, whose timeout starts only then.
-fn wait_for_ends(source: End, sink: End) -> Result<(), Errno> {
-    let is_from_pipe = source.kind == Some(Kind::Pipe);
-    let (first, second) = if is_from_pipe { (source, sink) } else { (sink, source) };
-    loop {
-        first.wait()?;
-        let is_decided = if is_from_pipe {
-            sink.kind == Some(Kind::Socket) && readiness(source.fd, Read) & POLLIN == 0
-        } else {
-            readiness(sink.fd, Write) & POLLERR != 0
-        };
-        if is_decided {
-            return Ok(());
-        }
-        second.wait()?;
-        // Another thread may have taken the first end's bytes, or its room, meanwhile.
-        if first.check().is_ok() {
-            return Ok(());
-        }
+    check_blocking(to, Write).ok()?;
+    let size = status(from).filter(|it| it.st_mode & S_IFMT == S_IFREG)?.st_size as usize;
+    // SAFETY: the call takes integers.
+    let seek =
+        |by: usize, origin: c_int| unsafe { raw(SYS_lseek, [from as usize, by, origin as usize]) };
+    let start = match offset.is_null() {
+        true => seek(0, SEEK_CUR).ok()?,
+        // SAFETY: any bits make an integer.
+        false => usize::try_from(unsafe { memory::read(offset) }?).ok()?,
+    };
+    let total = count.min(size.saturating_sub(start)).min(MOST);
+    if total == 0 || surely_fits(to, total) {
+        return None;
     }
-}
-
-impl End {
-    /// Succeeds if the kernel would not wait for this end.
-    fn check(self) -> Result<(), Retry> {
-        match (self.direction, self.kind) {
-            (_, None) => Ok(()),
-            (Read, Some(Kind::Pipe)) => check_readable(self.fd),
-            _ if readiness(self.fd, self.direction) != 0 => Ok(()),
-            (_, Some(Kind::Socket)) if only_listens(self.fd) => Ok(()),
-            (Write, Some(Kind::Socket)) if is_half_shut(self.fd) => Ok(()),
-            _ => Err(Retry::OnEvent),
-        }
+    let reply = transfer::transmit(to, Kind::Socket, total, |done| {
+        send_mapped(to, from, start + done, total - done, transfer::sending(0, done))
+    });
+    match reply {
+        // The file cannot be mapped, or has shrunk.
+        Ok(0) | Err(libc::EFAULT) => return None,
+        Ok(sent) if offset.is_null() => drop(seek(start + sent, SEEK_SET)),
+        // SAFETY: the caller's promise.
+        Ok(sent) => unsafe { *offset = (start + sent) as loff_t },
+        Err(_) => {}
     }
+    Some(reply)
+}
 
-    fn wait(self) -> Result<(), Errno> {
-        let Some(kind) = self.kind else { return Ok(()) };
-        descriptor::run(self.fd, self.direction, kind, |_| self.check().map(|()| Ok(0))).map(drop)
+/// Whether the socket is empty and large enough, so that the kernel's own call will not wait.
+fn surely_fits(socket: RawFd, bytes: usize) -> bool {
+    bytes <= option(socket, libc::SO_SNDBUF) as usize / 2
+        && descriptor::count(socket, libc::TIOCOUTQ as _) == Some(0)
+}
+
+/// Sends nothing if the file cannot be mapped. Only the kernel reads the mapping, so no signal
+/// is raised if the file shrinks.
+fn send_mapped(to: RawFd, from: RawFd, at: usize, len: usize, flags: c_int) -> Reply {
+    let (skip, access) = (at % PAGE, libc::PROT_READ as usize);
+    let arguments = [0, skip + len, access, libc::MAP_PRIVATE as usize, from as usize, at - skip];
+    // SAFETY: the kernel chooses the address, and nothing else knows of the mapping.
+    unsafe {
+        let Ok(start) = raw(libc::SYS_mmap, arguments) else { return Ok(0) };
+        let reply = raw(libc::SYS_sendto, [to as usize, start + skip, len, flags as usize]);
+        let _ = raw(libc::SYS_munmap, [start, skip + len]);
+        reply
     }
-}
-
-/// An SCTP socket may carry data while it listens.
-fn only_listens(fd: RawFd) -> bool {
-    option(fd, libc::SO_ACCEPTCONN) != 0 && option(fd, libc::SO_PROTOCOL) != libc::IPPROTO_SCTP
-}
-
-/// Whether it is a Unix stream that can send no more, which `poll` does not say.
-fn is_half_shut(fd: RawFd) -> bool {
-    let arguments = [fd as usize, 0, 0, (MSG_DONTWAIT | MSG_NOSIGNAL) as usize, 0, 0];
-    is_unix_socket(fd)
-        && option(fd, libc::SO_TYPE) == libc::SOCK_STREAM
-        // SAFETY: there is no buffer and no address. On a stream, this sends nothing.
-        && unsafe { raw(libc::SYS_sendto, arguments) } == Err(libc::EPIPE)
 }

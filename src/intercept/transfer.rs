@@ -4,61 +4,106 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 
-use libc::{EAGAIN, MSG_DONTWAIT, MSG_NOSIGNAL, MSG_WAITALL, POLLHUP, POLLRDHUP};
-use libc::{SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, msghdr, sockaddr, socklen_t};
+use libc::{EAGAIN, MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL, POLLHUP, POLLIN, POLLRDHUP};
+use libc::{
+    SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, iovec, msghdr, sockaddr, socklen_t,
+};
 
 use super::buffers::Buffers;
-use super::descriptor::{self, Kind};
-use super::{Reply, raw};
+use super::descriptor::{self, Kind, count};
+use super::{Reply, memory, options, raw};
 use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
-use crate::io::socket_option::option;
+use crate::io::socket_option::{is_unix_socket, option};
+
+/// Asks whether the next byte is where urgent data was.
+const SIOCATMARK: usize = 0x8905;
 
 /// Like the kernel, a call that has moved some data reports that and not its error.
 fn partial(done: usize, reply: Reply) -> Reply {
     if done > 0 { Ok(done) } else { reply }
 }
 
-fn has_queued_data(fd: RawFd) -> bool {
-    let mut bytes: c_int = 0;
-    // SAFETY: the request writes one integer.
-    unsafe { libc::ioctl(fd, libc::FIONREAD, &mut bytes) };
-    bytes > 0
+/// The flags are those of calls that, as a rule, never wait.
+#[inline]
+fn can_park(fd: RawFd, flags: c_int) -> bool {
+    flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) == 0 && !options::has_low_mark(fd)
 }
 
-/// Receives something, or with `MSG_WAITALL` all of `room`. `attempt` is told how much has come.
+/// Receives whatever comes first.
 #[inline]
 pub(super) fn receive(
     fd: RawFd,
     flags: c_int,
-    room: usize,
-    mut attempt: impl FnMut(usize) -> Reply,
+    mut attempt: impl FnMut() -> Reply,
 ) -> Option<Reply> {
-    let wants_all = flags & MSG_WAITALL != 0;
-    // The first three never wait, and there is no event for "more than has been peeked at".
-    if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0
-        || wants_all && flags & libc::MSG_PEEK != 0
+    if !can_park(fd, flags) {
+        return None;
+    }
+    let mut needs_kernel = false;
+    let reply = descriptor::run(fd, Read, Kind::Socket, |call| {
+        let reply = attempt();
+        // Only a blocking call is told that a datagram socket has been shut down. And no event says
+        // that there is more than has been peeked at, with `SO_PEEK_OFF`.
+        needs_kernel = reply == Err(EAGAIN)
+            && call.confirms(POLLRDHUP | if flags & MSG_PEEK != 0 { POLLIN } else { 0 });
+        if reply == Err(EAGAIN) && !needs_kernel { Err(call.after_failure()) } else { Ok(reply) }
+    });
+    (!needs_kernel).then_some(reply)
+}
+
+/// `MSG_WAITALL` means nothing to other sockets.
+#[inline]
+fn wants_all(fd: RawFd, flags: c_int) -> bool {
+    flags & MSG_WAITALL != 0 && option(fd, libc::SO_TYPE) == libc::SOCK_STREAM
+}
+
+/// Fills the buffers of `message`, unless something comes at which the kernel would stop.
+///
+/// # Safety
+/// The arguments are valid for `recvmsg`.
+unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<Reply> {
+    // SAFETY: any bits make a header, and the caller vouches for its buffers.
+    let (header, buffers) = unsafe {
+        let header = memory::read(message)?;
+        (header, Buffers::new(Read, header.msg_iov, header.msg_iovlen as _)?)
+    };
+    // Only the kernel knows which control data or change of sender ends such a call early.
+    let is_unix = is_unix_socket(fd);
+    if !can_park(fd, flags)
+        || flags & MSG_PEEK != 0
+        || header.msg_controllen != 0
+        || is_unix && option(fd, libc::SO_PASSCRED) != 0
     {
         return None;
     }
-    let (mut done, mut is_shut_down) = (0, false);
+    // SAFETY: each header is the caller's, or has only a part of its buffers.
+    let attempt = |header: *mut msghdr| unsafe {
+        let got =
+            raw(SYS_recvmsg, [fd as usize, header as usize, (flags | MSG_DONTWAIT) as usize])?;
+        (*message).msg_flags |= (*header).msg_flags;
+        // Descriptors came with these bytes, and there was no room for them.
+        Ok((got, is_unix && (*header).msg_flags & libc::MSG_CTRUNC != 0))
+    };
+    let mut done = 0;
     let reply = descriptor::run(fd, Read, Kind::Socket, |call| {
-        // Another attempt would use up the error, which belongs to the next call.
-        if done > 0 && call.confirms(POLLHUP) && !has_queued_data(fd) {
+        // After a hang-up another attempt would use up the error, which belongs to the next call.
+        let has_ended = || call.confirms(POLLHUP) && count(fd, libc::FIONREAD as _) == Some(0);
+        if done > 0 && (has_ended() || count(fd, SIOCATMARK) == Some(1)) {
             return Ok(Ok(done));
         }
-        let reply = attempt(done);
-        done += reply.unwrap_or(0);
-        is_shut_down = reply == Err(EAGAIN) && done == 0 && call.confirms(POLLRDHUP);
-        let is_stream = || option(fd, libc::SO_TYPE) == libc::SOCK_STREAM;
-        match reply {
-            Ok(1..) if wants_all && done < room && is_stream() => Err(Retry::OnEvent),
-            Err(EAGAIN) if !is_shut_down => Err(call.after_failure()),
-            reply => Ok(reply),
+        let outcome = match done {
+            0 => attempt(message),
+            _ => buffers.after(done, |rest| attempt(&mut rest.header())),
+        };
+        done += outcome.map_or(0, |(got, _)| got);
+        match outcome {
+            Ok((1.., false)) if done < buffers.len() => Err(Retry::OnEvent),
+            Err(EAGAIN) => Err(call.after_failure()),
+            _ => Ok(outcome.map(|(got, _)| got)),
         }
     });
-    // Only a blocking call is told that a datagram socket has been shut down, so libc makes one.
-    (!is_shut_down).then(|| partial(done, reply))
+    Some(partial(done, reply))
 }
 
 /// Sends all of `total` bytes. `attempt` is told how many have gone.
@@ -71,7 +116,7 @@ pub(super) fn transmit(
 ) -> Reply {
     let mut done = 0;
     let reply = descriptor::run(fd, Write, kind, |call| {
-        // As in `receive`.
+        // As in `receive_all`.
         if done > 0 && call.confirms(POLLHUP) {
             return Ok(Ok(done));
         }
@@ -107,12 +152,25 @@ pub(super) unsafe fn recv(
     peer: *mut sockaddr,
     size: *mut socklen_t,
 ) -> Option<Reply> {
-    receive(fd, flags, len, |done| {
-        let (rest, flags) = (buf as usize + done, (flags | MSG_DONTWAIT) as usize);
-        let peer = if done == 0 { peer as usize } else { 0 };
-        // SAFETY: the caller's promise.
-        unsafe { raw(SYS_recvfrom, [fd as usize, rest, len - done, flags, peer, size as usize]) }
-    })
+    if wants_all(fd, flags) {
+        let buffer = [iovec { iov_base: buf, iov_len: len }];
+        // SAFETY: the caller's promise, and any bits make a size.
+        return unsafe {
+            let mut header = Buffers::of(Read, &buffer).header();
+            if !peer.is_null() {
+                (header.msg_name, header.msg_namelen) = (peer.cast(), memory::read(size)?);
+            }
+            let reply = receive_all(fd, &mut header, flags)?;
+            if reply.is_ok() && !peer.is_null() {
+                *size = header.msg_namelen;
+            }
+            Some(reply)
+        };
+    }
+    let nowait = (flags | MSG_DONTWAIT) as usize;
+    let arguments = [fd as usize, buf as usize, len, nowait, peer as usize, size as usize];
+    // SAFETY: the caller's promise.
+    receive(fd, flags, || unsafe { raw(SYS_recvfrom, arguments) })
 }
 
 /// # Safety
@@ -138,19 +196,13 @@ pub(super) unsafe fn send(
 /// # Safety
 /// The arguments are valid for `recvmsg`.
 pub(super) unsafe fn recv_message(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<Reply> {
+    let arguments = [fd as usize, message as usize, (flags | MSG_DONTWAIT) as usize];
     // SAFETY: the caller's promise.
     unsafe {
-        let &msghdr { msg_iov, msg_iovlen, msg_controllen, .. } = message.as_ref()?;
-        // Which control data ends such a call early is known only to the kernel.
-        if flags & MSG_WAITALL != 0 && msg_controllen != 0 {
-            return None;
+        match wants_all(fd, flags) {
+            true => receive_all(fd, message, flags),
+            false => receive(fd, flags, || raw(SYS_recvmsg, arguments)),
         }
-        let (buffers, nowait) =
-            (Buffers::new(Read, msg_iov, msg_iovlen as _)?, flags | MSG_DONTWAIT);
-        receive(fd, flags, buffers.len(), |done| match done {
-            0 => raw(SYS_recvmsg, [fd as usize, message as usize, nowait as usize]),
-            _ => buffers.after(done, |rest| rest.socket_call(fd, nowait)),
-        })
     }
 }
 
@@ -165,7 +217,7 @@ pub(super) unsafe fn send_message(
 ) -> Option<Reply> {
     // SAFETY: the caller's promise.
     unsafe {
-        let header = message.as_ref().filter(|_| can_be_split(flags))?;
+        let header = can_be_split(flags).then(|| memory::read(message))??;
         let buffers = Buffers::new(Write, header.msg_iov, header.msg_iovlen as _)?;
         let whole = [fd as usize, message as usize, sending(flags, 0) as usize];
         Some(transmit(fd, Kind::Socket, buffers.len(), |done| match done {

@@ -15,7 +15,7 @@ pub(crate) const COST: u32 = 16;
 
 /// Pauses double from the first of these to the second.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Shutting down only the sending direction of a Unix socket, at either end, fails a blocking
 /// write. But epoll has no event for that, so a waiting writer tries again this often.
@@ -54,6 +54,11 @@ pub(crate) trait Target {
     /// Waits for an event, which is no promise that the next attempt succeeds. With `None`, no event
     /// can be had, and the call pauses instead.
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>>;
+
+    /// The limit to which pauses grow.
+    fn longest_pause(&self) -> Duration {
+        LONGEST_PAUSE
+    }
 
     /// Whether the call waits for room in a Unix socket.
     fn is_unix_write(&self) -> bool {
@@ -119,7 +124,7 @@ impl<T: Target> Call<T> {
             Retry::OnEvent => self.target.wait(limits),
         };
         let pause = || {
-            self.pause = (self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            self.pause = (self.pause * 2).clamp(SHORTEST_PAUSE, self.target.longest_pause());
             let part = limits.part(Deadline::after(self.pause));
             Signal::with(|signal| signal.wait(&part)).map_err(Stop::Cancelled)
         };

@@ -1,15 +1,22 @@
 //! A descriptor that the crate owns, with reads and writes that park as the kernel's would block.
+//!
+//! While only the crate can reach a socket, it knows the socket's modes and makes no system call to
+//! learn them. A socket is *lent* once its descriptor has been shown to other code, or came from
+//! there. Anything may then be set at any time, so each call that has to wait asks the kernel.
 
 use std::io::{self, ErrorKind::WouldBlock};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
 
 use super::call::{COST, Call, Retry, Stop, Target};
+use super::file::Identity;
 use super::modes::Modes;
-use super::socket_option::is_unix_socket;
+use super::socket_option::{self, is_unix_socket};
 use super::source::{Direction, Source};
+use super::turn::InTurn;
 use crate::sched::wait::{Blocker, Wait, check_interrupt, give_way};
 use crate::sys::{Deadline, fork};
 
@@ -20,7 +27,7 @@ pub(crate) struct Descriptor<T> {
     inner: T,
     /// Whether it is known to be a TCP socket. In any other a short read proves nothing: on a Unix
     /// stream, one also ends where descriptors or credentials were sent.
-    pub(crate) is_tcp: bool,
+    is_tcp: bool,
 }
 
 /// The part of a [`Descriptor`] that is the same for every type.
@@ -33,6 +40,8 @@ struct State {
     modes: OnceLock<Arc<Modes>>,
     /// Asked when a write first has to wait.
     is_unix_socket: OnceLock<bool>,
+    /// Apart from the flag in the modes, so that lending does not allocate.
+    is_lent: AtomicBool,
 }
 
 // No user's code runs while a source is locked, so a panic cannot leave one half changed.
@@ -50,12 +59,20 @@ impl<T: AsFd> Descriptor<T> {
     pub(crate) fn new(inner: T) -> Self {
         let (fd, drained) = (inner.as_fd().as_raw_fd(), AtomicU64::new(u64::MAX));
         let (modes, is_unix_socket) = (OnceLock::new(), OnceLock::new());
-        let state = State { fd, source: Source::of(fd), drained, modes, is_unix_socket };
+        let (source, is_lent) = (Source::of(fd), AtomicBool::new(false));
+        let state = State { fd, source, drained, modes, is_unix_socket, is_lent };
         Self { state, inner, is_tcp: false }
     }
 
     pub(crate) fn tcp(inner: T) -> Self {
         Self { is_tcp: true, ..Self::new(inner) }
+    }
+
+    /// Takes over a socket that other code has had, and may have a duplicate of.
+    pub(crate) fn adopt(socket: T) -> Self {
+        let socket = Self::new(socket);
+        socket.lend();
+        socket
     }
 
     /// Wraps a duplicate of this descriptor, which shares its modes.
@@ -65,6 +82,11 @@ impl<T: AsFd> Descriptor<T> {
     {
         let mut clone = Self::new(self.inner.as_fd().try_clone_to_owned()?.into());
         clone.state.modes = Arc::clone(self.modes()).into();
+        // Pairs with the fence in `lend`: either that finds the modes, or this finds the flag.
+        fence(SeqCst);
+        if self.is_lent() {
+            clone.lend();
+        }
         Ok(Self { is_tcp: self.is_tcp, ..clone })
     }
 }
@@ -83,14 +105,26 @@ impl<T> Descriptor<T> {
         self.state.modes.get_or_init(Arc::default)
     }
 
-    pub(crate) fn has_timeout(&self) -> bool {
-        self.state.modes.get().is_some_and(|modes| modes.has_timeout())
+    /// The socket, for code that may change anything about it.
+    pub(crate) fn lend(&self) -> &T {
+        if !self.state.is_lent.load(Acquire) {
+            self.state.is_lent.store(true, Release);
+            fence(SeqCst);
+        }
+        if let Some(modes) = self.state.modes.get().filter(|modes| !modes.is_lent.load(Acquire)) {
+            modes.is_lent.store(true, Release);
+        }
+        &self.inner
     }
 
-    /// Gives up this descriptor's share of the modes, and returns them if it was the last.
-    pub(crate) fn into_parts(mut self) -> (T, Option<Modes>) {
-        let modes = self.state.modes.take().map_or(Some(Modes::default()), Arc::into_inner);
-        (self.inner, modes)
+    pub(crate) fn is_lent(&self) -> bool {
+        self.state.is_lent()
+    }
+
+    /// Gives the socket to other code, while its clones may stay.
+    pub(crate) fn release(self) -> T {
+        self.lend();
+        self.inner
     }
 
     /// Repeats `attempt` until it does not say `WouldBlock`, or the modes forbid a longer wait.
@@ -101,6 +135,22 @@ impl<T> Descriptor<T> {
         mut attempt: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
         self.state.run(direction, Retry::OnEvent, None, |_, _| attempt(&self.inner))
+    }
+
+    /// Like [`call`](Self::call), for an attempt that says when to repeat it. With `turns`, only
+    /// one of that file's waiters is woken at a time.
+    pub(crate) fn retry<R>(
+        &self,
+        direction: Direction,
+        turns: Option<Identity>,
+        mut attempt: impl FnMut(&T) -> Result<io::Result<R>, Retry>,
+    ) -> io::Result<R> {
+        begin()?;
+        let edge = NextEdge { state: &self.state, direction, deadline: None, seen: 0 };
+        Call::new(InTurn::new(edge, turns)).run(|call| {
+            call.target.inner.seen = self.state.source.edge(direction);
+            attempt(&self.inner)
+        })?
     }
 
     /// Like [`call`](Self::call), with `deadline` in place of the modes.
@@ -124,6 +174,7 @@ impl<T> Descriptor<T> {
 
     /// Reads up to `room` bytes from a stream. A TCP socket is empty after a read that gives fewer,
     /// so the next read waits before it tries, and a request costs two system calls, not three.
+    /// That does not hold for a lent one: with kernel TLS a read stops at the end of a record.
     #[inline]
     pub(crate) fn read_stream(
         &self,
@@ -132,7 +183,8 @@ impl<T> Descriptor<T> {
     ) -> io::Result<usize> {
         let State { source, drained, .. } = &self.state;
         self.state.run(Direction::Read, Retry::OnEvent, None, |edge, is_last| {
-            if !is_last && room > 0 && drained.load(Relaxed) == edge && source.short_read_drains() {
+            let is_drained = drained.load(Relaxed) == edge && source.short_read_drains();
+            if !is_last && room > 0 && is_drained && !self.is_lent() {
                 return Err(WouldBlock.into());
             }
             let count = attempt(&self.inner)?;
@@ -205,19 +257,44 @@ impl State {
     ) -> io::Result<R> {
         begin()?;
         let mut call = Call::new(NextEdge { state: self, direction, deadline, seen: 0 });
-        call.is_last = self.is_nonblocking();
         call.run(|call| {
             call.target.seen = self.source.edge(direction);
-            match attempt(call.target.seen, call.is_last) {
-                Err(error) if !call.is_last && error.kind() == WouldBlock => Err(retry),
+            let is_last = call.is_last || self.is_known_nonblocking();
+            match attempt(call.target.seen, is_last) {
+                Err(error) if !is_last && error.kind() == WouldBlock => Err(retry),
                 result => Ok(result),
             }
         })?
     }
 
     #[inline]
+    fn is_lent(&self) -> bool {
+        // Acquire pairs with `lend`, before which a listener's flag is put right.
+        self.is_lent.load(Acquire) || self.modes.get().is_some_and(|it| it.is_lent.load(Acquire))
+    }
+
+    #[inline]
+    fn is_known_nonblocking(&self) -> bool {
+        self.modes.get().is_some_and(|modes| modes.is_nonblocking()) && !self.is_lent()
+    }
+
+    #[inline]
     fn is_nonblocking(&self) -> bool {
-        self.modes.get().is_some_and(|modes| modes.is_nonblocking())
+        self.is_known_nonblocking()
+            || self.is_lent() && Modes::heeds_flag(self.modes.get().map(Arc::as_ref), self.fd)
+    }
+
+    /// When a call that starts to wait now must give up. It fails if the call may not wait at all.
+    #[inline]
+    fn deadline(&self, direction: Direction) -> io::Result<Deadline> {
+        if self.is_nonblocking() {
+            return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+        }
+        let timeout = match self.is_lent() {
+            true => socket_option::timeout(self.fd, direction),
+            false => self.modes.get().and_then(|modes| modes.timeout(direction)),
+        };
+        Ok(timeout.map_or(Deadline::NEVER, Deadline::after))
     }
 }
 
@@ -234,8 +311,7 @@ struct NextEdge<'a> {
 impl Target for NextEdge<'_> {
     #[inline]
     fn limits(&self) -> io::Result<Wait<'static>> {
-        let by_modes = || Some(self.state.modes.get()?.deadline(self.direction));
-        let deadline = self.deadline.or_else(by_modes).unwrap_or(Deadline::NEVER);
+        let deadline = self.deadline.map_or_else(|| self.state.deadline(self.direction), Ok)?;
         let blocker = Blocker::Socket { fd: self.state.fd, direction: self.direction.name() };
         Ok(Wait::new(blocker).until(deadline).interruptible(true))
     }

@@ -11,20 +11,31 @@
 // | `source` | Waiting on such a descriptor, which stays registered with a poller. |
 // | `oneshot` | Waiting on any other, which is armed for each wait. |
 // | `table` | Where both keep their state, by the descriptor's number. |
+// | `turn` | One waiter at a time, for a listener. |
+// | `nowait`, `exclusive` | Not blocking, on a descriptor whose flags are not the crate's to change. |
+// | `file`, `socket_option` | What the kernel says of a descriptor. |
+// | `scratch` | Memory that does not come from the global allocator. |
 
 pub(crate) mod call;
 mod descriptor;
+pub(crate) mod exclusive;
+pub(crate) mod file;
 mod modes;
+pub(crate) mod nowait;
 #[cfg(feature = "intercept")]
 pub(crate) mod oneshot;
 mod pollable;
 mod ready;
+#[cfg(feature = "intercept")]
+pub(crate) mod scratch;
 pub(crate) mod socket_option;
 mod source;
 mod table;
+pub(crate) mod turn;
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use modes::check_timeout;
+pub(crate) use nowait::or_wait;
 pub use pollable::Pollable;
 pub use ready::{Interest, wait_ready};
 pub(crate) use source::Direction;

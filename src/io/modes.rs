@@ -1,20 +1,24 @@
 //! What decides how long a call may wait.
 
 use std::io;
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::Direction;
-use crate::sys::Deadline;
+use super::{Direction, file};
 
 /// A copy of the settings that the kernel would consult in a blocking call. Clones of a socket
-/// share it, as they share the kernel's.
+/// share it, as they share the kernel's. Once the descriptor is lent, the kernel is asked instead.
 #[derive(Default)]
 pub(crate) struct Modes {
     nonblocking: AtomicBool,
     /// Nanoseconds for each direction, or zero for no timeout.
     timeouts: [AtomicU64; 2],
+    /// Whether other code can reach the descriptor of any of the clones.
+    pub(super) is_lent: AtomicBool,
+    /// Whether `O_NONBLOCK` is still the one that a listener came with, which does not count.
+    overlooks_flag: AtomicBool,
 }
 
 impl Modes {
@@ -24,10 +28,23 @@ impl Modes {
 
     pub(crate) fn set_nonblocking(&self, nonblocking: bool) {
         self.nonblocking.store(nonblocking, Relaxed);
+        self.overlooks_flag.store(false, Relaxed);
     }
 
-    pub(super) fn has_timeout(&self) -> bool {
-        self.timeouts.iter().any(|nanos| nanos.load(Relaxed) != 0)
+    pub(crate) fn overlook_flag(&self) {
+        self.overlooks_flag.store(true, Relaxed);
+    }
+
+    /// Whether `fd`, which is lent, has an `O_NONBLOCK` that counts.
+    pub(super) fn heeds_flag(modes: Option<&Self>, fd: RawFd) -> bool {
+        let is_set = file::is_nonblocking(fd);
+        match modes.map(|modes| &modes.overlooks_flag) {
+            Some(overlooks) if overlooks.load(Relaxed) => {
+                overlooks.fetch_and(is_set, Relaxed);
+                false
+            }
+            _ => is_set,
+        }
     }
 
     pub(crate) fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) {
@@ -35,15 +52,9 @@ impl Modes {
         self.timeouts[direction as usize].store(nanos, Relaxed);
     }
 
-    /// When a call that starts to wait now must give up.
-    pub(crate) fn deadline(&self, direction: Direction) -> Deadline {
-        if self.is_nonblocking() {
-            return Deadline::PAST;
-        }
-        match self.timeouts[direction as usize].load(Relaxed) {
-            0 => Deadline::NEVER,
-            nanos => Deadline::after(Duration::from_nanos(nanos)),
-        }
+    pub(super) fn timeout(&self, direction: Direction) -> Option<Duration> {
+        let nanos = self.timeouts[direction as usize].load(Relaxed);
+        (nanos != 0).then(|| Duration::from_nanos(nanos))
     }
 }
 

@@ -12,10 +12,11 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use nix::errno::Errno;
 
 use super::call::Stop;
+use super::scratch::Scratch;
 use super::table::Table;
 use crate::driver::{Event, Mmap, OneShot, Poller};
 use crate::runtime::with_poller;
-use crate::sched::wait::{Locked, Signal, Wait, WaitQueue, WaitSet};
+use crate::sched::wait::{Cancel, Locked, Signal, Wait, WaitQueue, WaitSet};
 
 /// Each number has a queue to itself, so that no wait reads an unrelated waiter's cold stack. The
 /// memory is mapped, because the waiter may be an allocator that writes to a pipe.
@@ -28,44 +29,71 @@ struct Queue {
 }
 
 /// One thread's wait for one descriptor.
-pub(crate) struct Waiter {
+struct Waiter {
     fd: RawFd,
     interest: u32,
     /// The address of the poller that it relies on.
     poller: usize,
     /// The flags of the event that woke it.
-    pub(crate) reported: i16,
+    reported: i16,
 }
 
 impl Waiter {
     /// `interest` has the flags of `poll`, to which epoll gives the same numbers.
-    pub(crate) fn new(fd: RawFd, interest: i16) -> Self {
+    fn new(fd: RawFd, interest: i16) -> Self {
         Self { fd, interest: interest.cast_unsigned().into(), poller: 0, reported: 0 }
     }
 }
 
-/// Waits for an event for any of `waiters`. `None` if the kernel will not watch one of them.
+/// Waits until `fd` has one of the flags of `poll` in `interest`, and puts those of the event in
+/// `reported`. `None` if the kernel will not watch it.
 #[inline]
-pub(crate) fn wait(waiters: &mut [Waiter], wait: &Wait<'_>) -> Option<Result<(), Stop>> {
-    let poller = with_poller(Arc::clone).ok()?;
-    let wait_with = |one_shot: &OneShot, signal: &Signal| match waiters {
-        // One descriptor needs no allocation.
-        [waiter] => {
-            let (fd, (queue, locked)) = (waiter.fd, Queue::lock_for(waiter, &poller)?);
-            let arm_and_wait = || queue.arm(one_shot, fd).map(|()| signal.wait(wait));
-            locked.enqueue(0, waiter, signal, arm_and_wait).0
-        }
-        _ => WaitSet::with(signal, waiters.len(), |set| {
-            for waiter in waiters {
-                let (fd, (queue, locked)) = (waiter.fd, Queue::lock_for(waiter, &poller)?);
+pub(crate) fn wait(
+    fd: RawFd,
+    interest: i16,
+    wait: &Wait<'_>,
+    reported: &mut i16,
+) -> Option<Result<(), Stop>> {
+    let mut waiter = Waiter::new(fd, interest);
+    let woken = with_one_shot(|poller, one_shot, signal| {
+        let (queue, locked) = Queue::lock_for(&mut waiter, poller)?;
+        let arm_and_wait = || queue.arm(one_shot, fd).map(|()| signal.wait(wait));
+        locked.enqueue(0, &mut waiter, signal, arm_and_wait).0
+    });
+    *reported = waiter.reported;
+    woken
+}
+
+/// The same for any of several descriptors, each with its interest.
+pub(crate) fn wait_for_any(
+    wanted: impl Iterator<Item = (RawFd, i16)> + Clone,
+    wait: &Wait<'_>,
+    reported: &mut i16,
+) -> Option<Result<(), Stop>> {
+    let (for_waiters, for_places) = (Scratch::new(), Scratch::new());
+    let mut waiters = for_waiters.collect(wanted.map(|(fd, flags)| Waiter::new(fd, flags)))?;
+    let woken = with_one_shot(|poller, one_shot, signal| {
+        let woken = WaitSet::with_in(signal, waiters.len(), &for_places, |set| {
+            for waiter in &mut waiters {
+                let (fd, (queue, locked)) = (waiter.fd, Queue::lock_for(waiter, poller)?);
                 set.add(locked, 0, waiter);
                 queue.arm(one_shot, fd)?;
             }
             Ok(signal.wait(wait))
-        }),
-    };
+        });
+        woken.unwrap_or(Err(Errno::ENOMEM))
+    });
+    *reported = waiters.iter().fold(0, |all, waiter| all | waiter.reported);
+    woken
+}
+
+#[inline]
+fn with_one_shot(
+    wait: impl FnOnce(&Poller, &OneShot, &Signal) -> nix::Result<Result<(), Cancel>>,
+) -> Option<Result<(), Stop>> {
+    let poller = with_poller(Arc::clone).ok()?;
     let woken = poller
-        .with_one_shot(deliver, |one_shot| Signal::with(|signal| wait_with(one_shot, signal)));
+        .with_one_shot(deliver, |one_shot| Signal::with(|signal| wait(&poller, one_shot, signal)));
     Some(woken.ok()?.map_err(Stop::Cancelled))
 }
 

@@ -6,13 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
-use nix::unistd;
 
+use super::nowait::{Buffer, NoWait};
 use super::ready::{Interest, proxy};
 use super::{Descriptor, Direction, check_timeout};
-use crate::sys::{Critical, fork};
 
 /// Makes reads and writes park the thread, on a pipe, a terminal, an eventfd or the like.
 ///
@@ -20,9 +18,9 @@ use crate::sys::{Critical, fork};
 /// [`read_with`](Self::read_with) and [`write_with`](Self::write_with) make any other call park.
 /// Timeouts and interrupts work as they do on [sockets](crate::net).
 ///
-/// The descriptor has `O_NONBLOCK` set until the wrapper is dropped or taken apart. Its duplicates
-/// share that flag, even in other processes, so let threads share one `Pollable` by reference
-/// rather than wrap a duplicate each.
+/// Wrapping, reading and writing leave the descriptor's flags alone, so its other holders, such
+/// as the shell that shares a terminal, find it as it was. A named pipe or a terminal may take a
+/// second descriptor for that.
 ///
 /// # Examples
 /// ```
@@ -36,9 +34,8 @@ use crate::sys::{Critical, fork};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Pollable<T: AsFd> {
-    /// `None` once released.
-    descriptor: Option<Descriptor<T>>,
-    was_blocking: bool,
+    descriptor: Descriptor<T>,
+    nowait: NoWait,
 }
 
 impl<T: AsFd> Pollable<T> {
@@ -49,73 +46,78 @@ impl<T: AsFd> Pollable<T> {
     /// device. Those always claim to be ready, and belong inside [`blocking`](crate::blocking).
     pub fn new(inner: T) -> io::Result<Self> {
         let fd = inner.as_fd();
-        let kind = fstat(fd)?.st_mode & libc::S_IFMT;
+        let status = fstat(fd)?;
         // Some of the kernel's own objects, such as message queues, only look like files.
-        if matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK)
+        if matches!(status.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK)
             && matches!(proxy(fd, Interest::Read), Err(Errno::EPERM))
         {
             let message = "a regular file, a directory or a block device cannot be polled; \
                            use it inside `parkway::blocking`";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let was_blocking = !replace_nonblocking(fd, true)?;
-        Ok(Self { descriptor: Some(Descriptor::new(inner)), was_blocking })
+        Ok(Self {
+            nowait: NoWait::new(fd.as_raw_fd(), &status),
+            descriptor: Descriptor::new(inner),
+        })
     }
 
-    /// The wrapped value. Its own calls do not park: they fail with `WouldBlock`.
+    /// The wrapped value. Its own calls behave as they did before it was wrapped.
     pub fn get_ref(&self) -> &T {
-        self.descriptor().get()
+        self.descriptor.get()
     }
 
-    /// Returns the wrapped value, in the blocking mode that it came in.
-    pub fn into_inner(mut self) -> T {
-        self.release().expect("it is released only once")
+    /// Returns the wrapped value.
+    pub fn into_inner(self) -> T {
+        self.descriptor.into_inner()
     }
 
     /// Calls `attempt` until it does not fail with `WouldBlock`, and between calls parks until
     /// the descriptor has become readable.
     ///
     /// `attempt` may say `WouldBlock` only when the descriptor itself has just said so.
+    ///
+    /// A blocking descriptor has `O_NONBLOCK` while `attempt` runs, and never while the thread is
+    /// parked. Its other holders share that flag, so one that calls just then may fail to wait.
     pub fn read_with<R>(&self, attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.descriptor().call(Direction::Read, attempt)
+        self.call(Direction::Read, attempt)
     }
 
     /// Like [`read_with`](Self::read_with), but parks until the descriptor has become writable.
     pub fn write_with<R>(&self, attempt: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.descriptor().call(Direction::Write, attempt)
+        self.call(Direction::Write, attempt)
     }
 
     /// Limits how long a read may wait before it fails with `WouldBlock`. Zero is an error.
     pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         check_timeout(timeout)
-            .map(|()| self.descriptor().modes().set_timeout(Direction::Read, timeout))
+            .map(|()| self.descriptor.modes().set_timeout(Direction::Read, timeout))
     }
 
     /// Limits how long a write may wait before it fails with `WouldBlock`. Zero is an error.
     pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         check_timeout(timeout)
-            .map(|()| self.descriptor().modes().set_timeout(Direction::Write, timeout))
+            .map(|()| self.descriptor.modes().set_timeout(Direction::Write, timeout))
     }
 
-    fn descriptor(&self) -> &Descriptor<T> {
-        self.descriptor.as_ref().expect("it is not used once released")
+    fn call<R>(
+        &self,
+        direction: Direction,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let fd = self.as_raw_fd();
+        self.descriptor.call(direction, |inner| self.nowait.with_nonblock(fd, || attempt(inner)))
     }
 
-    /// Gives up the wrapped value, with its blocking mode put back.
-    fn release(&mut self) -> Option<T> {
-        let inner = self.descriptor.take()?.into_inner();
-        // The child of a fork shares the flag with a parent that still relies on it.
-        if self.was_blocking && !fork::forked() {
-            // Clearing a flag that could be set does not fail.
-            let _ = replace_nonblocking(inner.as_fd(), false);
-        }
-        Some(inner)
+    fn transfer(&self, mut buffer: Buffer<'_>) -> io::Result<usize> {
+        self.descriptor.retry(buffer.direction(), None, |inner| {
+            self.nowait.transfer(inner.as_fd(), &mut buffer)
+        })
     }
 }
 
 impl<T: AsFd> Read for &Pollable<T> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read_with(|inner| Ok(Critical::during(|| unistd::read(inner, buf))?))
+        self.transfer(Buffer::Read(buf))
     }
 }
 
@@ -127,7 +129,7 @@ impl<T: AsFd> Read for Pollable<T> {
 
 impl<T: AsFd> Write for &Pollable<T> {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.write_with(|inner| Ok(Critical::during(|| unistd::write(inner, buf))?))
+        self.transfer(Buffer::Write(buf))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -161,21 +163,4 @@ impl<T: AsFd + fmt::Debug> fmt::Debug for Pollable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Pollable").field(self.get_ref()).finish()
     }
-}
-
-impl<T: AsFd> Drop for Pollable<T> {
-    fn drop(&mut self) {
-        self.release();
-    }
-}
-
-/// Sets or clears `O_NONBLOCK`, and returns whether it was set before.
-fn replace_nonblocking(fd: BorrowedFd<'_>, nonblocking: bool) -> io::Result<bool> {
-    let old = OFlag::from_bits_retain(fcntl(fd, FcntlArg::F_GETFL)?);
-    let mut new = old;
-    new.set(OFlag::O_NONBLOCK, nonblocking);
-    if new != old {
-        fcntl(fd, FcntlArg::F_SETFL(new))?;
-    }
-    Ok(old.contains(OFlag::O_NONBLOCK))
 }

@@ -2,8 +2,11 @@
 
 use std::ffi::c_int;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use libc::SOL_SOCKET;
+
+use super::Direction;
 
 /// Reads a socket option, for which `integers` must be the right shape. It is left as it is on an
 /// error.
@@ -22,6 +25,14 @@ pub(crate) fn option(fd: RawFd, name: c_int) -> c_int {
     let mut value: [c_int; 1] = [0];
     read_option(fd, name, &mut value);
     value[0]
+}
+
+/// How long a blocking call in `direction` may wait.
+pub(crate) fn timeout(fd: RawFd, direction: Direction) -> Option<Duration> {
+    let mut time: [i64; 2] = [0; 2];
+    read_option(fd, [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO][direction as usize], &mut time);
+    let [seconds, micros] = time.map(i64::unsigned_abs);
+    Some(Duration::from_secs(seconds) + Duration::from_micros(micros)).filter(|it| !it.is_zero())
 }
 
 pub(crate) fn is_unix_socket(fd: RawFd) -> bool {

@@ -3,18 +3,20 @@
 use std::io;
 use std::iter::FusedIterator;
 use std::net::{self, SocketAddr};
+use std::os::fd::AsRawFd;
 
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::TcpStream;
+use super::acceptor::Acceptor;
 use super::macros::{descriptor_impls, forward, listener_impls};
 use super::resolve::{ToSocketAddrs, try_each};
-use crate::io::{Descriptor, Direction};
-use crate::sys::Critical;
+use crate::io::Direction;
+use crate::io::socket_option::{option, timeout};
 
 /// A TCP server socket whose `accept` parks. The twin of [`std::net::TcpListener`].
 pub struct TcpListener {
-    socket: Descriptor<net::TcpListener>,
+    socket: Acceptor<net::TcpListener>,
 }
 
 impl TcpListener {
@@ -28,16 +30,18 @@ impl TcpListener {
             socket.set_reuse_address(true)?;
             socket.bind(&address.into())?;
             socket.listen(i32::MAX)?;
-            Ok(Self { socket: Descriptor::tcp(socket.into()) })
+            Ok(Self { socket: Acceptor::private(socket.into()) })
         })
     }
 
     /// Waits for a connection, and returns it with its peer's address.
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let accept = |listener: &net::TcpListener| Critical::during(|| listener.accept());
-        let (stream, peer) = self.socket.call(Direction::Read, accept)?;
-        // A connection inherits its listener's timeouts, which a conversion reads from the kernel.
-        let is_plain = self.socket.is_tcp && !self.socket.has_timeout();
+        let (stream, peer) = self.socket.accept(net::TcpListener::accept)?;
+        // A connection inherits its listener's protocol and timeouts.
+        let fd = stream.as_raw_fd();
+        let is_plain = !self.socket.is_lent()
+            || option(fd, libc::SO_PROTOCOL) == libc::IPPROTO_TCP
+                && Direction::BOTH.iter().all(|&direction| timeout(fd, direction).is_none());
         Ok((if is_plain { TcpStream::fresh(stream) } else { stream.into() }, peer))
     }
 
@@ -51,13 +55,13 @@ impl TcpListener {
     /// Sets `IPV6_V6ONLY`.
     #[deprecated = "the kernel takes this option only before the socket is bound"]
     pub fn set_only_v6(&self, only_v6: bool) -> io::Result<()> {
-        SockRef::from(self).set_only_v6(only_v6)
+        SockRef::from(self.socket.get()).set_only_v6(only_v6)
     }
 
     /// Whether `IPV6_V6ONLY` is set.
     #[deprecated = "the kernel takes this option only before the socket is bound"]
     pub fn only_v6(&self) -> io::Result<bool> {
-        SockRef::from(self).only_v6()
+        SockRef::from(self.socket.get()).only_v6()
     }
 }
 

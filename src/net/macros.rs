@@ -1,5 +1,6 @@
 //! The methods and impls that read the same on every socket. Each type has one field, `socket`,
-//! which is its std twin in a `Descriptor`. The macros expect that twin's `SocketAddr` in scope.
+//! which is its std twin in a `Descriptor` or an `Acceptor`. The macros expect that twin's
+//! `SocketAddr` in scope.
 
 /// Methods that never block, and so are the std socket's own.
 macro_rules! forward {
@@ -57,9 +58,9 @@ macro_rules! descriptor_impls {
     ($type:ty, $std:ty) => {
         descriptor_impls!($type, $std,
             /// Keeps the timeouts and the non-blocking mode.
-            $crate::net::socket::adopt,
+            $crate::io::Descriptor::adopt,
             /// Keeps the timeouts and the non-blocking mode.
-            $crate::io::Descriptor::into_inner
+            $crate::io::Descriptor::release
         );
     };
     ($type:ty, $std:ty, $(#[$from:meta])+ $adopt:path, $(#[$into:meta])+ $release:path) => {
@@ -92,13 +93,13 @@ macro_rules! descriptor_impls {
 
         impl std::os::fd::AsFd for $type {
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                std::os::fd::AsFd::as_fd(self.socket.get())
+                std::os::fd::AsFd::as_fd(self.socket.lend())
             }
         }
 
         impl std::os::fd::AsRawFd for $type {
             fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                std::os::fd::AsRawFd::as_raw_fd(self.socket.get())
+                std::os::fd::AsRawFd::as_raw_fd(self.socket.lend())
             }
         }
 
@@ -140,8 +141,7 @@ macro_rules! listener_impls {
 
             /// Makes `accept` fail with `WouldBlock` instead of parking. Clones share the setting.
             pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-                self.socket.modes().set_nonblocking(nonblocking);
-                Ok(())
+                self.socket.set_nonblocking(nonblocking)
             }
 
             forward! {
@@ -153,11 +153,11 @@ macro_rules! listener_impls {
         }
 
         descriptor_impls!($type, $std,
-            /// Sets `O_NONBLOCK` on the descriptor, and so on its duplicates. `accept` parks,
-            /// whichever mode the listener was in.
-            $crate::net::socket::adopt_listener,
-            /// The result blocks, unless it was set not to or a clone of the listener is alive.
-            $crate::net::socket::release_listener
+            /// Leaves the descriptor as it is. If it has `O_NONBLOCK` already, `accept` parks all
+            /// the same, until [`set_nonblocking`](Self::set_nonblocking) is called.
+            $crate::net::acceptor::Acceptor::adopt,
+            /// Keeps the timeouts and the non-blocking mode.
+            $crate::net::acceptor::Acceptor::release
         );
 
         /// The connections of a listener, from its `incoming`. It never ends.

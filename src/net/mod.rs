@@ -7,8 +7,9 @@
 //! an error that holds [`Interrupted`](crate::thread::Interrupted). The socket stays usable.
 //!
 //! Every type converts from and to its std twin and [`OwnedFd`](std::os::fd::OwnedFd), and
-//! implements [`AsFd`](std::os::fd::AsFd), through which `socket2` can set further options. Set
-//! timeouts and the non-blocking mode through the type's own methods, or before converting.
+//! implements [`AsFd`](std::os::fd::AsFd), through which `socket2` can set further options. A
+//! timeout or a flag that is set in that way counts, so such a socket asks the kernel for them
+//! whenever it has to wait.
 //!
 //! # Examples
 //! ```
@@ -27,11 +28,11 @@
 //! # Ok::<(), io::Error>(())
 //! ```
 
+mod acceptor;
 mod calls;
 mod listener;
 mod macros;
 mod resolve;
-mod socket;
 mod stream;
 mod udp;
 pub mod unix;

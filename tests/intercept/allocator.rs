@@ -32,8 +32,9 @@ unsafe impl GlobalAlloc for Locking {
         let mut calls = CALLS.lock().unwrap();
         *calls += 1;
         if calls.is_multiple_of(16) {
-            // SAFETY: the call takes an integer. It is not one that is intercepted.
-            unsafe { libc::usleep(20) };
+            let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
+            // SAFETY: the kernel only reads the time. In this form the call is not intercepted.
+            unsafe { libc::syscall(libc::SYS_nanosleep, &time, 0) };
         }
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }

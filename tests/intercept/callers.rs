@@ -244,7 +244,7 @@ fn a_signal_handler_wakes_a_parked_thread() {
             };
             parkway::thread::spawn(churn);
             crate::stage::anchored(move || {
-                CARRIER.store(c!(gettid()).unwrap() as i32, SeqCst);
+                CARRIER.store(crate::stage::os_thread().as_raw(), SeqCst);
                 thread::spawn(|| {
                     for round in 1..=ROUNDS {
                         let (process, carrier) = (std::process::id(), CARRIER.load(SeqCst));

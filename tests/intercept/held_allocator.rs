@@ -24,6 +24,13 @@ pub fn pass_lock() {
     INSIDE.take().inspect(|inside| inside());
 }
 
+/// Fails if `body` calls the global allocator.
+pub fn without_allocating(body: impl FnOnce()) {
+    INSIDE.set(Some(|| ()));
+    body();
+    assert!(INSIDE.take().is_some(), "the global allocator was called");
+}
+
 fn with_the_lock(inside: fn()) {
     INSIDE.set(Some(inside));
     black_box(Box::new(1));

@@ -12,7 +12,7 @@ use libc::{POLLHUP, POLLIN, POLLNVAL, POLLOUT, pollfd};
 use crate::stage::{Stage, TIMEOUT, errno, pattern, tcp_pair};
 
 cases! {
-    anonymous named errors copy_a_file poll_one poll_many poll_urgent files
+    anonymous errors copy_a_file poll_one poll_many poll_urgent files
 }
 
 pub fn pipe() -> (File, File) {
@@ -21,7 +21,7 @@ pub fn pipe() -> (File, File) {
 }
 
 /// Opening a pipe by a name gives the kind that refuses `RWF_NOWAIT`.
-fn named_pipe() -> (File, File) {
+pub fn named_pipe() -> (File, File) {
     let (reader, writer) = pipe();
     let name = |end: &File| format!("/proc/self/fd/{}", end.as_raw_fd());
     (File::open(name(&reader)).unwrap(), File::options().write(true).open(name(&writer)).unwrap())
@@ -54,8 +54,10 @@ fn anonymous(stage: Stage) {
     carry(stage, pipe);
 }
 
-fn named(stage: Stage) {
-    carry(stage, named_pipe);
+/// Its calls may block, so what they wait for does not depend on the carrier.
+#[test]
+fn a_named_pipe_gives_the_same() {
+    crate::stage::roam(1, || carry(Stage::Os, named_pipe));
 }
 
 /// Readers race for single bytes, so that one often empties the pipe while the other looks at it.
@@ -105,7 +107,7 @@ fn errors(_: Stage) {
     assert_eq!(errno(c!(read(-1, [0_u8].as_mut_ptr().cast(), 1))), libc::EBADF);
 }
 
-/// std has `sendfile` to choose from here, which is not covered.
+/// std has `sendfile` to choose from here.
 fn copy_a_file(stage: Stage) {
     let mut file = File::open(std::env::current_exe().unwrap()).unwrap().take(1 << 20);
     let (mut near, mut far) = UnixStream::pair().unwrap();
@@ -148,7 +150,6 @@ fn poll_many(stage: Stage) {
     assert_eq!(poll(&wanted, -1), (1, vec![0, POLLHUP]));
 }
 
-/// On a file that is neither a socket nor a pipe, this flag makes the call look from time to time.
 fn poll_urgent(stage: Stage) {
     let fd = c!(eventfd(0, libc::EFD_CLOEXEC)).unwrap() as i32;
     stage.later(move || c!(eventfd_write(fd, 1)));

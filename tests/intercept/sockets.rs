@@ -18,7 +18,8 @@ cases! {
     read_and_peek whole_write vectored read_timeout write_timeout wait_for_all
     all_is_cut_short reset_in_a_write accept accept_errors connect connect_timeouts datagrams
     shutdown unix_backlog unix_datagram_without_room messages unix_write_timeout_restarts
-    unix_half_shutdown
+    unix_half_shutdown negative_timeout all_stops_at_descriptors all_stops_at_urgent_data
+    bad_pointers
 }
 
 /// More than any socket's buffers hold.
@@ -111,6 +112,47 @@ fn wait_for_all(stage: Stage) {
     let (near, far) = UnixDatagram::pair().unwrap();
     stage.later(move || far.send(b"ab").and_then(|_| far.send(b"cd")));
     assert_eq!(recv_all(&near, &mut buf).unwrap(), 2);
+}
+
+fn negative_timeout(stage: Stage) {
+    let ((mut near, mut far), never) = (tcp_pair(), libc::timeval { tv_sec: -1, tv_usec: 0 });
+    let (time, size) = ((&raw const never).cast(), size_of_val(&never) as _);
+    c!(setsockopt(near.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVTIMEO, time, size)).unwrap();
+    assert_eq!(errno(near.try_clone().unwrap().read(&mut [0])), EAGAIN);
+    near.set_read_timeout(None).unwrap();
+    stage.later(move || far.write_all(b"!"));
+    assert_eq!(near.read(&mut [0]).unwrap(), 1);
+}
+
+fn all_stops_at_descriptors(stage: Stage) {
+    let ((near, mut far), mut buf) = (UnixStream::pair().unwrap(), [0; 6]);
+    far.write_all(b"ab").unwrap();
+    stage.later(move || {
+        pass(&far, &mut [1, 2], Some(2));
+        far.write_all(b"ef")
+    });
+    assert_eq!(recv_all(&near, &mut buf).unwrap(), 4);
+    assert_eq!(recv_all(&near, &mut buf).unwrap(), 2);
+}
+
+fn all_stops_at_urgent_data(stage: Stage) {
+    let ((near, mut far), mut buf) = (tcp_pair(), [0; 6]);
+    far.write_all(b"ab").unwrap();
+    stage
+        .later(move || SockRef::from(&far).send_out_of_band(b"c!").and_then(|_| far.write(b"def")));
+    assert_eq!(recv_all(&near, &mut buf).unwrap(), 3);
+}
+
+fn bad_pointers(_: Stage) {
+    let ((near, _far), bad) = (tcp_pair(), 0x1000 as *mut u8);
+    let fd = near.as_raw_fd();
+    let results = [
+        c!(readv(fd, bad.cast(), 1)),
+        c!(writev(fd, bad.cast(), 1)),
+        c!(recvmsg(fd, bad.cast(), MSG_WAITALL)),
+        c!(sendmsg(fd, bad.cast(), 0)),
+    ];
+    assert_eq!(results.map(errno), [libc::EFAULT; 4]);
 }
 
 fn reset(stream: TcpStream) {
@@ -280,42 +322,43 @@ fn unix_datagram_without_room(stage: Stage) {
     assert_eq!(sizes.join().unwrap().last(), Some(&4));
 }
 
-/// A descriptor that is sent with a long message arrives once.
-fn messages(stage: Stage) {
+/// Sends bytes with a descriptor, or without one receives, and says whether one came.
+fn pass(socket: &UnixStream, bytes: &mut [u8], fd: Option<i32>) -> (usize, bool) {
     #[repr(C)]
     struct Rights(libc::cmsghdr, [i32; 2]);
 
-    fn call(socket: &UnixStream, bytes: &mut [u8], fd: Option<i32>) -> (usize, bool) {
-        let cmsg_len = size_of::<libc::cmsghdr>() + 4;
-        let (cmsg_level, cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        let mut rights =
-            Rights(libc::cmsghdr { cmsg_len, cmsg_level, cmsg_type }, [fd.unwrap_or(-1); 2]);
-        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        // SAFETY: all zeroes is a header of nothing.
-        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (&mut buffer, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), cmsg_len + 4);
-        let count = match fd {
-            Some(_) => c!(sendmsg(socket.as_raw_fd(), &message, 0)),
-            None => c!(recvmsg(socket.as_raw_fd(), &mut message, 0)),
-        };
-        (count.unwrap(), fd.is_none() && c!(close(rights.1[0])).is_ok())
-    }
+    let cmsg_len = size_of::<libc::cmsghdr>() + 4;
+    let (cmsg_level, cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+    let mut rights =
+        Rights(libc::cmsghdr { cmsg_len, cmsg_level, cmsg_type }, [fd.unwrap_or(-1); 2]);
+    let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: all zeroes is a header of nothing.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (&mut buffer, 1);
+    (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), cmsg_len + 4);
+    let count = match fd {
+        Some(_) => c!(sendmsg(socket.as_raw_fd(), &message, 0)),
+        None => c!(recvmsg(socket.as_raw_fd(), &mut message, 0)),
+    };
+    (count.unwrap(), fd.is_none() && c!(close(rights.1[0])).is_ok())
+}
 
+/// A descriptor that is sent with a long message arrives once.
+fn messages(stage: Stage) {
     let ((near, far), mut bytes) = (UnixStream::pair().unwrap(), pattern(1 << 20));
     let echo = stage.later(move || {
         let (mut total, mut descriptors) = (0, 0);
         while total < 1 << 20 {
-            let (count, has_one) = call(&far, &mut [0; 1 << 16], None);
+            let (count, has_one) = pass(&far, &mut [0; 1 << 16], None);
             (total, descriptors) = (total + count, descriptors + usize::from(has_one));
         }
         (far, descriptors)
     });
-    assert_eq!(call(&near, &mut bytes, Some(2)).0, 1 << 20);
+    assert_eq!(pass(&near, &mut bytes, Some(2)).0, 1 << 20);
     let (far, descriptors) = echo.join().unwrap();
     assert_eq!(descriptors, 1);
-    stage.later(move || call(&far, &mut [1], Some(2)));
-    assert_eq!(call(&near, &mut bytes, None), (1, true));
+    stage.later(move || pass(&far, &mut [1], Some(2)));
+    assert_eq!(pass(&near, &mut bytes, None), (1, true));
 }
 
 #[test]

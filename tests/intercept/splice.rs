@@ -1,16 +1,17 @@
-//! `splice`, which has two ends to wait for.
+//! `splice`, `sendfile` and `std::io::copy`.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::ptr::null_mut;
 
 use crate::pipes::{pipe, poll};
-use crate::stage::{Stage, TIMEOUT, errno, fill, listener, tcp_pair};
+use crate::stage::{Stage, TIMEOUT, errno, fill, listener, pattern, tcp_pair};
 
 cases! {
-    copy splice_needs_no_room splice_errors reader_leaves_a_full_pipe timeout_starts_with_room
+    copy proxy splice_needs_no_room splice_errors send_a_file send_a_file_that_fits
+    send_a_file_too_slowly
 }
 
 /// std uses `splice` here.
@@ -25,6 +26,26 @@ fn copy(stage: Stage) {
     let mut text = [0; 13];
     reader.read_exact(&mut text).unwrap();
     assert_eq!(&text, b"spliced twice");
+}
+
+/// Reads to the end, once the caller has been waiting for a while.
+fn drain(stage: Stage, mut from: impl Read + Send + 'static) -> std::thread::JoinHandle<Vec<u8>> {
+    stage.later(move || {
+        let mut bytes = Vec::new();
+        from.read_to_end(&mut bytes).map(|_| bytes).unwrap()
+    })
+}
+
+/// It has to wait for data, and then for room.
+fn proxy(stage: Stage) {
+    let ((mut client, mut near), (mut far, server)) = (tcp_pair(), UnixStream::pair().unwrap());
+    fill(&far);
+    let (sent, received) =
+        (stage.later(move || client.write_all(&pattern(1 << 20))), drain(stage, server));
+    assert_eq!(io::copy(&mut near, &mut far).unwrap(), 1 << 20);
+    drop(far);
+    sent.join().unwrap().unwrap();
+    assert!(received.join().unwrap().ends_with(&pattern(1 << 20)));
 }
 
 fn splice(from: &impl AsRawFd, to: &impl AsRawFd) -> io::Result<usize> {
@@ -46,86 +67,58 @@ fn splice_errors(stage: Stage) {
     assert_eq!(errno(c!(splice(from, &mut 0, to, null_mut(), 8, 0))), libc::ESPIPE);
     assert_eq!(errno(c!(splice(from, null_mut(), to, null_mut(), 8, 1 << 20))), libc::EINVAL);
     assert_eq!(errno(splice(&listener(), &writer)), libc::ENOTCONN);
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    assert_eq!(errno(stage.timed(|| splice(&socket, &writer))), libc::EAGAIN);
 
-    fill(&socket);
     writer.write_all(b"!").unwrap();
     assert_eq!(errno(splice(&reader, &listener())), libc::EPIPE);
-    let clone = socket.try_clone().unwrap();
-    stage.later(move || clone.shutdown(std::net::Shutdown::Write));
-    assert_eq!(errno(splice(&reader, &socket)), libc::EPIPE);
-
     drop(reader);
     // Another test's child may hold the reader until it execs.
     assert_eq!(poll(&[(writer.as_raw_fd(), 0)], -1), (1, vec![libc::POLLERR]));
     assert_eq!(errno(splice(&socket, &writer)), libc::EPIPE);
 }
 
-/// The pipe fills up while the call waits for the socket, and is drained only if the carrier is free.
-#[test]
-fn a_splice_that_loses_its_room_parks_again() {
-    crate::stage::roam(1, || {
-        let ((mut reader, writer), (near, mut far)) = (pipe(), tcp_pair());
-        let room: usize = c!(fcntl(writer.as_raw_fd(), libc::F_GETPIPE_SZ)).unwrap();
-        let mut filler = writer.try_clone().unwrap();
-        let other = crate::stage::anchored(move || {
-            parkway::thread::sleep(TIMEOUT);
-            filler.write_all(&vec![0; room]).unwrap();
-            far.write_all(b"!").unwrap();
-            parkway::thread::sleep(TIMEOUT);
-            reader.read_exact(&mut vec![0; room]).map(|()| reader)
-        });
-        assert_eq!(splice(&near, &writer).unwrap(), 1);
-        other.join().unwrap().unwrap();
-    });
+/// A file of that many bytes, whose position is 3.
+fn file(len: usize) -> File {
+    let fd = c!(memfd_create(c"sent".as_ptr(), libc::MFD_CLOEXEC)).unwrap();
+    // SAFETY: nothing else owns the new descriptor.
+    let mut file = unsafe { File::from_raw_fd(fd as i32) };
+    file.write_all(&pattern(len)).unwrap();
+    file.seek(io::SeekFrom::Start(3)).unwrap();
+    file
 }
 
-/// Also gives the number of bytes in it.
-fn full_pipe() -> (File, File, usize) {
-    let (reader, mut writer) = pipe();
-    let room: usize = c!(fcntl(writer.as_raw_fd(), libc::F_GETPIPE_SZ)).unwrap();
-    writer.write_all(&vec![0; room]).unwrap();
-    (reader, writer, room)
+fn send_a_file(stage: Stage) {
+    const LEN: usize = 2 << 20;
+    let (mut file, (near, far), mut offset) = (file(LEN), UnixStream::pair().unwrap(), 70_001);
+    let (to, from, received) = (near.as_raw_fd(), file.as_raw_fd(), drain(stage, far));
+    assert_eq!(c!(sendfile(to, from, &mut offset, 1 << 20)).unwrap(), 1 << 20);
+    assert_eq!((offset, file.stream_position().unwrap()), (70_001 + (1 << 20), 3));
+    assert_eq!(c!(sendfile64(to, from, null_mut(), 2 * LEN)).unwrap(), LEN - 3);
+    assert_eq!(c!(sendfile(to, from, null_mut(), 1)).unwrap(), 0);
+    assert_eq!(errno(c!(sendfile(to, from, 0x1000 as *mut _, 1))), libc::EFAULT);
+    drop(near);
+    let bytes = pattern(LEN);
+    assert!(received.join().unwrap() == [&bytes[70_001..][..1 << 20], &bytes[3..]].concat());
 }
 
-fn reader_leaves_a_full_pipe(stage: Stage) {
-    let ((reader, writer, _), (silent, _far)) = (full_pipe(), tcp_pair());
-    stage.later(move || drop(reader));
-    assert_eq!(errno(splice(&silent, &writer)), libc::EPIPE);
-}
-
-fn timeout_starts_with_room(stage: Stage) {
-    let ((mut reader, writer, room), (near, mut far)) = (full_pipe(), tcp_pair());
-    near.set_read_timeout(Some(TIMEOUT)).unwrap();
-    let watched = near.try_clone().unwrap();
-    let other = stage.later(move || {
-        std::thread::sleep(2 * TIMEOUT);
-        far.write_all(b"!").unwrap();
-        poll(&[(watched.as_raw_fd(), libc::POLLIN)], -1);
-        reader.read_exact(&mut vec![0; room]).map(|()| reader)
-    });
-    assert_eq!(splice(&near, &writer).unwrap(), 1);
-    other.join().unwrap().unwrap();
-}
-
-/// The source is emptied while the call waits for room, and gets more only if the carrier is free.
-#[test]
-fn a_splice_that_loses_its_bytes_parks_again() {
-    let (near, far) = tcp_pair();
-    let sockets: (File, File) = (OwnedFd::from(near).into(), OwnedFd::from(far).into());
-    for (source, mut feeder) in [sockets, pipe()] {
-        crate::stage::roam(1, move || {
-            let ((mut reader, writer, room), mut rival) =
-                (full_pipe(), source.try_clone().unwrap());
-            feeder.write_all(b"?").unwrap();
-            let other = crate::stage::anchored(move || {
-                parkway::thread::sleep(TIMEOUT);
-                rival.read_exact(&mut [0]).unwrap();
-                reader.read_exact(&mut vec![0; room]).unwrap();
-                parkway::thread::sleep(TIMEOUT);
-                feeder.write_all(b"!!").map(|()| reader)
-            });
-            assert_eq!(splice(&source, &writer).unwrap(), 2);
-            other.join().unwrap().unwrap();
-        });
+/// `poll` reports no room in a socket that is this full.
+fn send_a_file_that_fits(_: Stage) {
+    let (file, (near, _far)) = (file(100_003), UnixStream::pair().unwrap());
+    socket2::SockRef::from(&near).set_send_buffer_size(100_000).unwrap();
+    for _ in 0..10 {
+        assert_eq!(
+            c!(sendfile(near.as_raw_fd(), file.as_raw_fd(), null_mut(), 10_000)).unwrap(),
+            10_000
+        );
     }
+}
+
+fn send_a_file_too_slowly(stage: Stage) {
+    let (mut file, (near, _far)) = (file(2 << 20), UnixStream::pair().unwrap());
+    near.set_write_timeout(Some(TIMEOUT)).unwrap();
+    let (to, from) = (near.as_raw_fd(), file.as_raw_fd());
+    let sent = stage.timed(|| c!(sendfile(to, from, null_mut(), 2 << 20))).unwrap();
+    assert_eq!(errno(stage.timed(|| c!(sendfile(to, from, null_mut(), 1)))), libc::EAGAIN);
+    assert_eq!(file.stream_position().unwrap(), 3 + sent as u64);
 }

@@ -13,8 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::time::ClockId;
-use nix::unistd::gettid;
+use nix::sys::time::TimeValLike;
 use parkway::Runtime;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -67,16 +66,23 @@ pub fn unmounts<T>(call: impl FnOnce() -> T) -> (bool, T) {
     (unmounted, result)
 }
 
+pub fn os_thread() -> nix::unistd::Pid {
+    parkway::pinned(nix::unistd::gettid)
+}
+
 /// Makes a call that waits for [`TIMEOUT`], and fails if it sleeps or spins on the only carrier.
 ///
 /// Whether another thread ran meanwhile is not enough to tell. The kernel may hold the carrier up
 /// for the whole timeout, and then the call has no need to wait at all.
 #[track_caller]
 fn off_the_carrier<T>(call: impl FnOnce() -> T) -> T {
-    let carrier = anchored(gettid).join().unwrap();
+    let carrier = anchored(os_thread).join().unwrap();
     let look = || {
-        let sleeps = getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
-        (gettid(), sleeps, Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap()))
+        let usage = getrusage(UsageWho::RUSAGE_THREAD).unwrap();
+        let cpu = Duration::from_micros(
+            (usage.user_time() + usage.system_time()).num_microseconds() as u64,
+        );
+        (os_thread(), usage.voluntary_context_switches(), cpu)
     };
     let (others_ran, (before, result, after)) = unmounts(|| (look(), call(), look()));
     if !others_ran && [before.0, after.0] == [carrier; 2] {

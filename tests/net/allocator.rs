@@ -40,7 +40,7 @@ struct Counting;
 
 fn os_thread_id() -> usize {
     // SAFETY: the call takes no arguments.
-    unsafe { libc::syscall(libc::SYS_gettid) as usize }
+    parkway::pinned(|| unsafe { libc::syscall(libc::SYS_gettid) as usize })
 }
 
 fn count() {

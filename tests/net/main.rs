@@ -5,6 +5,7 @@
 
 #![allow(clippy::duplicate_mod, reason = "the suite is written once and compiled twice")]
 
+mod acceptors;
 mod allocator;
 #[path = "../common/bounded.rs"]
 mod bounded;

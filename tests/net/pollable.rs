@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind::{InvalidInput, WouldBlock};
 use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -90,15 +90,66 @@ fn wake_ups_that_bring_nothing_neither_stretch_nor_shrink_a_timeout() {
     });
 }
 
+/// The two ends of a terminal that passes bytes as they are: the emulator's, and the program's.
+fn terminal() -> (File, File) {
+    let (mut master, mut slave, none) = (0, 0, std::ptr::null_mut());
+    // SAFETY: the calls fill what they are given, and nothing else owns the two descriptors.
+    unsafe {
+        let mut modes = std::mem::zeroed();
+        libc::cfmakeraw(&mut modes);
+        assert_eq!(libc::openpty(&mut master, &mut slave, none, &raw mut modes, none.cast()), 0);
+        (File::from_raw_fd(master), File::from_raw_fd(slave))
+    }
+}
+
+/// Pairs of a reader and a writer, which between them take every way of not blocking.
+fn channels() -> [(File, File); 5] {
+    fn files((reader, writer): (impl Into<OwnedFd>, impl Into<OwnedFd>)) -> (File, File) {
+        (reader.into().into(), writer.into().into())
+    }
+
+    let (reader, writer) = io::pipe().unwrap();
+    let name = |end: &dyn AsRawFd| format!("/proc/self/fd/{}", end.as_raw_fd());
+    let named = (File::open(name(&reader)).unwrap(), File::create(name(&writer)).unwrap());
+    let (master, slave) = terminal();
+    let sockets = files(std::os::unix::net::UnixStream::pair().unwrap());
+    [files(io::pipe().unwrap()), named, terminal(), (slave, master), sockets]
+}
+
 #[test]
-fn the_blocking_mode_is_put_back() {
-    let (reader, _writer) = io::pipe().unwrap();
-    let outer = Pollable::new(reader).unwrap();
-    drop(Pollable::new(outer.as_fd()).unwrap());
-    assert!(is_nonblocking(&outer));
-    let reader = outer.into_inner();
-    assert!(!is_nonblocking(&reader));
-    drop(Pollable::new(&reader).unwrap());
+fn other_holders_find_a_descriptor_as_it_was() {
+    on_carriers(1, || {
+        for (reader, writer) in channels() {
+            let (mut input, mut output) =
+                (Pollable::new(&reader).unwrap(), Pollable::new(&writer).unwrap());
+            thread::scope(|scope| {
+                let waiter = scope.spawn(|| {
+                    (&input).read_exact(&mut [0]).unwrap();
+                    input.read_with(|&(mut file)| file.read(&mut [0])).unwrap()
+                });
+                for _ in 0..2 {
+                    thread::sleep(MOMENT);
+                    until_parked(waiter.thread());
+                    assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
+                    output.write_all(b"a").unwrap();
+                }
+            });
+            input.set_read_timeout(Some(MOMENT)).unwrap();
+            output.set_write_timeout(Some(MOMENT)).unwrap();
+            assert_times_out(MOMENT, || input.read(&mut [0]));
+            assert_times_out(MOMENT, || output.write_all(&noise(FLOOD)));
+            assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
+        }
+    });
+}
+
+#[test]
+fn a_closure_may_read_until_nothing_is_left() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(b"abc").unwrap();
+    let drain = |mut reader: &io::PipeReader| Ok(kind(reader.read_to_end(&mut Vec::new())));
+    let reader = Pollable::new(reader).unwrap();
+    assert_eq!(reader.read_with(drain).unwrap(), WouldBlock);
     assert!(!is_nonblocking(&reader));
 }
 

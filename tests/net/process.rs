@@ -40,6 +40,12 @@ fn with_no_descriptors_left_accept_fails_as_stds_does_and_then_recovers() {
             assert_eq!(TcpStream::connect(address).unwrap_err().raw_os_error(), Some(libc::EMFILE));
             make_room();
             assert_eq!(listener.accept().unwrap().1, client.local_addr().unwrap());
+
+            let (private, make_room) = (TcpListener::bind(LOOPBACK).unwrap(), use_up_descriptors());
+            for idle in [listener, private] {
+                assert_eq!(idle.accept().unwrap_err().raw_os_error(), Some(libc::EMFILE));
+            }
+            make_room();
         })
     })
     .assert_success();

@@ -1,6 +1,7 @@
 //! Tests that must pass whether `net`, `unix` and `thread` are std's or parkway's.
 
 mod addresses;
+mod descriptor;
 mod local;
 mod sharing;
 mod tcp;

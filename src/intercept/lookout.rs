@@ -1,0 +1,136 @@
+//! Waiting for the program's own epoll instances, on OS threads that `poll` them.
+//!
+//! A carrier's poller could watch such an instance, but the kernel allows one file in only a hundred
+//! instances that are nested so deep. Every tokio runtime watches the same signal pipe, so the
+//! limit would be reached, and the program's own `epoll_ctl` could then fail. `poll` has no such
+//! limit, but takes time for each descriptor, so each lookout has a range of numbers.
+
+use std::io;
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use libc::{POLLIN, pollfd};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::raw;
+use crate::io::call::{Stop, Target};
+use crate::sched::wait::{Signal, Wait, WaitQueue};
+use crate::sys::{self, Mutex, fatal};
+
+/// How many numbers one lookout has.
+const RANGE: usize = 2048;
+
+/// Enough for the kernel's default ceiling on descriptors. A wait on a higher number pauses instead.
+static LOOKOUTS: [Lookout; 512] = [const { Lookout::new() }; _];
+
+/// By descriptor. A waiter that is woken for another's only looks again.
+static WAITERS: [WaitQueue<()>; 4096] = [const { WaitQueue::new(()) }; _];
+
+/// A wait until a descriptor is readable, and the limits of that wait.
+pub(super) struct Readable(pub(super) RawFd, pub(super) Wait<'static>);
+
+impl Target for Readable {
+    fn limits(&self) -> io::Result<Wait<'static>> {
+        Ok(self.1)
+    }
+
+    fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
+        let fd = self.0 as usize;
+        let lookout = LOOKOUTS.get(fd / RANGE)?;
+        let bell = lookout.bell.get().copied().or_else(|| lookout.start(fd - fd % RANGE))?;
+        let woken = Signal::with(|signal| {
+            let ask_and_wait = || {
+                lookout.watch(fd % RANGE, bell);
+                signal.wait(wait)
+            };
+            WAITERS[fd % WAITERS.len()].lock().enqueue(0, &mut (), signal, ask_and_wait).0
+        });
+        Some(woken.map_err(Stop::Cancelled))
+    }
+}
+
+struct Lookout {
+    /// A bit for each number. A waiter sets it once it is in line, and the lookout clears it before
+    /// it wakes the line. One that a timeout leaves set goes at the descriptor's next event.
+    wanted: [AtomicU64; RANGE / 64],
+    /// An eventfd that ends the lookout's wait. It is here once the thread has been started.
+    bell: OnceLock<RawFd>,
+    /// Whether the lookout is sure to read the bits again.
+    is_rung: AtomicBool,
+}
+
+impl Lookout {
+    const fn new() -> Self {
+        let wanted = [const { AtomicU64::new(0) }; _];
+        Self { wanted, bell: OnceLock::new(), is_rung: AtomicBool::new(false) }
+    }
+
+    /// Starts the thread, which never stops, and returns its bell.
+    #[cold]
+    fn start(&'static self, first: usize) -> Option<RawFd> {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock();
+        if self.bell.get().is_none() {
+            let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+            let number = bell.as_raw_fd();
+            sys::thread::spawn_bare(c"parkway-lookout", move || self.run(first, number)).ok()?;
+            self.bell.set(OwnedFd::from(bell).into_raw_fd()).ok()?;
+        }
+        self.bell.get().copied()
+    }
+
+    /// This rings even if the bit was set, because the number may have had another file then.
+    fn watch(&self, index: usize, bell: RawFd) {
+        self.wanted[index / 64].fetch_or(1 << (index % 64), SeqCst);
+        // Pairs with the store in `run`: either the lookout sees the bit, or this rings.
+        if !self.is_rung.swap(true, SeqCst) {
+            ring_or_silence(libc::SYS_write, bell);
+        }
+    }
+
+    fn run(&self, first: usize, bell: RawFd) {
+        let mut entries = [pollfd { fd: bell, events: POLLIN, revents: 0 }; 1 + RANGE];
+        loop {
+            self.is_rung.store(false, SeqCst);
+            let mut count = 1;
+            for (word, bits) in self.wanted.iter().enumerate() {
+                let mut bits = bits.load(SeqCst);
+                while bits != 0 {
+                    entries[count].fd =
+                        (first + word * 64) as RawFd + bits.trailing_zeros() as RawFd;
+                    (count, bits) = (count + 1, bits & (bits - 1));
+                }
+            }
+            // SAFETY: there are that many entries, and there is no timeout and no signal mask.
+            let has_failed =
+                match unsafe { raw(libc::SYS_ppoll, [entries.as_mut_ptr() as usize, count]) } {
+                    Err(libc::EINTR) => continue,
+                    reply => reply.is_err(),
+                };
+            if has_failed {
+                // Memory or the limit on descriptors is too low, so the waiters look for themselves.
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            if entries[0].revents != 0 {
+                ring_or_silence(libc::SYS_read, bell);
+            }
+            for entry in entries[1..count].iter().filter(|entry| has_failed || entry.revents != 0) {
+                let fd = entry.fd as usize;
+                self.wanted[fd % RANGE / 64].fetch_and(!(1 << (fd % 64)), SeqCst);
+                WAITERS[fd % WAITERS.len()].lock().notify_all(0);
+            }
+        }
+    }
+}
+
+/// `number` is that of `write` or `read`.
+fn ring_or_silence(number: libc::c_long, bell: RawFd) {
+    let mut count = 1_u64;
+    // SAFETY: the kernel reads or writes the eight bytes of `count`.
+    if unsafe { raw(number, [bell as usize, &raw mut count as usize, 8]) } == Err(libc::EBADF) {
+        fatal(format_args!("a descriptor of `intercept` has gone; did other code close it?"));
+    }
+}
