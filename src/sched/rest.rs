@@ -13,6 +13,7 @@ use super::registry::Listed;
 use super::unwind::Unwinder;
 use super::{Held, Sched, Thread};
 use crate::stack::os;
+use crate::switch;
 
 /// How many threads are taken from a registry under its carrier's lock at once.
 const BATCH: usize = 32;
@@ -86,9 +87,9 @@ fn trim_held(held: &Held<'_>, unwinder: &Unwinder) -> Result<(), usize> {
             let outermost = unwinder.outermost(frozen, &frame.bounds())?;
             // A thread's own frame is a local of one of its first functions.
             let is_whole = if frame.is_continuation() {
-                false
+                switch::returns_to_start(outermost.pc)
             } else {
-                outermost.sp > ptr::from_ref(frame).addr()
+                (frozen.addr()..outermost.sp).contains(&ptr::from_ref(frame).addr())
             };
             if is_whole {
                 // Locked memory stays.
