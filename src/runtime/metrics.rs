@@ -20,6 +20,9 @@ use crate::stack::{self, Usage};
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Metrics {
+    /// That of the serialised form. Version 1 had no such field. A new version only adds fields.
+    #[cfg(feature = "serde")]
+    version: u32,
     /// Threads that have been started, including those that have ended.
     pub spawned: u64,
     /// Threads that have been started and have not ended: the sum of the next three.
@@ -64,6 +67,8 @@ impl Metrics {
         let [blocking_threads, blocking_idle, blocking_queued] = pool;
         let Usage { in_use, pooled } = stack::usage();
         Self {
+            #[cfg(feature = "serde")]
+            version: 2,
             spawned,
             alive,
             running,

@@ -64,5 +64,6 @@ fn a_dump_has_every_thread_and_keeps_names_as_they_are() {
 #[test]
 fn metrics_are_a_flat_object() {
     let metrics: Value = serde_json::to_value(runtime(2, false).metrics()).unwrap();
+    assert_eq!(metrics["version"], 2);
     assert_eq!((&metrics["carriers"], &metrics["alive"]), (&json!(2), &json!(0)));
 }
