@@ -244,6 +244,16 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_stays_for_as_long_as_it_has_a_child() {
+        let pool = Pool::new(1, Duration::from_millis(1));
+        let mut child = start(&pool, || std::process::Command::new("true").spawn().unwrap())();
+        thread::sleep(Duration::from_millis(50));
+        assert_eq!(pool.counts()[0], 1);
+        child.wait().unwrap();
+        eventually(|| pool.counts() == [0, 0, 0]);
+    }
+
+    #[test]
     fn no_job_is_lost_to_a_thread_that_is_expiring() {
         let pool = Pool::new(1, Duration::ZERO);
         thread::scope(|scope| {

@@ -146,3 +146,11 @@ fn a_pool_that_cannot_start_a_thread_says_why() {
     })
     .assert_success();
 }
+
+#[test]
+fn a_name_is_resolved_while_the_pool_is_full() {
+    with_pool_of(1, || {
+        let lookup = || ("localhost", 0).to_socket_addrs();
+        assert!(blocking(|| thread::spawn(lookup).join()).unwrap().unwrap().next().is_some());
+    });
+}

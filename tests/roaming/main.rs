@@ -8,7 +8,11 @@ mod child;
 mod limit;
 #[path = "../common/roaming.rs"]
 mod roaming;
+#[path = "../common/seccomp.rs"]
+mod seccomp;
 
+mod blocked;
+mod computing;
 mod ending;
 mod isolation;
 mod on_carrier;
