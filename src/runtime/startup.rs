@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use super::housekeeper;
 use super::settings::Settings;
 use crate::sched::{self, Config, Sched, current, monitor};
-use crate::stack::overflow;
+use crate::stack::{self, overflow};
 use crate::sys::{self, fork};
 
 /// Starts a runtime: its carriers, its monitor and its housekeeper, which joins the others.
@@ -40,6 +40,7 @@ pub(super) fn start_carriers(config: Config) -> io::Result<(Arc<Sched>, Vec<Join
     }
     fork::check()?;
     fork::watch(in_child);
+    stack::bound_heaps();
 
     let (sched, mut handles) = (Sched::new(config)?, Vec::new());
     for index in 0..config.carriers {

@@ -173,7 +173,12 @@ impl<'a> Worker<'a> {
             let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
             (this.role() != Role::Guest).then_some(())?;
             let block = if with_block { Some(this.acquire_block()?) } else { None };
-            let reservation = this.stacks.borrow_mut().reserve(class).ok()?;
+            let Ok(reservation) = this.stacks.borrow_mut().reserve(class) else {
+                // The caller tries again at the pools, where what this worker holds may be enough.
+                this.leave_stack_behind(None);
+                this.flush_caches();
+                return None;
+            };
             let mut id = this.next_id.get();
             if id == this.end_of_ids.get() {
                 id = current::new_ids(ID_BATCH);
