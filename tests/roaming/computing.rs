@@ -36,13 +36,13 @@ fn a_spare_that_computes_is_relieved_in_turn_and_timers_go_on() {
     });
 }
 
-/// Beyond 16 spares, one more goes every 50 ms at most. An emulator's own locks make threads block,
-/// and those get a spare at once.
+/// Beyond 16 spares, one more goes after half a second and then every 50 ms. An emulator's own locks
+/// make threads block, and those get a spare at once.
 #[test]
 fn the_bound_rises_slowly_until_the_thread_that_ends_a_spin_runs() {
     let start = Instant::now();
     beside_spinners(28, |begun| wait_until("all spin", || begun.load(SeqCst) == 28));
-    assert!(child::is_emulated() || start.elapsed() >= Duration::from_millis(4 * 50));
+    assert!(child::is_emulated() || start.elapsed() >= Duration::from_millis(500));
 }
 
 #[test]

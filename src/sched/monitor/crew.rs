@@ -17,7 +17,7 @@ use crate::sys::Deadline;
 /// How long a full crew waits for each further member.
 const RISE: Duration = Duration::from_millis(50);
 
-/// How long it waits after one has left, which shows that the computations do end.
+/// How long it waits for the first, and after one has left, which shows that computations do end.
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Crew {
@@ -52,7 +52,8 @@ impl Crew {
         };
         self.remove(number);
         self.members.push((number, History::NEW));
-        self.grows_at = self.grows_at.max(now.plus(RISE));
+        let wait = if self.members.len() == Self::SIZE { PAUSE } else { RISE };
+        self.grows_at = self.grows_at.max(now.plus(wait));
         true
     }
 

@@ -44,8 +44,8 @@ pub(super) use errand::delegate;
 #[allow(unused_imports, reason = "the calls that change an OS thread use it")]
 pub(crate) use retire::retire;
 pub(super) use retire::{Retirement, retire_pool_thread};
-use roster::{IDLE, VACANT, WORKING};
-pub(crate) use roster::{MAX_SPARES, Refusal, Spares};
+use roster::{IDLE, Refusal, VACANT, WORKING};
+pub(crate) use roster::{MAX_SPARES, Spares};
 
 /// How long an idle spare waits to be needed again.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -121,7 +121,15 @@ pub(super) enum Task {
 /// Sends a spare to a stalled carrier. Returns its number if one has gone. Only the monitor calls it.
 pub(super) fn send(sched: &Arc<Sched>, carrier: usize, task: Task, now: Deadline) -> Option<usize> {
     let spares = &sched.spares;
-    let number = spares.take(now).inspect_err(|&errno| report(sched, carrier, errno)).ok()??;
+    let number = match spares.take(now) {
+        Ok(number) => number?,
+        // Threads that wait behind a computation only wait their turn.
+        Err(None) if task == Task::Relieve => return None,
+        Err(errno) => {
+            report(sched, carrier, errno);
+            return None;
+        }
+    };
     let slot = spares.slot(number);
     if task != Task::Help && !sched.carriers[carrier].stall.hand_to(number) {
         spares.put_back(number);

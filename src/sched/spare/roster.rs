@@ -83,10 +83,10 @@ impl Pile {
 
 /// Why a carrier has not got the OS thread that it needs.
 #[derive(Clone, Copy)]
-pub(crate) struct Refusal {
-    pub(crate) carrier: usize,
+pub(super) struct Refusal {
+    pub(super) carrier: usize,
     /// The system's reason, or `None` at the limit.
-    pub(crate) errno: Option<Errno>,
+    pub(super) errno: Option<Errno>,
 }
 
 pub(crate) struct Spares {
@@ -227,13 +227,9 @@ impl Spares {
         is_due
     }
 
-    pub(crate) fn take_refusal(&self) -> Option<Refusal> {
-        self.refusal.lock().take()
-    }
-
     /// The warning that is due, if any.
     pub(crate) fn take_warning(&self) -> Option<String> {
-        let Refusal { carrier, errno } = self.take_refusal()?;
+        let Refusal { carrier, errno } = self.refusal.lock().take()?;
         let cause = match errno {
             Some(errno) => sys::thread::explain(errno.into()).to_string(),
             None => format!(
