@@ -1,28 +1,6 @@
 //! An iterator made from a continuation: a recursive function yields its items from any depth.
 
-use parkway::{Continuation, Step, Yielder};
-
-struct Generator<T>(Continuation<(), T, ()>);
-
-impl<T: 'static> Generator<T> {
-    fn new(body: impl FnOnce(&Yielder<(), T>) + 'static) -> Self {
-        Self(Continuation::new(|yielder, ()| body(yielder)))
-    }
-}
-
-impl<T> Iterator for Generator<T> {
-    type Item = T;
-
-    fn next(&mut self) -> Option<T> {
-        if self.0.is_done() {
-            return None;
-        }
-        match self.0.resume(()) {
-            Step::Yielded(item) => Some(item),
-            Step::Done(()) => None,
-        }
-    }
-}
+use parkway::{Generator, Yielder};
 
 /// Yields the moves that take a tower of Hanoi from one peg to another.
 fn move_tower(disks: u32, [from, to, spare]: [char; 3], moves: &Yielder<(), (char, char)>) {
