@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 use std::{io, iter};
 
-use super::{at, donor, probe, user};
+use super::library::Library;
+use super::{at, probe};
 use crate::sys::{Critical, StaticLock, fork};
 
 /// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
@@ -16,7 +17,7 @@ const TRIM_TIME: Duration = Duration::from_millis(50);
 
 static POOL: StaticLock<Pool> = StaticLock::new(Pool { idle: Chain::new(), unused: 0 });
 
-/// A glibc thread block with fresh thread-locals.
+/// A thread block with fresh thread-locals.
 ///
 /// Dropping it runs whatever destructors are left, wipes it and puts it in the shared pool. So no
 /// OS thread may be on it by then, and the block of code that will never finish must be forgotten.
@@ -65,7 +66,7 @@ impl Cache {
     pub(crate) fn give(&mut self, block: Block) {
         let pointer = ManuallyDrop::new(block).0;
         // SAFETY: whoever put an OS thread on this block has promised to take it off first.
-        if !unsafe { user::clean(probe::checked(), pointer.get()) } {
+        if !unsafe { probe::checked().clean(pointer.get()) } {
             return;
         }
         if self.0.len == 2 * BATCH {
@@ -115,18 +116,15 @@ impl Pool {
 
 /// Between one and `count` blocks.
 fn take(count: usize) -> io::Result<Chain> {
-    // The child of a fork has the memory of the blocks, but its glibc has forgotten them.
+    // The child of a fork has the memory of the blocks, but its libc has forgotten them.
     fork::check()?;
     let mut taken = POOL.lock().take(count);
     if taken.len == 0 {
-        let layout = probe::layout()?;
-        let mut made =
+        let library = probe::library()?;
+        let made =
             |pointer| taken.push(NonZeroUsize::new(pointer).expect("no block is at address zero"));
         // The caller may be using its cache, so the waits in here must not unmount it.
-        Critical::during(|| match layout.template() {
-            Some(template) => template.make(layout, BATCH, made),
-            None => donor::make(layout).map(&mut made),
-        })?;
+        Critical::during(|| library.make(BATCH, made))?;
         let surplus = taken.len.saturating_sub(count);
         taken.move_to(&mut POOL.lock().idle, surplus);
     }
@@ -154,21 +152,16 @@ fn retire(count: usize, go_on: impl Fn() -> bool) {
     if count == 0 || fork::forked() {
         return;
     }
-    let layout = probe::checked();
-    let mut blocks = iter::from_fn(|| go_on().then(|| POOL.lock().take(1).pop())?).take(count);
+    let blocks = iter::from_fn(|| go_on().then(|| POOL.lock().take(1).pop())?).take(count);
     // SAFETY: blocks in the pool are wiped, and each is ours once it is taken.
-    Critical::during(|| unsafe {
-        if let Some(template) = layout.template() {
-            template.retire(layout, blocks.map(NonZeroUsize::get));
-        } else if let Some(kept) = blocks.find(|block| donor::retire(layout, block.get()).is_err())
-        {
-            POOL.lock().idle.push(kept);
-        }
-    });
+    let kept =
+        Critical::during(|| unsafe { probe::checked().retire(blocks.map(NonZeroUsize::get)) });
+    if let Some(kept) = kept.and_then(NonZeroUsize::new) {
+        POOL.lock().idle.push(kept);
+    }
 }
 
-/// A stack of wiped blocks that it owns. Each links to the next through the field that holds a
-/// thread's start routine, which glibc has no more use for.
+/// A stack of wiped blocks that it owns. Each links to the next through its free word.
 struct Chain {
     top: Option<NonZeroUsize>,
     len: usize,
@@ -181,7 +174,7 @@ impl Chain {
 
     #[inline]
     fn link(pointer: NonZeroUsize) -> *mut Option<NonZeroUsize> {
-        at(pointer.get(), probe::checked().glibc.start_routine)
+        at(pointer.get(), probe::checked().shape().free_word)
     }
 
     #[inline]

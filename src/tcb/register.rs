@@ -5,31 +5,74 @@
 //! thread pointer, and malloc's cache and arena.
 
 use std::arch::asm;
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicIsize};
 
 use super::at;
+#[cfg(target_arch = "x86_64")]
+use super::{fsgsbase, probe::refusal};
 
-/// The offsets of those words, in that order. They are zero until the probe has found them, which
-/// happens before any block is acquired.
+/// What a write of the register needs to know, in one cache line. The probe fills it in, before any
+/// block is acquired.
 #[repr(align(32))]
-struct Carried([AtomicIsize; 3]);
+struct Carried {
+    /// The offsets of those words. That of the host stands in for one of malloc's that there is not.
+    host: AtomicIsize,
+    malloc: [AtomicIsize; 2],
+    /// Whether only the kernel can write the register.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "any program may write it"))]
+    asks_kernel: AtomicBool,
+}
 
-static CARRIED: Carried = Carried([const { AtomicIsize::new(0) }; 3]);
+static CARRIED: Carried = Carried {
+    host: AtomicIsize::new(0),
+    malloc: [const { AtomicIsize::new(0) }; 2],
+    asks_kernel: AtomicBool::new(false),
+};
 
-/// Has [`set_thread_pointer`] keep the host's thread pointer at `host`, which is zero in a new OS
-/// thread's block, and copy up to two words of malloc's.
-pub(super) fn carry(host: isize, malloc: &[isize]) {
-    for (index, offset) in CARRIED.0[1..].iter().enumerate() {
-        offset.store(malloc.get(index).copied().unwrap_or(host), Relaxed);
+/// Finds out how to write the register, and has [`set_thread_pointer`] keep the host's thread
+/// pointer at the offset `host`, which is zero in a new OS thread's block. It may be called again.
+pub(super) fn prepare(host: isize) -> io::Result<()> {
+    // Acquire pairs with the release below.
+    if CARRIED.host.load(Acquire) != 0 {
+        return Ok(());
     }
-    CARRIED.0[0].store(host, Relaxed);
+    #[cfg(target_arch = "x86_64")]
+    if !fsgsbase::works() {
+        // SAFETY: the register keeps its value.
+        if let status @ ..0 = unsafe { fsgsbase::ask_kernel(thread_pointer()) } {
+            let error = io::Error::from_raw_os_error(-status as i32);
+            return Err(refusal(&format!("there is no FSGSBASE, and arch_prctl fails: {error}")));
+        }
+        CARRIED.asks_kernel.store(true, Relaxed);
+    }
+    for offset in &CARRIED.malloc {
+        let _ = offset.compare_exchange(0, host, Relaxed, Relaxed);
+    }
+    CARRIED.host.store(host, Release);
+    Ok(())
+}
+
+/// Has [`set_thread_pointer`] copy up to two words of malloc's as well.
+#[cfg(target_env = "gnu")]
+pub(super) fn carry(malloc: &[isize]) {
+    CARRIED.malloc.iter().zip(malloc).for_each(|(offset, &word)| offset.store(word, Relaxed));
+}
+
+/// Makes the block that this OS thread is on its host.
+///
+/// # Safety
+/// The caller is on a block, and libc takes that for this OS thread's own.
+pub(super) unsafe fn forget_host() {
+    // SAFETY: the word is in this thread's descriptor.
+    unsafe { *at(thread_pointer(), CARRIED.host.load(Relaxed)) = 0_usize };
 }
 
 /// The thread pointer that this OS thread started with.
 #[inline(always)]
 pub(super) fn host() -> usize {
-    let (current, offset) = (thread_pointer(), CARRIED.0[0].load(Relaxed));
+    let (current, offset) = (thread_pointer(), CARRIED.host.load(Relaxed));
     // SAFETY: the word is in this thread's descriptor.
     let host = if offset == 0 { 0 } else { unsafe { *at::<usize>(current, offset) } };
     if host == 0 { current } else { host }
@@ -53,14 +96,14 @@ pub(crate) fn thread_pointer() -> usize {
 /// Moves this OS thread onto another thread block.
 ///
 /// # Safety
-/// A [`Block`](super::Block) must have been acquired, which shows that the CPU allows this.
+/// A [`Block`](super::Block) must have been acquired, which shows that this can be done.
 /// `pointer` must be that of a block which no other OS thread is on, or this OS thread's host. The
 /// compiler takes a thread-local's address to be the same throughout a function, inlined callees
 /// included, so a function may use thread-locals, `errno` or the allocator on one block only.
 #[inline(always)]
 pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
     let current = thread_pointer();
-    let [host, cache, arena] = &CARRIED.0;
+    let Carried { host, malloc: [cache, arena], .. } = &CARRIED;
     let (host, cache, arena) = (host.load(Relaxed), cache.load(Relaxed), arena.load(Relaxed));
     // SAFETY: the caller's promise. The words are in both blocks, and the host's is written last,
     // since its offset stands in for those of malloc's that were not found.
@@ -68,22 +111,26 @@ pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
         let own = *at::<usize>(current, host);
         *at::<usize>(pointer, cache) = *at(current, cache);
         *at::<usize>(pointer, arena) = *at(current, arena);
-        *at(pointer, host) = if own == 0 { current } else { own };
+        let own = if own == 0 { current } else { own };
+        // musl copies the word to each thread that a host starts.
+        *at(pointer, host) = if cfg!(target_env = "musl") && own == pointer { 0 } else { own };
         #[cfg(target_arch = "x86_64")]
-        asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags));
+        if CARRIED.asks_kernel.load(Relaxed) {
+            rarely();
+            fsgsbase::ask_kernel(pointer);
+        } else {
+            asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags));
+        }
         #[cfg(target_arch = "aarch64")]
         asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags));
     }
 }
 
-/// Whether the CPU and the kernel allow [`set_thread_pointer`].
-pub(super) fn is_writable() -> bool {
-    /// From the kernel's `asm/hwcap2.h`.
-    const HWCAP2_FSGSBASE: libc::c_ulong = 1 << 1;
-    // SAFETY: the call only reads the auxiliary vector.
-    cfg!(target_arch = "aarch64")
-        || unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0
-}
+/// Has the compiler lay its caller's branch out of the way.
+#[cfg(target_arch = "x86_64")]
+#[cold]
+#[inline]
+fn rarely() {}
 
 /// Runs `body` on the block at `pointer`, and comes back. A panic in it aborts. It stands alone, so
 /// that a caller's reading of the thread pointer cannot be moved to between its two writes.

@@ -1,8 +1,8 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{hint, io, ptr, thread};
 
 use super::*;
@@ -90,17 +90,7 @@ fn blocks_are_made_and_retired_while_setuid_signals_every_thread() {
 }
 
 #[test]
-fn only_glibcs_lock_passes_the_proof() {
-    let layout = probe::layout().unwrap();
-    assert!(layout.template().is_some());
-    let start_thread = || thread::Builder::new().spawn(|| ()).map(|thread| thread.join().unwrap());
-    let proves = |lock| template::waits_for(&layout.glibc, lock, start_thread).unwrap();
-    let others = [0, 77].map(AtomicU32::new);
-    assert_eq!([layout.glibc.list_lock, &others[0], &others[1]].map(proves), [true, false, false]);
-    assert_eq!(others.map(AtomicU32::into_inner), [0, 77]);
-}
-
-#[test]
+#[cfg(target_env = "gnu")]
 fn malloc_gives_a_block_what_its_os_thread_last_freed() {
     // SAFETY: the memory is freed at once.
     let next_address = || unsafe {

@@ -1,17 +1,18 @@
 //! What glibc says about itself.
 //!
 //! It describes its private structures to debuggers, in symbols named `_thread_db_*` (see
-//! `nptl_db/structs.def`). Every symbol is looked up at run time, so that a program links and
-//! starts with any libc.
+//! `nptl_db/structs.def`).
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::io;
-use std::mem::{offset_of, transmute, transmute_copy};
+use std::mem::offset_of;
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
-use super::{at, thread_pointer};
+use super::rseq;
+use super::symbols::{Symbols, Version};
+use crate::tcb::probe::{OwnKey, refusal};
+use crate::tcb::{at, thread_pointer};
 
 /// The offset of the pointer to a thread's table of thread-locals, which the ABI fixes.
 pub(super) const DTV: isize = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
@@ -51,18 +52,10 @@ pub(super) struct ModuleTable {
     pub(super) slots: [ModuleSlot; 0],
 }
 
-/// The public head of `struct __res_state`.
-#[repr(C)]
-#[derive(Default)]
-pub(super) struct Resolver {
-    retransmit: c_int,
-    retries: c_int,
-    options: libc::c_ulong,
-    pub(super) servers: c_int,
-}
-
 /// Fields of `struct pthread` are given as offsets from the thread pointer.
 pub(super) struct Glibc {
+    pub(super) version: Version,
+    pub(super) is_static: bool,
     /// All of a block, spare room for modules loaded later included.
     pub(super) extent: Range<isize>,
     pub(super) descriptor: Range<isize>,
@@ -79,56 +72,41 @@ pub(super) struct Glibc {
     pub(super) keys_used: isize,
     /// Empty before glibc 2.35.
     pub(super) rseq: Range<isize>,
+    pub(super) rseq_size: Option<&'static AtomicU32>,
     pub(super) static_align: usize,
-    /// The address of `_dl_stack_user`, the list of threads whose stacks glibc did not map.
+    /// The address of the list of threads whose stacks glibc did not map.
     pub(super) user_threads: usize,
-    /// Where `_dl_stack_cache_lock` should be, which guards that list. `template` proves it.
-    pub(super) list_lock: &'static AtomicU32,
-    /// The lowest thread id for a block. glibc's locks know their owner by it.
-    pub(super) first_id: u32,
-    /// A pthread key that is never deleted.
-    pub(super) key: libc::pthread_key_t,
+    /// Where the lock on that list should be. `template` proves it.
+    pub(super) list_lock: Option<&'static AtomicU32>,
+    pub(super) key: OwnKey,
     pub(super) module_table: usize,
     pub(super) keys: usize,
     pub(super) thread_count: &'static AtomicU32,
-    pub(super) add_destructor:
-        unsafe extern "C" fn(extern "C" fn(usize), usize, *const c_void) -> c_int,
     pub(super) call_destructors: unsafe extern "C" fn(),
     pub(super) allocate_tls: unsafe extern "C" fn(usize) -> usize,
     pub(super) deallocate_tls: unsafe extern "C" fn(usize, bool),
-    pub(super) h_errno: unsafe extern "C" fn() -> *mut c_int,
-    pub(super) resolver: unsafe extern "C" fn() -> *mut Resolver,
-    pub(super) close_resolver: unsafe extern "C" fn(*mut Resolver),
 }
 
 impl Glibc {
-    pub(super) fn find() -> io::Result<Self> {
-        // SAFETY: the symbol is only looked for. A static program's `dlsym` finds none.
-        let is_dynamic = unsafe { symbol::<usize>(c"gnu_get_libc_version") }.is_ok();
-        if !(is_dynamic && cfg!(target_env = "gnu")) {
-            return Err(refusal("the program is not linked dynamically with glibc"));
-        }
-        check_structures()?;
+    pub(super) fn find(symbols: &Symbols) -> io::Result<Self> {
+        check_structures(symbols)?;
         let start = descriptor_offset();
-        let member = |name, bytes| field(name, bytes).map(|offset| start + offset);
+        let member = |name, bytes| field(symbols, name, bytes).map(|offset| start + offset);
         let tid = member(c"_thread_db_pthread_tid", 4)?;
         let key_tables = member(c"_thread_db_pthread_specific", 8 * KEY_TABLE)?;
         // SAFETY: each type is the one that glibc's source gives the symbol. The loader's table of
         // modules is made before `main`, and never moves.
         unsafe {
-            let loader: usize = *symbol::<&usize>(c"__nptl_rtld_global")?;
-            let global = |name, bytes| field(name, bytes).map(|offset| loader + offset as usize);
-            let end = start + *symbol::<&u32>(c"_thread_db_sizeof_pthread")? as isize;
+            let end = start + *symbols.get::<&u32>(c"_thread_db_sizeof_pthread")? as isize;
             let (mut size, mut static_align) = (0_isize, 0);
-            let get: unsafe extern "C" fn(*mut _, *mut _) = symbol(c"_dl_get_tls_static_info")?;
+            let get: unsafe extern "C" fn(*mut _, *mut _) =
+                symbols.get(c"_dl_get_tls_static_info")?;
             get(&mut size, &mut static_align);
-            let modules = global(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
-            let user_threads = global(c"_thread_db_rtld_global__dl_stack_user", 16)?;
-            let mut key = 0;
-            if libc::pthread_key_create(&mut key, None) != 0 {
-                return Err(refusal("the program has used up its pthread keys"));
-            }
+            let (modules, user_threads, list_lock) = lists(symbols)?;
+            let rseq = rseq::Variables::find(symbols)?;
             Ok(Self {
+                version: symbols.version,
+                is_static: symbols.is_static,
                 // Thread-locals lie above the descriptor on aarch64, and below it on x86_64.
                 extent: if start < 0 { start..size } else { end - size..end },
                 descriptor: start..end,
@@ -140,40 +118,52 @@ impl Glibc {
                 start_routine: member(c"_thread_db_pthread_start_routine", 8)?,
                 key_tables,
                 keys_used: key_tables + 8 * KEY_TABLE as isize,
-                rseq: symbol::<&isize>(c"__rseq_offset").map_or(0..0, |&area| area..area + 32),
+                rseq: rseq.offset.map_or(0..0, |&area| area..area + 32),
+                rseq_size: rseq.size,
                 static_align,
                 user_threads,
-                // A list, a size and a pointer lie between the two.
-                list_lock: AtomicU32::from_ptr(at(user_threads, 48)),
-                first_id: super::identity::first_id(key),
-                key,
+                list_lock: list_lock.map(|lock| AtomicU32::from_ptr(at(lock, 0))),
+                key: OwnKey::new()?,
                 module_table: *at(modules, 0),
-                keys: symbol(c"__pthread_keys")?,
-                thread_count: symbol(c"__nptl_nthreads")?,
-                add_destructor: symbol(c"__cxa_thread_atexit_impl")?,
-                call_destructors: symbol(c"__call_tls_dtors")?,
-                allocate_tls: symbol(c"_dl_allocate_tls")?,
-                deallocate_tls: symbol(c"_dl_deallocate_tls")?,
-                h_errno: symbol(c"__h_errno_location")?,
-                resolver: symbol(c"__res_state")?,
-                close_resolver: symbol(c"__res_nclose")?,
+                keys: symbols.get(c"__pthread_keys")?,
+                thread_count: symbols.get(c"__nptl_nthreads")?,
+                call_destructors: symbols.get(c"__call_tls_dtors")?,
+                allocate_tls: symbols.get(c"_dl_allocate_tls")?,
+                deallocate_tls: symbols.get(c"_dl_deallocate_tls")?,
             })
         }
     }
+
+    /// The words of a block that thread-locals may take.
+    pub(super) fn local_words(&self) -> impl Iterator<Item = isize> + Clone + use<> {
+        // On aarch64, two words of header lie between the thread pointer and the thread-locals.
+        let Range { start, end } = self.extent;
+        let range = if self.descriptor.start < 0 { 16..end & !7 } else { (start + 7) & !7..0 };
+        range.step_by(8)
+    }
 }
 
-/// Says why this process cannot have blocks.
-pub(super) fn refusal(reason: &str) -> io::Error {
-    let message = format!("threads cannot have their own thread-locals here: {reason}");
-    io::Error::new(io::ErrorKind::Unsupported, message)
-}
-
-pub(super) fn differs(habit: &str) -> io::Error {
-    refusal(&format!("this glibc does not {habit}"))
-}
-
-pub(super) fn require(holds: bool, habit: &str) -> io::Result<()> {
-    if holds { Ok(()) } else { Err(differs(habit)) }
+/// Where the loader's table of modules is named, where the list of threads on stacks of their own
+/// is, and where that list's lock should be.
+fn lists(symbols: &Symbols) -> io::Result<(usize, usize, Option<usize>)> {
+    // SAFETY: only the address is taken.
+    let address = |name| unsafe { symbols.get::<usize>(name) };
+    let in_loader = |name, bytes| -> io::Result<usize> {
+        Ok(address(c"_rtld_global")? + field(symbols, name, bytes)? as usize)
+    };
+    let modules = match symbols.is_static {
+        true => address(c"_dl_tls_dtv_slotinfo_list")?,
+        false => in_loader(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?,
+    };
+    Ok(if symbols.version < (2, 33) {
+        (modules, address(c"__stack_user")?, address(c"stack_cache_lock").ok())
+    } else if symbols.is_static {
+        (modules, address(c"_dl_stack_user")?, address(c"_dl_stack_cache_lock").ok())
+    } else {
+        let list = in_loader(c"_thread_db_rtld_global__dl_stack_user", 16)?;
+        // Since 2.34 another list, a size and a pointer lie between the two.
+        (modules, list, Some(list + if symbols.version < (2, 34) { 16 } else { 48 }))
+    })
 }
 
 /// The offset of the descriptor that libc takes for the caller's.
@@ -188,26 +178,8 @@ pub(super) fn errno_offset() -> isize {
     unsafe { libc::__errno_location() }.addr().wrapping_sub(thread_pointer()) as isize
 }
 
-/// Allocates and frees with glibc's own malloc, even if the program has replaced it.
-pub(super) fn own_malloc() -> Option<impl Fn()> {
-    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-    type Malloc = unsafe extern "C" fn(usize) -> *mut c_void;
-    type Free = unsafe extern "C" fn(*mut c_void);
-    // SAFETY: the functions have these types. Linking `dlopen` by name warns in a static program.
-    unsafe {
-        let open = symbol::<Open>(c"dlopen").ok()?;
-        let library =
-            NonNull::new(open(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
-        let find = |name: &CStr| libc::dlsym(library.as_ptr(), name.as_ptr());
-        let malloc = transmute::<*mut c_void, Option<Malloc>>(find(c"malloc"))?;
-        let free = transmute::<*mut c_void, Option<Free>>(find(c"free"))?;
-        // Twice, since some versions set the cache up only at the first `free`.
-        Some(move || (0..2).for_each(|_| free(malloc(1))))
-    }
-}
-
 /// Compares the structures declared here with glibc's description of them.
-fn check_structures() -> io::Result<()> {
+fn check_structures(symbols: &Symbols) -> io::Result<()> {
     let fields = [
         (c"_thread_db_list_t_next", 8, 0),
         (c"_thread_db_pthread_key_struct_seq", 8, offset_of!(Key, sequence)),
@@ -222,7 +194,7 @@ fn check_structures() -> io::Result<()> {
         (c"_thread_db_dtv_slotinfo_list_slotinfo", 0, offset_of!(ModuleTable, slots)),
     ];
     for (name, bytes, offset) in fields {
-        if field(name, bytes)? != offset as isize {
+        if field(symbols, name, bytes)? != offset as isize {
             return Err(refusal(&format!(
                 "this glibc has moved the field that {name:?} describes"
             )));
@@ -232,24 +204,11 @@ fn check_structures() -> io::Result<()> {
 }
 
 /// The offset of the field that `name` describes, which must take `bytes` bytes.
-fn field(name: &CStr, bytes: usize) -> io::Result<isize> {
+fn field(symbols: &Symbols, name: &CStr, bytes: usize) -> io::Result<isize> {
     // SAFETY: each such description is three `uint32_t`.
-    let &[bits, count, offset] = unsafe { symbol::<&[u32; 3]>(name) }?;
+    let &[bits, count, offset] = unsafe { symbols.get::<&[u32; 3]>(name) }?;
     if bits as usize * count as usize != bytes * 8 {
         return Err(refusal(&format!("this glibc has resized the field that {name:?} describes")));
     }
     Ok(offset as isize)
-}
-
-/// # Safety
-/// `T` must be an integer, or a pointer or reference to what the symbol is.
-unsafe fn symbol<T>(name: &CStr) -> io::Result<T> {
-    const { assert!(size_of::<T>() == size_of::<usize>()) };
-    // SAFETY: the name ends in a zero byte.
-    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    if address.is_null() {
-        return Err(refusal(&format!("this libc lacks {name:?}, which glibc has had since 2.34")));
-    }
-    // SAFETY: the caller's promise. libc is never unloaded.
-    Ok(unsafe { transmute_copy(&address) })
 }

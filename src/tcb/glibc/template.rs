@@ -12,12 +12,13 @@ use std::{io, ptr};
 
 use allocator_api2::alloc::System;
 
-use super::glibc::{DTV, Glibc, KEY_TABLE};
-use super::probe::Layout;
-use super::slots::{self, List, Placement, Slots};
-use super::{at, donor, user, visit};
+use super::fields::{DTV, Glibc, KEY_TABLE};
+use super::pristine::{self, Pristine};
+use super::{Layout, donor, user};
 use crate::stack::os;
 use crate::sys::{Backoff, Mutex};
+use crate::tcb::slots::{self, List, Placement, Slots};
+use crate::tcb::{at, futex, helper, visit};
 
 /// One word of a fresh block.
 struct Word {
@@ -34,6 +35,8 @@ pub(super) struct Template {
     descriptor: Vec<Word>,
     /// libc's thread-locals, as the start of a thread leaves them.
     libc: Vec<Word>,
+    /// Where the other thread-locals come from, if not from the loader.
+    pub(super) pristine: Option<Pristine>,
     /// The `getrandom` states of retired blocks, for new ones. Only an OS thread's exit can give
     /// one back to glibc, which also keeps them for good.
     getrandom_states: Mutex<List<usize>>,
@@ -44,25 +47,37 @@ impl Template {
     pub(super) fn prove(layout: &Layout) -> io::Result<Option<Self>> {
         let glibc = &layout.glibc;
         // A copy cannot free a malloc cache of its own.
-        if layout.malloc.is_empty() {
-            return Ok(None);
-        }
+        let (Some(_), Some(lock)) = (&layout.malloc, glibc.list_lock) else { return Ok(None) };
         let mut pair = [0; 2];
-        let is_locked = waits_for(glibc, glibc.list_lock, || {
+        let make_pair = || {
             pair = [donor::make(layout)?, donor::make(layout)?];
             Ok(())
-        })?;
-        let read = |range: Range<isize>| {
-            // SAFETY: both ranges given below are parts of a block, and these two are never used.
-            unsafe { common_words(glibc, pair, range) }
         };
-        let words = read(glibc.descriptor.clone()).zip(read(layout.modules.libc.clone()));
-        Ok(words.filter(|_| is_locked).map(|(mut descriptor, libc)| {
+        if !waits_for(glibc, lock, make_pair)? {
+            return Ok(None);
+        }
+        let read = |words: &mut dyn Iterator<Item = isize>| {
+            // SAFETY: all the words given below are in a block, and these two are never used.
+            unsafe { common_words(glibc, pair, words) }
+        };
+        let Range { start, end } = glibc.descriptor;
+        let descriptor = read(&mut (start..end - 7).step_by(8));
+        let words = descriptor.zip(read(&mut layout.modules.kept.iter().copied()));
+        let pristine = (glibc.version < pristine::NEEDLESS_SINCE).then_some(Pristine(pair[0]));
+        // A `dlopen` may have missed one of the two as glibc made it.
+        // SAFETY: the words are in both blocks, and `dlopen` writes them under the lock.
+        let agree = |word| unsafe { *at::<usize>(pair[0], word) == *at(pair[1], word) };
+        let mut others = glibc.local_words().filter(|word| !layout.modules.kept.contains(word));
+        let is_whole = pristine.is_none()
+            || with_list_lock(glibc, || {
+                others.all(|word| glibc.rseq.contains(&word) || agree(word))
+            });
+        Ok(words.filter(|_| is_whole).map(|(mut descriptor, libc)| {
             descriptor.retain(|word| word.relative || word.value != 0);
             let placement = Placement::new(glibc.extent.clone(), layout.used(), glibc.static_align);
-            let slots = Slots::new(placement.size, glibc.first_id);
+            let slots = Slots::new(placement.size, glibc.key.first_id);
             let getrandom_states = Mutex::new(List::new_in(System));
-            Self { slots, placement, descriptor, libc, getrandom_states }
+            Self { slots, placement, descriptor, libc, pristine, getrandom_states }
         }))
     }
 
@@ -92,7 +107,7 @@ impl Template {
             }
             with_list_lock(glibc, || pointers.clone().for_each(|pointer| link(glibc, pointer)));
             for (index, pointer) in pointers.clone().enumerate() {
-                if (glibc.allocate_tls)(pointer) == 0 {
+                if !layout.fill(pointer) {
                     with_list_lock(glibc, || {
                         pointers.skip(index).for_each(|pointer| unlink(glibc, pointer))
                     });
@@ -124,7 +139,7 @@ impl Template {
         unsafe {
             self.slots.vacate(blocks.map(|pointer| {
                 with_list_lock(glibc, || unlink(glibc, pointer));
-                visit(pointer, &mut || user::reset_libc(glibc));
+                visit(pointer, &mut || user::reset_libc());
                 let owned = buffers.clone().map(|offset| *at::<*mut c_void>(pointer, offset));
                 owned.filter(|buffer| !buffer.is_null()).for_each(|buffer| libc::free(buffer));
                 (glibc.deallocate_tls)(pointer, false);
@@ -140,16 +155,19 @@ impl Template {
     }
 }
 
-/// The words in `range` that every fresh block starts with. `None` if the two blocks differ in one
+/// What every fresh block starts with at `offsets`. `None` if the two blocks differ in one
 /// that is not known, for glibc may then keep something there that threads must not share.
 ///
 /// # Safety
-/// `range` lies within both blocks, which donors made.
-unsafe fn common_words(glibc: &Glibc, pair: [usize; 2], range: Range<isize>) -> Option<Vec<Word>> {
+/// The words lie within both blocks, which donors made.
+unsafe fn common_words(
+    glibc: &Glibc,
+    pair: [usize; 2],
+    offsets: impl Iterator<Item = isize>,
+) -> Option<Vec<Word>> {
     /// `setuid` leaves a 1 in an `int` of each descriptor that exists at the time.
     const SETXID_MARKS: usize = 1 << 32 | 1;
     let own = [DTV, glibc.list, glibc.list + 8, glibc.tid];
-    let offsets = (range.start..range.end - 7).step_by(8);
     let shared = offsets.filter(|offset| !own.contains(offset) && !glibc.rseq.contains(offset));
     let word = |offset| {
         // SAFETY: the caller's promise.
@@ -206,25 +224,27 @@ unsafe fn unlink(glibc: &Glibc, pointer: usize) {
 /// glibc's low-level lock is 0 when free, 1 when held, and this when a thread may be waiting.
 const CONTENDED: u32 = 2;
 
-fn with_list_lock(glibc: &Glibc, body: impl FnOnce()) {
+pub(super) fn with_list_lock<T>(glibc: &Glibc, body: impl FnOnce() -> T) -> T {
+    let lock = glibc.list_lock.expect("there are copies only if the lock was found");
     // Acquire pairs with the release of whoever held the lock, here or in glibc.
-    if glibc.list_lock.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
-        while glibc.list_lock.swap(CONTENDED, Acquire) != 0 {
-            donor::futex(glibc.list_lock, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, CONTENDED);
+    if lock.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+        while lock.swap(CONTENDED, Acquire) != 0 {
+            futex(lock, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, CONTENDED);
         }
     }
-    body();
-    unlock(glibc.list_lock);
+    let result = body();
+    unlock(lock);
+    result
 }
 
 fn unlock(lock: &AtomicU32) {
     if lock.swap(0, Release) == CONTENDED {
-        donor::futex(lock, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1);
+        futex(lock, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1);
     }
 }
 
 /// Whether `start_threads` waits while another OS thread holds `lock`.
-pub(super) fn waits_for(
+fn waits_for(
     glibc: &Glibc,
     lock: &AtomicU32,
     start_threads: impl FnOnce() -> io::Result<()>,
@@ -245,11 +265,34 @@ pub(super) fn waits_for(
         waited.store(lock.load(Relaxed) == CONTENDED, Relaxed);
         unlock(lock);
     };
-    let started = donor::beside(glibc, hold, || {
+    let started = helper::beside(glibc.extent.len(), hold, || {
         donor::spin_until(|| ready.load(Acquire));
         let started = start_threads();
         done.store(true, Relaxed);
         started
     });
     started?.map(|()| waited.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::tcb::probe;
+
+    #[test]
+    fn only_glibcs_lock_passes_the_proof() {
+        let layout = probe::library().unwrap();
+        assert!(layout.template.get().is_some());
+        let start_thread =
+            || thread::Builder::new().spawn(|| ()).map(|thread| thread.join().unwrap());
+        let proves = |lock| waits_for(&layout.glibc, lock, start_thread).unwrap();
+        let others = [0, 77].map(AtomicU32::new);
+        assert_eq!(
+            [layout.glibc.list_lock.unwrap(), &others[0], &others[1]].map(proves),
+            [true, false, false]
+        );
+        assert_eq!(others.map(AtomicU32::into_inner), [0, 77]);
+    }
 }

@@ -3,27 +3,20 @@
 //! The start-up checks get their blocks this way, and so does every thread where copying a template
 //! cannot be proved to work.
 
-use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::{io, iter, ptr};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
-use super::glibc::{EXITING, Glibc};
-use super::probe::Layout;
-use super::slots::{self, Slots};
-use super::{at, create_os_thread, set_thread_pointer, thread_pointer};
+use super::Layout;
+use super::fields::{EXITING, Glibc};
 use crate::stack::os::page_size;
-use crate::sys::{Backoff, abort_on_panic, kernel};
+use crate::sys::{Backoff, kernel};
+use crate::tcb::slots::{self, Slots};
+use crate::tcb::{at, futex, helper, set_thread_pointer, thread_pointer};
 
 /// A donor runs a few small frames, and at most one signal handler, whose frame can take 12 KiB.
 const DONOR_STACK: usize = 24 << 10;
-
-/// The stack of the other OS threads started here, which may run an allocator's destructors.
-const HELPER_STACK: usize = 256 << 10;
 
 /// The bit of `cancelhandling` by which `setuid` asks a thread to answer, from `nptl/descr.h`.
 const SETXID: u32 = 1 << 6;
@@ -37,7 +30,7 @@ pub(super) fn slots(glibc: &Glibc) -> Slots {
     // SAFETY: `sysconf` has no precondition.
     let least = unsafe { libc::sysconf(libc::_SC_THREAD_STACK_MIN) } as usize;
     let size = least.max(glibc.extent.len() + glibc.static_align + DONOR_STACK);
-    Slots::new(size.next_multiple_of(page_size()), glibc.first_id)
+    Slots::new(size.next_multiple_of(page_size()), glibc.key.first_id)
 }
 
 /// Makes one block, and returns its thread pointer.
@@ -73,67 +66,12 @@ pub(super) unsafe fn donate(
             first();
             vanish(glibc)
         };
-        let thread = start(glibc, Some(slot.clone()), &body)
+        let thread = helper::start(Some(slot.start), slot.len(), &body)
             .inspect_err(|_| slots.vacate(iter::once(slot.start)))?;
         let pointer = (thread as usize).wrapping_add_signed(-glibc.descriptor.start);
         wait(pointer);
         Ok((pointer, slot, id))
     }
-}
-
-/// Calls `helper` on a new OS thread and `own` on this one, and waits for that thread to exit.
-pub(super) fn beside<T>(
-    glibc: &Glibc,
-    helper: impl Fn() + Sync,
-    own: impl FnOnce() -> T,
-) -> io::Result<T> {
-    // SAFETY: the thread is joined once, and before `helper` goes.
-    unsafe {
-        let thread = start(glibc, None, &helper)?;
-        let result = abort_on_panic("a check of glibc panicked", own);
-        libc::pthread_join(thread, ptr::null_mut());
-        Ok(result)
-    }
-}
-
-/// Starts an OS thread that takes none of the program's signals, on `stack` if one is given.
-///
-/// # Safety
-/// `body` outlasts the thread, and a stack is a slot that the caller has taken.
-unsafe fn start<F: Fn() + Sync>(
-    glibc: &Glibc,
-    stack: Option<Range<usize>>,
-    body: &F,
-) -> io::Result<libc::pthread_t> {
-    /// It uses no thread-local, since `body` may change the thread pointer.
-    extern "C" fn call<F: Fn()>(body: *mut c_void) -> *mut c_void {
-        // SAFETY: the promise of `start`'s caller.
-        unsafe { (*body.cast::<F>())() };
-        ptr::null_mut()
-    }
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    let (attributes, body) = (attributes.as_mut_ptr(), ptr::from_ref(body).cast_mut().cast());
-    // SAFETY: the caller's promise, and the attributes are initialised first.
-    let status = unsafe {
-        libc::pthread_attr_init(attributes);
-        let mut status = match stack {
-            Some(stack) => libc::pthread_attr_setstack(attributes, at(stack.start, 0), stack.len()),
-            None => libc::pthread_attr_setstacksize(attributes, glibc.extent.len() + HELPER_STACK),
-        };
-        if status == 0 {
-            status = create_os_thread(thread.as_mut_ptr(), attributes, call::<F>, body);
-        }
-        libc::pthread_attr_destroy(attributes);
-        status
-    };
-    mask.thread_set_mask().expect("the mask was in force before");
-    if status != 0 {
-        let limits = "it takes an OS thread for a moment; see RLIMIT_NPROC, pids.max and RLIMIT_AS";
-        return Err(slots::exhausted(io::Error::from_raw_os_error(status), limits));
-    }
-    // SAFETY: `pthread_create` has succeeded.
-    Ok(unsafe { thread.assume_init() })
 }
 
 /// Ends this OS thread and leaves its block whole.
@@ -168,13 +106,6 @@ fn await_exit(word: &AtomicU32) {
         // The kernel's wake is not of the private kind.
         futex(word, libc::FUTEX_WAIT, value);
     }
-}
-
-/// Waits on or wakes a word of glibc's, which loom's atomics cannot stand in for.
-pub(super) fn futex(word: &AtomicU32, operation: libc::c_int, value: u32) {
-    let arguments = [word.as_ptr() as usize, operation as usize, value as usize, 0, 0, 0];
-    // SAFETY: a wait with no timeout only reads `word`, and a wake reads nothing.
-    unsafe { kernel::syscall(libc::SYS_futex, arguments) };
 }
 
 /// The word of a descriptor that the kernel clears when its thread has gone: the thread id up to
@@ -219,7 +150,7 @@ pub(super) unsafe fn retire(layout: &Layout, pointer: usize) -> io::Result<()> {
         }
         set_thread_pointer(pointer);
     };
-    beside(glibc, exit_on_block, || ())?;
+    helper::beside(glibc.extent.len(), exit_on_block, || ())?;
     // SAFETY: the donor is joinable, and is joined once. With its exit word clear, it has ended in
     // glibc's eyes, which then takes it off its list and frees its dynamic thread-locals.
     unsafe {

@@ -14,9 +14,9 @@ use std::io;
 use std::mem::transmute;
 use std::sync::OnceLock;
 
-use super::glibc::require;
-use super::{at, register, thread_pointer, visit};
-use crate::sys::kernel;
+use crate::sys::{Mutex, kernel};
+use crate::tcb::probe::require;
+use crate::tcb::{at, register, thread_pointer, visit};
 
 /// From `internal-signals.h`. glibc's `sigaction` refuses to touch it.
 const SIGSETXID: usize = 33;
@@ -35,8 +35,13 @@ struct Action {
 
 static WRAPPED: OnceLock<Handler> = OnceLock::new();
 
-/// Wraps glibc's handler, which it installs once, when the first thread is made. Called once.
+/// Wraps glibc's handler, which it installs once, by the time that the first thread is made.
 pub(super) fn redirect() -> io::Result<()> {
+    static DONE: Mutex<bool> = Mutex::new(false);
+    let mut done = DONE.lock();
+    if *done {
+        return Ok(());
+    }
     let mut action = Action::default();
     let address = &raw mut action as usize;
     // SAFETY: the kernel fills `action`, whose mask has 8 bytes.
@@ -51,7 +56,8 @@ pub(super) fn redirect() -> io::Result<()> {
     // SAFETY: the kernel reads `action`, and the new handler does all that the old one did.
     let status =
         unsafe { kernel::syscall(libc::SYS_rt_sigaction, [SIGSETXID, address, 0, 8, 0, 0]) };
-    require(status == 0, "let its handler for setuid be wrapped")
+    *done = status == 0;
+    require(*done, "let its handler for setuid be wrapped")
 }
 
 unsafe extern "C" fn answer(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
