@@ -15,7 +15,7 @@ use parkway::intercept::Allocator;
 use parkway::sync::mpsc;
 use parkway::thread;
 
-use crate::{change_carrier, child, hop, making, plugin, relayed, runtime};
+use crate::{change_carrier, child, hop, relayed, runtime};
 
 /// The one type that goes on the free list, known by its size. Everything else is left to malloc.
 #[repr(C)]
@@ -248,6 +248,7 @@ fn an_overflow_inside_a_wrapped_allocator_is_reported_as_the_threads() {
 }
 
 #[test]
+#[cfg(not(target_feature = "crt-static"))]
 #[ignore = "it needs Debian's libmimalloc2.0 and libjemalloc2"]
 fn a_wrapped_allocator_costs_a_parked_thread_little_more_than_malloc() {
     let measure = |library: &str| {
@@ -256,9 +257,9 @@ fn a_wrapped_allocator_costs_a_parked_thread_little_more_than_malloc() {
             let (mut static_size, mut align) = (0, 0);
             // SAFETY: the loader's function has this type, and gives the size of a block.
             let sizes: extern "C" fn(&mut usize, &mut usize) =
-                unsafe { plugin::function(libc::RTLD_DEFAULT, c"_dl_get_tls_static_info") };
+                unsafe { crate::plugin::function(libc::RTLD_DEFAULT, c"_dl_get_tls_static_info") };
             sizes(&mut static_size, &mut align);
-            println!("<{} {static_size}>", making::parked_bytes(256 << 10, 20_000));
+            println!("<{} {static_size}>", crate::making::parked_bytes(256 << 10, 20_000));
         })
     };
     let outcomes = ["", "libmimalloc.so.2", "libjemalloc.so.2"].map(measure);

@@ -15,7 +15,7 @@ use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 use parkway::thread;
 
-use crate::{child, hop, relayed, runtime};
+use crate::{checking_mutex, child, hop, relayed, runtime};
 
 #[test]
 fn localhost_resolves() {
@@ -73,6 +73,26 @@ fn a_signal_handler_sees_the_thread_that_raised_the_signal() {
 }
 
 #[test]
+fn abort_ends_the_process_whatever_is_done_with_its_signal() {
+    extern "C" fn note(_: c_int) {
+        eprintln!("the handler ran");
+    }
+    // SAFETY: the handler interrupts nothing but `abort`.
+    let handle = |handler| _ = unsafe { signal::signal(Signal::SIGABRT, handler) }.unwrap();
+    let abort_after = |prepare: &(dyn Fn() + Sync)| {
+        child::run(|| {
+            runtime(1).run(|| {
+                prepare();
+                std::process::abort()
+            })
+        })
+    };
+    abort_after(&|| handle(SigHandler::Handler(note))).assert_aborted("the handler ran");
+    abort_after(&|| handle(SigHandler::SigIgn)).assert_signal(libc::SIGABRT);
+    abort_after(&|| signal::SigSet::all().thread_block().unwrap()).assert_signal(libc::SIGABRT);
+}
+
+#[test]
 fn system_runs_a_command() {
     // SAFETY: the command is a C string.
     let status = relayed(|| unsafe { libc::system(c"exit 3".as_ptr()) });
@@ -82,7 +102,7 @@ fn system_runs_a_command() {
 #[test]
 fn a_pthread_mutex_knows_its_owner_wherever_that_runs() {
     relayed(|| {
-        let mut mutex = libc::PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+        let mut mutex = checking_mutex();
         let address: usize = (&raw mut mutex).expose_provenance();
         let mutex = move || ptr::with_exposed_provenance_mut(address);
         // SAFETY: the mutex stays in place until the other thread has been joined.

@@ -2,9 +2,10 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread as os;
+use std::time::Duration;
 
 use parkway::sync::{Barrier, OnceLock};
 use parkway::{Runtime, thread};
@@ -106,12 +107,61 @@ fn the_first_runtime_and_spawn_may_come_from_a_librarys_constructor() {
         RUNTIME.get_or_init(|| runtime(1)).spawn(|| RAN.store(true, SeqCst));
     }
     child::run(|| {
-        let path = CString::new(plugin::compile("constructor", "-O")).unwrap();
-        // SAFETY: no other thread of this process is using the environment.
-        unsafe { std::env::set_var("CALL_BACK", (spawn as *const () as usize).to_string()) };
-        // SAFETY: the constructor only calls `spawn`.
-        os::spawn(move || unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW).addr() });
+        load_with(spawn);
         wait_until("the thread ran", || RAN.load(SeqCst));
     })
     .assert_success();
+}
+
+/// Loads a library on a new OS thread, with `constructor` as its constructor.
+fn load_with(constructor: extern "C" fn()) {
+    let path = CString::new(plugin::compile("constructor", "-O")).unwrap();
+    // SAFETY: no other thread of this process is using the environment.
+    unsafe { std::env::set_var("CALL_BACK", (constructor as usize).to_string()) };
+    // SAFETY: the library has no other code.
+    os::spawn(move || unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW).addr() });
+}
+
+/// One check waits for the loader's lock, while the holder of that lock starts another.
+#[test]
+fn two_first_spawns_may_race_when_one_is_in_a_constructor() {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    static IS_LOADING: AtomicBool = AtomicBool::new(false);
+    static RAN: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn spawn_later() {
+        IS_LOADING.store(true, SeqCst);
+        os::sleep(Duration::from_millis(200));
+        RUNTIME.wait().spawn(|| RAN.fetch_add(1, SeqCst));
+    }
+    child::run(|| {
+        let runtime = RUNTIME.get_or_init(|| runtime(1));
+        load_with(spawn_later);
+        wait_until("the constructor runs", || IS_LOADING.load(SeqCst));
+        runtime.spawn(|| RAN.fetch_add(1, SeqCst));
+        wait_until("both threads ran", || RAN.load(SeqCst) == 2);
+    })
+    .assert_success();
+}
+
+#[test]
+fn blocks_are_made_and_wiped_while_a_constructor_runs() {
+    static IS_LOADING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn never_return() {
+        IS_LOADING.store(true, SeqCst);
+        loop {
+            os::sleep(Duration::from_secs(1));
+        }
+    }
+    child::run(|| {
+        // After this, a wipe has to ask which modules there are.
+        let runtime = runtime(1);
+        runtime.run(|| crate::while_parked(1, || (), || ()));
+        let _plugin = Plugin::load(&Plugin::build("initial-exec"));
+        load_with(never_return);
+        wait_until("the constructor runs", || IS_LOADING.load(SeqCst));
+        runtime.run(|| (0..2).for_each(|_| crate::while_parked(200, || (), || ())));
+        // SAFETY: the call takes a number. `exit` would wait for the loader.
+        unsafe { libc::_exit(7) }
+    })
+    .assert_exit(7);
 }

@@ -8,13 +8,22 @@ mod roaming;
 mod usage;
 
 mod allocator;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod identity;
+mod keys;
 mod libc_calls;
 mod lifetime;
+#[cfg(not(target_feature = "crt-static"))]
 mod loading;
 mod making;
+#[cfg(not(target_feature = "crt-static"))]
 mod plugin;
+#[cfg(not(target_feature = "crt-static"))]
+mod preloaded;
 mod process;
+#[cfg(target_env = "gnu")]
+mod rseq;
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +47,17 @@ fn while_parked<T>(count: usize, work: impl Fn() + Sync, measure: impl FnOnce() 
         barrier.wait();
         measured
     })
+}
+
+/// A pthread mutex that knows its owner.
+fn checking_mutex() -> libc::pthread_mutex_t {
+    // SAFETY: zeros are valid for both, and neither libc minds that an unlocked mutex moves.
+    unsafe {
+        let (mut attributes, mut mutex) = std::mem::zeroed();
+        libc::pthread_mutexattr_settype(&mut attributes, libc::PTHREAD_MUTEX_ERRORCHECK);
+        assert_eq!(libc::pthread_mutex_init(&mut mutex, &attributes), 0);
+        mutex
+    }
 }
 
 /// Moves the caller off its carrier, by having an anchored thread block that.

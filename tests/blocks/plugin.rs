@@ -9,10 +9,12 @@ use std::{env, fs, mem};
 pub fn compile(name: &str, flag: &str) -> String {
     let arch = env::consts::ARCH;
     let linker = format!("CARGO_TARGET_{arch}_UNKNOWN_LINUX_GNU_LINKER").to_uppercase();
-    let path = format!("{}/{name}{flag}-{arch}.so", env!("CARGO_TARGET_TMPDIR"));
+    let compiler = env::var("PARKWAY_TEST_CC").or(env::var(linker)).unwrap_or("cc".into());
+    let tag = compiler.rsplit('/').next().unwrap();
+    let path = format!("{}/{name}{flag}-{tag}.so", env!("CARGO_TARGET_TMPDIR"));
     // Other tests may be building or loading the same library.
     let draft = format!("{path}.{}.{:?}", process::id(), std::thread::current().id());
-    let mut command = Command::new(env::var(linker).unwrap_or("cc".into()));
+    let mut command = Command::new(compiler);
     command.args(["-shared", "-fPIC", flag, "-o", &draft]).env_remove("LD_PRELOAD");
     command.arg(Path::new(file!()).with_file_name(name).with_extension("c"));
     assert!(command.status().unwrap().success());

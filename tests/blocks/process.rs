@@ -1,4 +1,4 @@
-//! Calls in which glibc takes the calling block for the OS thread: `setuid`, `fork` and
+//! Calls in which libc takes the calling block for the OS thread: `setuid`, `fork` and
 //! `pthread_create`.
 
 use std::ffi::{c_int, c_void};
@@ -8,7 +8,7 @@ use std::{fs, panic, ptr, thread as os};
 
 use parkway::thread;
 
-use crate::{child, plugin, relayed, runtime};
+use crate::{child, relayed, runtime};
 
 /// A line of each OS thread's status, such as `Uid`.
 fn in_each_os_thread(name: &str) -> Vec<Vec<u32>> {
@@ -114,31 +114,16 @@ fn setuid_returns_when_several_threads_call_it_at_once() {
     .assert_success();
 }
 
-/// Whether the kernel keeps the calling thread's rseq area up to date.
-fn has_rseq() -> bool {
-    // SAFETY: the symbol is the area's offset from the thread pointer, and its second `int` is the
-    // CPU, or negative.
-    unsafe {
-        let offset = libc::dlsym(libc::RTLD_DEFAULT, c"__rseq_offset".as_ptr()).cast::<isize>();
-        let pointer: *const u8;
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:[0]", out(reg) pointer);
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer);
-        !offset.is_null() && pointer.offset(*offset + 4).cast::<i32>().read_volatile() >= 0
-    }
-}
-
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 /// Starts OS threads as a C library would, and returns what each returned.
 fn run_pthreads<const COUNT: usize>(routine: Routine) -> [usize; COUNT] {
-    type Create = unsafe extern "C" fn(*mut libc::pthread_t, usize, Routine, usize) -> c_int;
-    let (mut threads, mut value) = ([0; COUNT], ptr::null_mut());
-    // SAFETY: that is the function's type, with null for two pointers. Each thread is joined once.
+    // SAFETY: zeros are valid for either libc's `pthread_t`, and each thread is joined once.
     unsafe {
-        let create: Create = plugin::function(libc::RTLD_DEFAULT, c"pthread_create");
-        threads.iter_mut().for_each(|thread| assert_eq!(create(thread, 0, routine, 0), 0));
+        let (mut threads, mut value) = (std::mem::zeroed::<[_; COUNT]>(), ptr::null_mut());
+        for thread in &mut threads {
+            assert_eq!(libc::pthread_create(thread, ptr::null(), routine, value), 0);
+        }
         threads.map(|thread| {
             assert_eq!(libc::pthread_join(thread, &mut value), 0);
             value.addr()
@@ -147,16 +132,32 @@ fn run_pthreads<const COUNT: usize>(routine: Routine) -> [usize; COUNT] {
 }
 
 #[test]
-fn an_os_thread_started_from_a_block_has_rseq() {
-    extern "C" fn look(_: *mut c_void) -> *mut c_void {
-        ptr::without_provenance_mut(has_rseq().into())
+fn a_change_of_ids_reaches_os_threads_that_a_block_started() {
+    unsafe extern "C" {
+        fn thrd_create(
+            thread: *mut usize,
+            routine: extern "C" fn(usize) -> c_int,
+            with: usize,
+        ) -> c_int;
     }
-    let expected = has_rseq();
-    runtime(1).run(|| {
-        assert!(!has_rseq());
-        assert_eq!(os::spawn(has_rseq).join().unwrap(), expected);
-        assert_eq!(run_pthreads(look), [usize::from(expected)]);
-    });
+    extern "C" fn rest(_: usize) -> c_int {
+        loop {
+            os::park();
+        }
+    }
+    if !is_root() {
+        return;
+    }
+    child::run(|| {
+        runtime(1).run(|| {
+            os::spawn(|| rest(0));
+            // SAFETY: the routine takes any argument.
+            assert_eq!(unsafe { thrd_create(&mut 0, rest, 0) }, 0);
+        });
+        // SAFETY: the call takes a number.
+        assert_applied(unsafe { libc::setgid(30) }, "Gid", &[30; 4]);
+    })
+    .assert_success();
 }
 
 /// Runs `body` in the child of a fork by a virtual thread.

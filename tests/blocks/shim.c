@@ -13,7 +13,9 @@ long threads_started(void) { return __atomic_load_n(&started, __ATOMIC_SEQ_CST);
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *),
                    void *argument) {
-    __typeof__(&pthread_create) next = dlsym(RTLD_NEXT, "pthread_create");
+    /* Once, since it waits for any constructor. The first call comes before there are two threads. */
+    static __typeof__(&pthread_create) next;
+    if (!next) next = dlsym(RTLD_NEXT, "pthread_create");
     long number = __atomic_add_fetch(&started, 1, __ATOMIC_SEQ_CST);
     int status = next(thread, attributes, routine, argument), state = PTHREAD_CREATE_JOINABLE;
     if (attributes) pthread_attr_getdetachstate(attributes, &state);

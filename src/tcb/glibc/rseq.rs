@@ -18,10 +18,12 @@ use crate::tcb::probe::refusal;
 
 // In a program, this definition hides the loader's before any library's constructor can read that.
 std::arch::global_asm!(
+    // Link-time optimisation may put two versions' assembly in one file.
+    ".ifndef __rseq_size",
     ".pushsection .data.__rseq_size, \"aw\"",
     ".p2align 2; .weak __rseq_size; .type __rseq_size, %object; .size __rseq_size, 4",
     "__rseq_size: .long 0",
-    ".popsection",
+    ".popsection; .endif",
     ".pushsection .data.rel.ro.{linked}, \"aw\"",
     ".p2align 3; .globl {linked}; .hidden {linked}",
     "{linked}: .quad __rseq_size",

@@ -26,11 +26,11 @@ macro_rules! define {
     ($($name:literal => $label:ident = $function:path,)+) => {
         std::arch::global_asm!(
             $(
-                concat!(".pushsection .text.", $name, ", \"ax\""),
+                concat!(".ifndef ", $name, "; .pushsection .text.", $name, ", \"ax\""),
                 concat!(".p2align 4; .asciz \"parkway\"; .weak ", $name),
                 concat!(".type ", $name, ", %function; ", $name, ":"),
                 concat!(jump!(), " {", stringify!($label), "}"),
-                concat!(".size ", $name, ", . - ", $name, "; .popsection"),
+                concat!(".size ", $name, ", . - ", $name, "; .popsection; .endif"),
             )+
             ".pushsection .data.rel.ro.{table}, \"aw\"",
             ".p2align 3; .globl {table}; .hidden {table}",
