@@ -1,14 +1,17 @@
-//! The cost of a switch, beside corosensei in the same run.
+//! The cost of a switch, beside corosensei's in the same run. It prints a table in nanoseconds.
+
+mod common;
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::Instant;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
-use criterion::Criterion;
-use parkway::{Continuation, Stack, Step, Yielder};
+use parkway::{Continuation, SendContinuation, Stack, Step, Yielder};
 
 const STACK_SIZE: usize = 256 << 10;
+const ROUNDS: usize = 31;
+const DEPTH: u32 = 4;
 
 /// Calls `f` from `depth` frames further down, each of which is returned through.
 #[inline(never)]
@@ -16,94 +19,114 @@ fn descend(depth: u32, f: &mut impl FnMut() -> usize) -> usize {
     if depth == 0 { f() } else { black_box(descend(depth - 1, f)) }
 }
 
+/// The nanoseconds that one of `count` calls takes. Each must return one.
+#[inline(always)]
+fn time(count: usize, mut call: impl FnMut() -> usize) -> f64 {
+    let (start, mut sum) = (Instant::now(), 0);
+    for _ in 0..count {
+        sum += call();
+    }
+    let elapsed = start.elapsed();
+    assert_eq!(sum, count);
+    elapsed.as_nanos() as f64 / count as f64
+}
+
+/// A body that sends back each word that it gets, by way of `$suspend`.
+macro_rules! echo {
+    (|$yielder:ident, $word:ident| $suspend:expr) => {
+        |$yielder, mut $word: usize| loop {
+            $word = $suspend;
+        }
+    };
+}
+
+fn ours(step: Step<usize, usize>) -> usize {
+    let (Step::Yielded(word) | Step::Done(word)) = step;
+    word
+}
+
+fn theirs(step: CoroutineResult<usize, usize>) -> usize {
+    let (CoroutineResult::Yield(word) | CoroutineResult::Return(word)) = step;
+    word
+}
+
 /// One resume and one suspend, with a word going each way.
-fn round_trip(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("round trip");
-    group.bench_function("parkway", |bencher| {
-        let mut echo = Continuation::new(|yielder: &Yielder<usize, usize>, mut word| {
-            loop {
-                word = yielder.suspend(word);
-            }
-        });
-        bencher.iter(|| matches!(echo.resume(black_box(1)), Step::<_, ()>::Yielded(1)));
-    });
-    group.bench_function("corosensei", |bencher| {
-        let mut echo = Coroutine::<usize, usize, ()>::new(|yielder, mut word| {
-            loop {
-                word = yielder.suspend(word);
-            }
-        });
-        bencher.iter(|| matches!(echo.resume(black_box(1)), CoroutineResult::Yield(1)));
-    });
+fn round_trip(count: usize) -> f64 {
+    let mut echo = black_box(Continuation::new(echo!(|yielder, word| yielder.suspend(word))));
+    time(count, || ours(echo.resume(black_box(1))))
 }
 
-/// The same with calls on both sides, as in a real program, where returns are mispredicted.
-fn round_trip_at_depth(criterion: &mut Criterion) {
-    const DEPTH: u32 = 4;
-    let mut group = criterion.benchmark_group("round trip, 4 calls deep");
-    group.bench_function("parkway", |bencher| {
-        let mut echo = Continuation::new(|yielder: &Yielder<usize, usize>, mut word| {
-            loop {
-                word = descend(black_box(DEPTH), &mut || yielder.suspend(word));
-            }
-        });
-        let mut resume = || matches!(echo.resume(1), Step::<_, ()>::Yielded(1)).into();
-        bencher.iter(|| descend(black_box(DEPTH), &mut resume));
-    });
-    group.bench_function("corosensei", |bencher| {
-        let mut echo = Coroutine::<usize, usize, ()>::new(|yielder, mut word| {
-            loop {
-                word = descend(black_box(DEPTH), &mut || yielder.suspend(word));
-            }
-        });
-        let mut resume = || matches!(echo.resume(1), CoroutineResult::Yield(1)).into();
-        bencher.iter(|| descend(black_box(DEPTH), &mut resume));
-    });
+fn their_round_trip(count: usize) -> f64 {
+    let mut echo = black_box(Coroutine::new(echo!(|yielder, word| yielder.suspend(word))));
+    time(count, || theirs(echo.resume(black_box(1))))
 }
 
-fn create_and_finish(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("create and finish on a reused stack");
-    group.bench_function("parkway", |bencher| {
-        let mut spare: Option<Stack> = Stack::new(STACK_SIZE).ok();
-        bencher.iter(|| {
-            let body = |_: &Yielder<usize, ()>, word: usize| word + 1;
-            let mut once = Continuation::with_stack(spare.take().unwrap(), body);
-            let right: bool = matches!(once.resume(black_box(1)), Step::Done(2));
-            spare = once.into_stack().ok();
-            right
-        });
-    });
-    group.bench_function("corosensei", |bencher| {
-        let mut spare: Option<DefaultStack> = DefaultStack::new(STACK_SIZE).ok();
-        bencher.iter(|| {
-            let body = |_: &corosensei::Yielder<usize, ()>, word: usize| word + 1;
-            let mut once = Coroutine::with_stack(spare.take().unwrap(), body);
-            let right: bool = matches!(once.resume(black_box(1)), CoroutineResult::Return(2));
-            spare = Some(once.into_stack());
-            right
-        });
-    });
+/// Each way it also writes the thread pointer.
+fn sendable_round_trip(count: usize) -> f64 {
+    let echo = SendContinuation::new(echo!(|yielder, word| yielder.suspend(word)));
+    echo.map_or(f64::NAN, |mut echo| time(count, || ours(echo.resume(black_box(1)))))
+}
+
+/// With calls on both sides, as in a real program, where returns are mispredicted.
+fn at_depth(count: usize) -> f64 {
+    let mut echo =
+        Continuation::new(echo!(|y, word| descend(black_box(DEPTH), &mut || y.suspend(word))));
+    time(count, || descend(black_box(DEPTH), &mut || ours(echo.resume(1))))
+}
+
+fn theirs_at_depth(count: usize) -> f64 {
+    let mut echo =
+        Coroutine::new(echo!(|y, word| descend(black_box(DEPTH), &mut || y.suspend(word))));
+    time(count, || descend(black_box(DEPTH), &mut || theirs(echo.resume(1))))
+}
+
+fn on_reused_stack(count: usize) -> f64 {
+    let mut spare = Stack::new(STACK_SIZE).ok();
+    time(count, || {
+        let mut once = Continuation::with_stack(spare.take().unwrap(), |_, word| word);
+        let word = ours(once.resume(black_box(1)));
+        spare = once.into_stack().ok();
+        word
+    })
+}
+
+fn theirs_on_reused_stack(count: usize) -> f64 {
+    let mut spare = DefaultStack::new(STACK_SIZE).ok();
+    time(count, || {
+        let mut once = Coroutine::with_stack(spare.take().unwrap(), |_, word| word);
+        let word = theirs(once.resume(black_box(1)));
+        spare = Some(once.into_stack());
+        word
+    })
 }
 
 /// Each library finds the stack itself: parkway in its pool, corosensei from the kernel.
-fn create_with_default_stack(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("create and finish on the default stack");
-    group.bench_function("parkway", |bencher| {
-        bencher.iter(|| Continuation::new(|_: &Yielder<usize, ()>, word| word + 1).resume(1));
-    });
-    group.bench_function("corosensei", |bencher| {
-        bencher.iter(|| Coroutine::<usize, (), usize>::new(|_, word| word + 1).resume(1));
-    });
+fn on_default_stack(count: usize) -> f64 {
+    time(count, || ours(Continuation::new(|_: &Yielder<_, _>, word| word).resume(1)))
+}
+
+fn theirs_on_default_stack(count: usize) -> f64 {
+    time(count, || theirs(Coroutine::new(|_, word| word).resume(1)))
+}
+
+fn compare(title: &str, count: usize, subjects: [fn(usize) -> f64; 2]) {
+    let [ours, theirs] = common::medians(ROUNDS, &subjects, |subject| subject(count));
+    common::row(title, &[ours, theirs, ours / theirs]);
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(1))
-        .configure_from_args();
-    round_trip(&mut criterion);
-    round_trip_at_depth(&mut criterion);
-    create_and_finish(&mut criterion);
-    create_with_default_stack(&mut criterion);
-    criterion.final_summary();
+    common::heading("ns", &["parkway", "corosensei", "ratio"]);
+    compare("Round trip", 2_000_000, [round_trip, their_round_trip]);
+    compare("Round trip, 4 calls deep", 200_000, [at_depth, theirs_at_depth]);
+    compare("Round trip, `SendContinuation`", 200_000, [sendable_round_trip, their_round_trip]);
+    compare(
+        "Create and finish, on a reused stack",
+        500_000,
+        [on_reused_stack, theirs_on_reused_stack],
+    );
+    compare(
+        "Create and finish, on the default stack",
+        2_000,
+        [on_default_stack, theirs_on_default_stack],
+    );
 }
