@@ -1,12 +1,17 @@
-//! Drives the shipped state word with random events, against the table in `docs/states.md`.
+//! Drives the shipped state word with random events, against the table in `docs/states.md`. A run
+//! prints how often it took each row of that table.
 
+#[path = "../../tests/common/property.rs"]
+mod property;
+
+use std::cell::Cell;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::state::State::{self, *};
 use super::state::{Hears, Owed, ParkingWord, StateWord, Wake};
@@ -16,7 +21,8 @@ const WAKES: [Wake; 3] = [Wake::Permit, Wake::Interrupt, Wake::Notice];
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
-    /// The holder does the one thing that it can: start, run, or finish freezing.
+    /// The holder does the one thing that it can: start, run, or finish freezing. After the end,
+    /// another thread takes this one's place.
     Advance,
     Yield,
     Park(Hears),
@@ -27,6 +33,8 @@ enum Event {
     PinTooLate(Hears),
     Take(Wake),
     End,
+    /// The holder drops the `Runnable`.
+    Abandon,
     Wake(Wake),
     Hold,
     Release,
@@ -38,13 +46,14 @@ fn events() -> impl Strategy<Value = Event> {
     let wake = || prop::sample::select(&WAKES[..]);
     prop_oneof![
         60 => Just(Event::Advance),
-        8 => Just(Event::Yield),
+        20 => Just(Event::Yield),
         30 => Just(Event::FreezeUnderLock),
         30 => hears().prop_map(Event::Park),
         6 => hears().prop_map(Event::Pin),
         4 => hears().prop_map(Event::PinTooLate),
         30 => wake().prop_map(Event::Take),
-        1 => Just(Event::End),
+        3 => Just(Event::End),
+        12 => Just(Event::Abandon),
         40 => wake().prop_map(Event::Wake),
         8 => Just(Event::Hold),
         16 => Just(Event::Release),
@@ -109,7 +118,50 @@ fn until(condition: impl Fn() -> bool) {
 }
 
 impl Trial {
-    fn apply(&mut self, event: Event) {
+    fn new() -> Self {
+        let hears = Hears { permit: false, interrupt: false };
+        let (permit, interrupt, notice, held) = Default::default();
+        let table = Table { state: New, hears, permit, interrupt, notice, held };
+        let word = Arc::new(StateWord::new(New));
+        Self { word, table, parking: None, blocked: None, holders: 1 }
+    }
+
+    /// Applies `event`, checks the word against the table, and counts what the word has done.
+    fn step(&mut self, event: Event, counts: &Counts) {
+        let from = self.word.get();
+        if let (Event::Advance, Terminated) = (event, from) {
+            return *self = Self::new();
+        }
+        let timed_out = self.apply(event);
+        self.check();
+        let to = self.word.get();
+        let row = match (event, from, to) {
+            (Event::PinTooLate(_), Running, _) if timed_out => {
+                counts.add(Running, "park while pinned", Pinned);
+                return counts.add(Pinned, "the deadline passes", to);
+            }
+            (Event::Park(_) | Event::Pin(_) | Event::PinTooLate(_), Running, Running) => {
+                "park, with a wake already there"
+            }
+            (Event::Wake(_), ..) if from == to => "a flag is set",
+            _ if from == to => return,
+            (Event::Advance, New, _) => "start",
+            (Event::Advance, Parking, Unparked) => "frozen, and a wake came meanwhile",
+            (Event::Advance | Event::FreezeUnderLock, Parking | Yielding, _) => "frozen",
+            (Event::Advance, ..) => "run",
+            (Event::Yield, ..) => "yield, unless pinned",
+            (Event::Park(_), ..) => "park",
+            (Event::Pin(_), ..) => "park while pinned",
+            (Event::Wake(_) | Event::Release, ..) => "wake",
+            (Event::End, ..) => "the body ends",
+            (Event::Abandon, ..) => "its `Runnable` is dropped",
+            _ => "an event that should change no state",
+        };
+        counts.add(from, row, to);
+    }
+
+    /// Returns whether a deadline has ended a wait.
+    fn apply(&mut self, event: Event) -> bool {
         let (word, table) = (&*self.word, &mut self.table);
         match (event, table.state) {
             (Event::Advance, New) => table.state = (word.start(), Started).1,
@@ -145,13 +197,14 @@ impl Trial {
             }
             (Event::PinTooLate(hears), Running) => {
                 table.hears = hears;
-                assert_eq!(word.park_pinned(hears, Deadline::PAST), table.wait_ends());
+                let is_woken = word.park_pinned(hears, Deadline::PAST);
+                assert_eq!(is_woken, table.wait_ends());
+                return !is_woken;
             }
             (Event::Take(wake), Running) => {
                 assert_eq!(word.take(wake), std::mem::take(table.flag(wake)));
             }
-            // A holder that abandons a thread ends it too.
-            (Event::End, New | Started | Running | Unparked | Yielded) => {
+            (Event::End, Running) | (Event::Abandon, New | Started | Unparked | Yielded) => {
                 table.state = (word.terminate(), Terminated).1;
                 self.holders -= 1;
             }
@@ -173,6 +226,7 @@ impl Trial {
             // Nobody has the right to cause this event in this state.
             _ => {}
         }
+        false
     }
 
     fn pay(&mut self, owed: Owed) {
@@ -200,30 +254,55 @@ impl Trial {
     }
 }
 
-#[test]
-fn the_state_word_follows_the_table() {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(4);
+/// How often each transition in the manual's table has been taken. A row that starts from several
+/// states is several transitions.
+struct Counts(Vec<([&'static str; 3], Cell<u64>)>);
+
+impl Counts {
+    fn new() -> Self {
+        let page = include_str!("../../docs/states.md");
+        let table = page.lines().skip_while(|line| !line.starts_with("| From | Event | To |"));
+        let rows = table.skip(2).take_while(|line| line.starts_with('|'));
+        let transitions = rows.flat_map(|row| {
+            let cells: Vec<&str> = row.split('|').map(str::trim).collect();
+            cells[1].split(", ").map(move |from| ([from, cells[2], cells[3]], Cell::new(0)))
+        });
+        Self(transitions.collect())
     }
-    let outcome = TestRunner::new(config).run(&vec(events(), 0..200), |events| {
-        let hears = Hears { permit: false, interrupt: false };
-        let table = Table {
-            state: New,
-            hears,
-            permit: false,
-            interrupt: false,
-            notice: false,
-            held: false,
+
+    fn add(&self, from: State, event: &str, to: State) {
+        let (before, after) = (format!("{from:?}"), format!("{to:?}"));
+        let fits = |row: [&str; 3]| {
+            row == [&before, event, &after]
+                || from == to && row == ["any other case", event, "unchanged"]
         };
-        let word = Arc::new(StateWord::new(New));
-        let mut trial = Trial { word, table, parking: None, blocked: None, holders: 1 };
+        let Some((_, count)) = self.0.iter().find(|(row, _)| fits(*row)) else {
+            panic!("docs/states.md has no row for {from:?} | {event} | {to:?}")
+        };
+        count.set(count.get() + 1);
+    }
+
+    /// It writes past the test harness, which would show the output only after a failure.
+    fn print(&self) {
+        let mut text = String::from("\ntransitions of the state table:\n");
+        for ([from, event, to], count) in &self.0 {
+            writeln!(text, "{:>9}  {from:<14} -> {to:<10}  {event}", count.get()).unwrap();
+        }
+        sys::write_stderr(&text);
+    }
+}
+
+#[test]
+fn the_state_word_follows_the_table_and_takes_every_transition() {
+    let counts = Counts::new();
+    property::check(vec(events(), 0..200), |events| {
+        let mut trial = Trial::new();
         // The last two let a pinned thread go.
         for event in events.into_iter().chain([Event::Release, Event::Wake(Wake::Notice)]) {
-            trial.apply(event);
-            trial.check();
+            trial.step(event, &counts);
         }
-        Ok(())
     });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    counts.print();
+    let never: Vec<_> = counts.0.iter().filter(|(_, count)| count.get() == 0).collect();
+    assert!(never.is_empty(), "never taken; is PROPTEST_CASES too small? {never:?}");
 }

@@ -4,14 +4,15 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::mem::discriminant;
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use fastrand::Rng;
 use parkway::{Continuation, Refusal, Step, Yielder, pinned};
 
-use crate::{Defer, catch};
+use crate::limit::on_drop;
 
 type Block = Rc<[Op]>;
 
@@ -82,7 +83,7 @@ impl Real {
 
     fn hold(&self, id: u32) -> impl Sized + use<> {
         let real: Self = self.clone();
-        Defer(move || real.log(Event::Dropped(id)))
+        on_drop(move || real.log(Event::Dropped(id)))
     }
 
     fn run(&self, block: &[Op], reach: &[&Yielder<u32, u32>]) {
@@ -109,7 +110,8 @@ impl Real {
                 }
                 Op::Panic => resume_unwind(Box::new(())),
                 Op::Catch(block) => {
-                    catch(|| self.run(block, reach)).unwrap_or_else(|_| self.log(Event::Caught));
+                    catch_unwind(AssertUnwindSafe(|| self.run(block, reach)))
+                        .unwrap_or_else(|_| self.log(Event::Caught));
                 }
                 Op::Pin(block) => pinned(|| self.run(block, reach)),
                 Op::Child(child) => self.run_child(child, reach),
@@ -246,17 +248,13 @@ impl Model {
     }
 }
 
-#[test]
-fn random_trees_do_what_the_model_does() {
-    let mut kinds = HashSet::new();
-    for seed in 0..1500 {
-        let program = [Op::Catch(generate(&mut Rng::with_seed(seed), 6))];
-        let (real, mut model) = (Real::default(), Model::default());
-        real.run(&program, &[]);
-        assert!(model.run(&program, &[]).is_ok());
-        assert_eq!(real.0.take(), model.events, "seed {seed}");
-        assert_eq!(Rc::strong_count(&real.0), 1, "seed {seed} leaks");
-        kinds.extend(model.events.iter().map(discriminant));
-    }
-    assert_eq!(kinds.len(), 7, "the programs cause every kind of event");
+/// Runs the program that `seed` gives, for real and in the model. Returns the kinds of its events.
+pub fn compare(seed: u64) -> HashSet<impl Eq + Hash> {
+    let program = [Op::Catch(generate(&mut Rng::with_seed(seed), 6))];
+    let (real, mut model) = (Real::default(), Model::default());
+    real.run(&program, &[]);
+    assert!(model.run(&program, &[]).is_ok());
+    assert_eq!(real.0.take(), model.events, "seed {seed}");
+    assert_eq!(Rc::strong_count(&real.0), 1, "seed {seed} leaks");
+    model.events.iter().map(discriminant).collect()
 }

@@ -1,6 +1,7 @@
 //! Continuations within continuations, and the pins between them.
 
 use parkway::{Continuation, Refusal, Step, Yielder, pinned, remaining_stack};
+use std::collections::HashSet;
 
 use crate::{Drops, Plain, catch, panic_message};
 
@@ -115,4 +116,10 @@ fn a_yielder_smuggled_out_of_its_body_refuses() {
     refused();
     Continuation::new(move |_: &Plain, ()| refused()).resume(());
     assert_eq!(c.resume(()), Step::Done(()));
+}
+
+#[test]
+fn random_trees_do_what_the_model_does() {
+    let kinds: HashSet<_> = (0..1500).flat_map(crate::model::compare).collect();
+    assert_eq!(kinds.len(), 7, "the programs cause every kind of event");
 }

@@ -1,28 +1,27 @@
-//! Real threads that run random programs of park, unpark, yield, sleep, interrupt and join.
+//! Random programs against models. `cargo test --lib --test properties properties` runs these, and
+//! the one that drives the state word.
+//!
+//! | Files | The programs |
+//! |---|---|
+//! | `program`, `model`, `lockstep`, `parallel` | Threads park, unpark, yield, sleep, interrupt and join. |
+//! | `sync` | Threads wait for channels, semaphores and locks. |
+//! | `continuations` | Trees of continuations suspend, pin, panic and are dropped. |
 //!
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` say how many programs, and which.
 
+#[allow(dead_code, unused_macros, reason = "it is the harness of all the tests of `sync`")]
+#[path = "../sync/harness.rs"]
+mod harness;
 #[path = "../common/limit.rs"]
 mod limit;
+#[path = "../common/property.rs"]
+mod property;
 
+mod continuations;
 mod lockstep;
 mod model;
 mod parallel;
 mod program;
+mod sync;
 
-use proptest::strategy::Strategy;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
-    // A lost wake-up takes long to show, and shrinking would wait for it many times over.
-    let mut config =
-        Config { failure_persistence: None, max_shrink_time: 20_000, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(4);
-    }
-    let outcome = TestRunner::new(config).run(&strategy, |input| {
-        property(input);
-        Ok(())
-    });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
-}
+use property::check;
