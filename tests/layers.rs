@@ -20,6 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["io"],
     &["thread", "sync", "net", "task", "block_on", "tracing"],
     &["dump", "intercept", "manual"],
+    &["interpose"],
 ];
 
 /// The text of each file, by its path below `src/`.

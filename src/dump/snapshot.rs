@@ -122,7 +122,7 @@ impl Snapshot {
         let is_mounted = matches!(activity, Activity::Running | Activity::Pinned);
         let member = Member {
             id: header.id,
-            name: header.name().map(Box::from),
+            name: header.with_name(|name| name.map(Box::from)),
             carrier: header.last_carrier().filter(|_| is_mounted).map(|index| index as u32),
             scope: origin.map(|Origin { name, owner, .. }| {
                 Box::new(Membership { name: name.as_deref().map(Box::from), owner: *owner })

@@ -57,7 +57,6 @@ mod relay;
 mod signal;
 mod sleep;
 mod splice;
-mod syscall;
 mod transfer;
 
 use std::ffi::{c_int, c_long};

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::global;
+use crate::sched::kernel_state::carried;
 use crate::sched::{self, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, Supervisor};
-use crate::sched::{Worker, current, custom, os_thread};
+use crate::sched::{Worker, current, custom, os_thread, stay};
 use crate::stack::{self, Class, Reservation};
 use crate::sys::{self, Critical, fork};
 use crate::tcb::{self, Block};
@@ -48,10 +49,7 @@ impl Destination {
     #[inline]
     pub(crate) fn start(self, runnable: Runnable) -> io::Result<()> {
         match self {
-            Self::Here => {
-                start_here(runnable);
-                Ok(())
-            }
+            Self::Here => start_here(runnable),
             Self::Sched(sched) => start_elsewhere(&sched, runnable),
         }
     }
@@ -59,7 +57,10 @@ impl Destination {
 
 const ON_CARRIER: &str = "the spawner was on a carrier a moment ago";
 
-fn start_here(runnable: Runnable) {
+fn start_here(runnable: Runnable) -> io::Result<()> {
+    if let Some(parent) = current::virtual_thread().filter(|me| me.kernel.is_inherited()) {
+        carried::pass_on(&runnable, &parent.sched().expect(ON_CARRIER))?;
+    }
     // While a spare is at work, it starts the children. They may also be blocking their OS threads
     // on a lock that the spawner holds, and then a yield would only block more.
     let is_outrunning = current::with_worker(|worker| {
@@ -68,9 +69,11 @@ fn start_here(runnable: Runnable) {
     if is_outrunning.expect(ON_CARRIER) {
         sched::give_way(SPAWN_COST);
     }
+    Ok(())
 }
 
 fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
+    carried::pass_on(&runnable, sched)?;
     match runnable.header() {
         thread if thread.scheduler().is_some() => custom::start(sched, runnable),
         thread if thread.is_virtual() => sched.admit(runnable),
@@ -117,7 +120,8 @@ fn prepare_elsewhere(
     spawned_at: &'static Location<'static>,
 ) -> io::Result<(Spec, Destination)> {
     fork::check()?;
-    let parent = current::known_thread().filter(|_| options.runtime.is_none());
+    let has_parent = options.runtime.is_none();
+    let parent = current::known_thread().filter(|_| has_parent);
     let inherited = parent.as_ref().and_then(|parent| Some((parent.sched()?, parent.kind)));
     options.scheduler = options.scheduler.take().or_else(|| parent?.scheduler().cloned());
     let (sched, config) = if options.scheduler.is_some() {
@@ -131,7 +135,9 @@ fn prepare_elsewhere(
     };
     let class = options.stack_size.map_or(Ok(config.stack), Class::for_size)?;
     let kind = options.kind.or(inherited.map(|(_, kind)| kind)).unwrap_or(config.kind);
-    let kind = possible_kind(kind, options.scheduler.is_some())?;
+    let inherits =
+        has_parent && options.scheduler.is_none() && stay::needs_os_thread_for_child(&sched);
+    let kind = if inherits { Kind::Os } else { possible_kind(kind, options.scheduler.is_some())? };
     let (stack, block) = Critical::during(|| -> io::Result<_> {
         let reserve = || with_room_from(tcb::trim_all, || Reservation::new(class));
         let stack = (kind != Kind::Os).then(reserve).transpose()?;
@@ -200,8 +206,7 @@ where
     {
         // SAFETY: the caller's promise.
         let (runnable, joiner) = unsafe { sched::create(spec, body) };
-        start_here(runnable);
-        return Ok(joiner);
+        return start_here(runnable).map(|()| joiner);
     }
     let (spec, destination) = prepare(options, spawned_at)?;
     // SAFETY: the caller's promise.

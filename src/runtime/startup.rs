@@ -41,6 +41,7 @@ pub(super) fn start_carriers(config: Config) -> io::Result<(Arc<Sched>, Vec<Join
     fork::check()?;
     fork::watch(in_child);
     stack::bound_heaps();
+    sys::interpose::warn_if_passed_over();
 
     let (sched, mut handles) = (Sched::new(config)?, Vec::new());
     for index in 0..config.carriers {

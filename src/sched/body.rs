@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
 use std::thread::Result as Outcome;
 
-use super::{Header, Joiner, Runnable, Spec, Thread, free_list, visit};
+use super::{Header, Joiner, Runnable, Spec, Thread, free_list, identity, visit};
 use crate::sys;
 
 /// The panic payload that joining an abandoned thread gives.
@@ -45,6 +45,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         unsafe {
             (&raw mut (*packet.as_ptr()).header).write(Header::new(spec, &Self::VTABLE));
             (&raw mut (*packet.as_ptr()).stage).write(Cell::new(stage));
+            identity::occupy(packet.cast());
         }
         packet.cast()
     }
@@ -81,8 +82,11 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
 
     unsafe fn free(header: NonNull<Header>) {
         // SAFETY: nothing refers to the packet. The end of the thread and of its handle have left
-        // nothing to drop but the extras.
+        // nothing to drop but the extras, and a block that was kept.
         unsafe {
+            if let Some(_block) = header.as_ref().block.take() {
+                identity::vacate(header.as_ref());
+            }
             let extras = (&raw const (*header.as_ptr()).extras).read();
             if let Some(custom) = extras.and_then(|mut extras| extras.custom.take()) {
                 visit::call_out(|| drop(custom));

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
+use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -23,6 +24,8 @@ pub(super) struct Here {
     /// Its id, or zero before it has needed one.
     pub(super) os_id: Cell<u64>,
     pub(super) pinned_parks: Cell<Option<PinnedParks>>,
+    /// The place of the innermost pin that the crate has made for its own purposes.
+    pub(super) quiet_pin: Cell<*const Location<'static>>,
     /// The caller is inside a call that `intercept` has taken over, where no user's code may run.
     pub(super) intercepted: Cell<bool>,
 }
@@ -35,6 +38,7 @@ os_thread_local! {
             os_thread: Cell::new(None),
             os_id: Cell::new(0),
             pinned_parks: Cell::new(None),
+            quiet_pin: Cell::new(ptr::null()),
             intercepted: Cell::new(false),
         }
     };

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use super::carrier::Progress;
 use super::worker::Role;
 use super::{Carrier, Clock, Header, Runnable, Sched, Scheduler, Worker, current, visit};
+use crate::sys;
 
 /// What a thread has only if its scheduler is a user's.
 pub(super) struct Custom {
@@ -90,7 +91,8 @@ pub(super) fn submit(runnable: Runnable, home: &Carrier) {
 pub(super) fn run(runnable: Runnable) {
     let background = runnable.header().home().expect("it has been started").sched();
     let run = |worker: &Worker<'_>| worker.run(runnable);
-    match Worker::with((&background, 0), Role::Guest, &Progress::default(), run) {
+    let progress = Progress { os_thread: sys::thread::cached_id().into(), ..Progress::default() };
+    match Worker::with((&background, 0), Role::Guest, &progress, run) {
         Some(again) => again.submit_slowly(),
         // If the thread has ended, there is memory to trim.
         None => background.rouse(),

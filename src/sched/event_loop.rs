@@ -232,6 +232,7 @@ impl<'a> EventLoop<'a> {
                     } else {
                         watch = GRACE;
                     }
+                    worker.wear_common_mask();
                     carrier.poller.poll(&mut self.events, until);
                 }
                 worker.publish_progress(0);

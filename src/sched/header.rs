@@ -24,6 +24,7 @@ use allocator_api2::SliceExt;
 
 use super::body::Vtable;
 use super::custom::Custom;
+use super::kernel_state::KernelState;
 use super::state::{Owed, State, StateWord};
 use super::wait::{Signal, Wait, WaitQueue};
 use super::{Carrier, Priority, Runnable, Scheduler, Supervisor};
@@ -118,6 +119,7 @@ pub(crate) struct Header {
     /// The outermost frame of the thread's chain.
     pub(super) root: Cell<*const Frame>,
     pub(crate) id: u64,
+    pub(crate) kernel: KernelState,
     /// What the thread is waiting for, while it is Parked or Pinned.
     pub(super) waiting: Cell<*const Wait<'static>>,
     /// The top of the chain during that wait. It may be null if that is the root.
@@ -182,6 +184,7 @@ impl Header {
             thread_pointer: spec.block.as_ref().map_or(0, Block::thread_pointer),
             root: Cell::new(ptr::null()),
             id: spec.id,
+            kernel: KernelState::new(spec.kind != Kind::Os),
             waiting: Cell::new(ptr::null()),
             top: Cell::new(ptr::null()),
             references: AtomicU32::new(2),
@@ -264,7 +267,7 @@ impl Header {
     /// Whether a park would free a carrier. Only the thread itself may ask.
     #[inline]
     pub(crate) fn can_unmount(&self) -> bool {
-        self.is_virtual() && self.pinned_at().is_none()
+        !self.kernel.stays() && self.pinned_at().is_none()
     }
 
     /// Whether the thread is in no pin, mark or continuation. Only the thread itself may ask.

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::{fmt, mem};
 
 use super::current::Mounted;
-use super::wait::{Signal, Wakeups};
+use super::wait::{OnSignal, Signal, Wakeups};
 use super::{Header, Priority, Runnable, Thread, Worker, visit};
 use crate::continuation::chain::{Frame, Owner};
 use crate::stack::{Stack, overflow};
@@ -61,6 +61,7 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
             tcb::begin(root.bounds());
             overflow::assume_protected();
         }
+        (*worker).take_on(thread, || OnSignal::GoOn);
         (thread.vtable.run)(me, true);
         if own != 0 {
             tcb::run_destructors();
@@ -69,10 +70,17 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
         // From here on this is the worker's own code, on the thread's stack and block.
         let mounted = Mounted { thread: None, ..Mounted::get() };
         mounted.set();
-        let (worker, block, class) = (&*mounted.worker, thread.block.take(), thread.class);
+        let (worker, class) = (&*mounted.worker, thread.class);
         let own_reference = terminate(me, Priority::Next);
         Mounted::nobody(worker).set();
-        drop(own_reference);
+        let mut block = None;
+        if thread.kernel.keeps_block() {
+            // The block must outlast this OS thread's use of it.
+            worker.switch.ended.set(Some(own_reference));
+        } else {
+            block = thread.block.take();
+            drop(own_reference);
+        }
         if own != 0 {
             // The code since the last call may have made an allocator set up its thread-locals again.
             tcb::run_destructors();
@@ -119,6 +127,7 @@ pub(super) unsafe fn terminate(me: NonNull<Header>, joiners: Priority) -> Thread
         // SAFETY: the caller's promise, and a thread is registered at its home.
         unsafe { home.lock().retire(me) };
     }
+    thread.end_kernel_state();
     let mut waker = None;
     if let Some(claimant) = thread.claimant.get() {
         thread.state.terminate();
@@ -155,8 +164,8 @@ pub(super) fn leak_frozen(thread: &Header) {
 unsafe fn describe(data: *const (), out: &mut dyn fmt::Write) -> fmt::Result {
     // SAFETY: the caller's promise.
     let thread = unsafe { &*data.cast::<Header>() };
-    match thread.name() {
+    thread.with_name(|name| match name {
         Some(name) => write!(out, "thread '{}'", name.escape_debug()),
         None => write!(out, "thread '<unnamed>' (spawned at {})", thread.spawned_at),
-    }
+    })
 }

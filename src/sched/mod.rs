@@ -6,6 +6,7 @@
 //! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
 //! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
 //! | `mount`, `life` | The switch from thread to thread, and a thread's first frame. |
+//! | `kernel_state` | What the kernel would keep for the thread: its id, its signals, its own OS thread. |
 //! | `wait`, `timers`, `clock`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
 //! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
 //! | `run_queue`, `inbox`, `ring`, `queue` | Where runnable threads wait, and which goes next. |
@@ -34,6 +35,7 @@ mod inspect;
 mod join_handle;
 pub(crate) mod joinable;
 mod joiner;
+pub(crate) mod kernel_state;
 mod life;
 #[cfg(all(test, parkway_loom))]
 mod loom_tests;
@@ -73,9 +75,10 @@ pub(crate) use header::{Extras, Header, Kind, Spec};
 pub(crate) use inspect::Held;
 pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;
+pub(crate) use kernel_state::{identity, stay};
 pub(crate) use mount::{give_way, spend, yield_now};
 pub use pin::pinned;
-pub(crate) use pin::pinned_quietly;
+pub(crate) use pin::{is_inside_pinned, pinned_quietly};
 use run_queue::Priority;
 pub use runnable::{RunError, Runnable, Scheduler};
 pub(crate) use shared::{Config, Counts, Phase, Sched};

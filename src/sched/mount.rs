@@ -6,16 +6,17 @@
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::current::{self, Mounted};
+use super::kernel_state::{carried, mask::Worn};
 use super::state::{Hears, Owed, ParkingWord};
-use super::wait::Wait;
-use super::{Header, Priority, Runnable, Worker, life};
+use super::wait::{OnSignal, Wait};
+use super::{Header, Priority, Runnable, Thread, Worker, life};
 use crate::continuation::chain::{self, Frame};
 use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
-use crate::sys::{Critical, LockGuard, Unlock};
+use crate::sys::{self, Critical, Deadline, LockGuard, Unlock};
 use crate::tcb;
 
 /// What a thread may spend on calls that do not wait, before it gives way.
@@ -39,6 +40,9 @@ pub(super) struct Switch {
     note: Cell<Note>,
     /// The stack of a thread that is being mounted for the first time, until its first frame owns it.
     pub(super) fresh_stack: Cell<Option<Stack>>,
+    /// The last thread to end with its block still in its header.
+    pub(super) ended: Cell<Option<Thread>>,
+    pub(super) mask: Worn,
     base: Cell<Sp>,
     /// The thread pointer that the base and sharing threads run with.
     host: usize,
@@ -46,9 +50,9 @@ pub(super) struct Switch {
 
 impl Switch {
     pub(super) fn new() -> Self {
-        let (running, leaving, note, fresh_stack) = Default::default();
+        let (running, leaving, note, fresh_stack, ended, mask) = Default::default();
         let (base, host) = (Cell::new(Sp::NULL), tcb::thread_pointer());
-        Self { running, leaving, note, fresh_stack, base, host }
+        Self { running, leaving, note, fresh_stack, ended, mask, base, host }
     }
 
     #[inline]
@@ -98,6 +102,14 @@ impl Worker<'_> {
             self.budget.set(budget);
             self.switch_to(self.switch.base.as_ptr(), 0, target);
             before.set();
+        }
+        self.switch.ended.set(None);
+        if self.progress.recalled.load(Acquire)
+            && let (Some(thread), since @ 1..) =
+                (self.switch.leaving.get(), self.progress.cpu_when_still.swap(0, Relaxed))
+        {
+            // SAFETY: the worker owns the thread that is leaving.
+            unsafe { carried::charge_long_run(thread, since) };
         }
         self.publish_progress(0);
         self.finish_leaving()
@@ -218,6 +230,15 @@ impl Worker<'_> {
         // SAFETY: the caller's promise.
         self.publish_progress(unsafe { thread.as_ref() }.id);
     }
+
+    /// Makes this the OS thread of `me`, which has arrived and is about to run its own code.
+    #[inline(always)]
+    pub(super) fn take_on(&self, me: &Header, wait: impl FnOnce() -> OnSignal) {
+        let os_thread = self.progress.os_thread.load(Relaxed);
+        if me.kernel.publish(os_thread) || self.switch.mask.is_unusual.get() {
+            carried::arrive(self, me, wait());
+        }
+    }
 }
 
 /// # Safety
@@ -266,6 +287,9 @@ unsafe fn leave(me: NonNull<Header>, note: Note) {
     unsafe {
         let Mounted { worker, top, .. } = Mounted::get();
         let (thread, worker) = (me.as_ref(), &*worker);
+        if thread.kernel.publish(0) && !depart(thread, worker, note) {
+            return;
+        }
         if guards_move() {
             (*thread.root.get()).note_nest();
         }
@@ -274,7 +298,50 @@ unsafe fn leave(me: NonNull<Header>, note: Note) {
         let target = Critical::during(|| worker.mount(worker.find_runnable()));
         let worker = worker.switch_to(thread.frozen.as_ptr(), thread.thread_pointer, target);
         (*worker).arrive(me, top);
+        (*worker).take_on(thread, || on_signal(thread, note));
     }
+}
+
+/// What a signal's handler does to the wait, if any, for which `me` is leaving or has left.
+///
+/// # Safety
+/// The caller is `me`, in [`leave`].
+#[inline(always)]
+unsafe fn on_signal(me: &Header, note: Note) -> OnSignal {
+    // SAFETY: a thread that parks has said what it waits for, and that wait has not returned.
+    if matches!(note, Note::Yielding) {
+        OnSignal::GoOn
+    } else {
+        unsafe { (*me.waiting.get()).on_signal }
+    }
+}
+
+/// The first step of [`leave`] for a thread that has kernel state. If the thread cannot leave after
+/// all, this undoes the transition, waits in place if there was a wait, and returns `false`.
+///
+/// # Safety
+/// The caller is `me`, in that function.
+#[cold]
+unsafe fn depart(me: &Header, worker: &Worker<'_>, note: Note) -> bool {
+    // Under a lock it can neither wait for a visitor nor hear one, so it parks again without.
+    let is_locked = matches!(note, Note::ParkingUnder(_));
+    if !is_locked && carried::depart(me, !matches!(note, Note::Offloading)) {
+        return true;
+    }
+    me.state.turn_back();
+    if let Note::ParkingUnder(lock) = note {
+        // SAFETY: the note has the lock, and goes no further.
+        Critical::during(|| (unsafe { lock.release() }, worker.demote_next()));
+    }
+    me.kernel.publish(worker.progress.os_thread.load(Relaxed));
+    // SAFETY: the caller's promise.
+    carried::stay_after_all(me, unsafe { on_signal(me, note) });
+    if let Note::Parking(word) = note
+        && !me.kernel.is_signalled()
+    {
+        me.state.park_pinned(word.hears(), Deadline::NEVER);
+    }
+    false
 }
 
 /// Parks until there is a wake that `hears` includes. The caller then looks at why.
@@ -344,7 +411,9 @@ pub(super) unsafe fn leave_for_pool(me: NonNull<Header>, wait: &Wait<'_>) {
 #[inline]
 pub(crate) fn yield_now() -> bool {
     let Some(me) = current::virtual_thread() else { return false };
-    if me.pinned_at().is_none() {
+    if me.kernel.stays() {
+        sys::thread::yield_now();
+    } else if me.pinned_at().is_none() {
         current::with_worker(|worker| worker.favour_unstarted());
         me.state.begin_yield();
         // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
@@ -359,12 +428,13 @@ pub(crate) fn yield_now() -> bool {
 pub(crate) fn give_way(cost: u32) {
     #[cold]
     fn spent() {
-        current::with_worker(|worker| {
+        let may_give_way = current::with_worker(|worker| {
             worker.budget.set(current::virtual_thread().map_or(BUDGET, |me| full_budget(&me)));
             worker.run_out_of_fuel();
+            worker.may_give_way()
         });
         // A sharing thread that froze in mid-unwind would make its siblings seem to panic.
-        if !std::thread::panicking() {
+        if may_give_way == Some(true) && !std::thread::panicking() {
             yield_now();
         }
     }

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::thread::Builder;
 
+use super::kernel_state::stay;
 use super::registry::{Listed, Registry};
 use super::{Extras, Header, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
 use crate::stack::Class;
@@ -52,7 +53,7 @@ pub(super) fn adopt() -> NonNull<Header> {
 
 /// The caller, if std has a name for it. `std::thread::current` panics late in a thread's exit, where a key's
 /// destructor may still wait. A scope does not, and shows no name from then on.
-fn named_by_std() -> Option<std::thread::Thread> {
+pub(super) fn named_by_std() -> Option<std::thread::Thread> {
     let is_named = std::thread::scope(|scope| format!("{scope:?}")).contains("name: Some(");
     is_named.then(std::thread::current)
 }
@@ -65,7 +66,9 @@ pub(crate) fn start(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
         builder = builder.name(name.into());
     }
     sched.admit_elsewhere(&runnable)?;
+    let lineage = stay::lineage();
     let started = sys::thread::spawn_with(builder, move || {
+        stay::continue_lineage(lineage);
         let thread = runnable.into_raw();
         // SAFETY: the runnable has made this OS thread the owner.
         unsafe {

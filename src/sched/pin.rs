@@ -77,10 +77,18 @@ fn report() {
 #[inline]
 #[track_caller]
 pub(crate) fn pinned_quietly<T>(f: impl FnOnce() -> T) -> T {
-    let before = current::here(|here| here.pinned_parks.get());
+    let place = Location::caller();
+    let (parks, outer) =
+        current::here(|here| (here.pinned_parks.get(), here.quiet_pin.replace(place)));
     let result = continuation::pinned(f);
-    current::here(|here| here.pinned_parks.set(before));
+    current::here(|here| (here.pinned_parks.set(parks), here.quiet_pin.set(outer)));
     result
+}
+
+/// Whether the caller is a virtual thread whose innermost pin is its user's.
+pub(crate) fn is_inside_pinned() -> bool {
+    let pin = current::virtual_thread().and_then(|me| me.pinned_at());
+    pin.is_some_and(|pin| !ptr::eq(pin, current::here(|here| here.quiet_pin.get())))
 }
 
 /// Blocks the OS thread under `me`, the caller, until a wake that `hears` includes. Returns `false`

@@ -29,11 +29,6 @@ const RETRY: Duration = Duration::from_millis(100);
 /// and before it tells anybody so. Then calls made one after another never start a second thread.
 pub(super) type Job = Box<dyn FnOnce(Range<usize>, &dyn Fn()) + Send>;
 
-/// Has the calling OS thread, which is in a job, exit after it. The job is about to change what the
-/// kernel keeps for that OS thread.
-#[allow(unused_imports, reason = "the calls that change an OS thread use it")]
-pub(super) use super::spare::retire_pool_thread as retire_current;
-
 pub(super) struct Pool(Arc<Shared>);
 
 struct Shared {

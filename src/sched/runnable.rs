@@ -218,9 +218,10 @@ impl Drop for Runnable {
         // SAFETY: this is the owner, and is not used again.
         unsafe {
             if matches!(thread.state.get(), State::New | State::Started) {
-                drop((thread.reservation.take(), thread.block.take()));
+                drop(thread.reservation.take());
                 (thread.vtable.run)(self.0, false);
-                drop(life::terminate(self.0, Priority::Normal));
+                let _own_reference = life::terminate(self.0, Priority::Normal);
+                drop((!thread.kernel.keeps_block()).then(|| thread.block.take()));
             } else {
                 life::leak_frozen(thread);
                 // The leaked stack may be in a wait queue, from where it points at the thread.

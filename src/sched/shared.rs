@@ -7,6 +7,7 @@ use std::{array, io, iter};
 use super::carrier::Progress;
 use super::idle::Idle;
 use super::inbox::{Inbox, Lines};
+use super::kernel_state::{mask::Masks, stay};
 use super::pool::{self, Pool};
 use super::queue::Queue;
 use super::registry::{self, Listed};
@@ -55,6 +56,9 @@ pub(crate) struct Sched {
     /// For name resolution, which must not wait behind a full `pool`.
     pub(super) resolvers: Pool,
     pub(crate) spares: Spares,
+    pub(super) masks: Arc<Masks>,
+    /// That of the OS thread which made the scheduler.
+    pub(super) lineage: u64,
     pub(super) monitor: Event,
     pub(super) has_monitor: Mutex<bool>,
     pub(crate) housekeeper: Event,
@@ -93,6 +97,8 @@ impl Sched {
             pool: Pool::new(config.max_blocking_threads, pool::KEEP_ALIVE),
             resolvers: Pool::new(pool::MAX_RESOLVERS, pool::KEEP_ALIVE),
             spares: Spares::new(config.max_spares),
+            masks: Masks::new(config.carriers),
+            lineage: stay::lineage(),
             monitor: Event::new(),
             has_monitor: Mutex::new(false),
             housekeeper: Event::new(),
@@ -289,6 +295,11 @@ impl Sched {
         let inside: u64 = self.carriers.iter().map(|carrier| carrier.lock().spawned).sum();
         let admitted = self.admitted.load(SeqCst) & !STOPPED;
         (inside + admitted, ended, admitted)
+    }
+
+    pub(super) fn alive(&self) -> usize {
+        let (spawned, ended, _) = self.tally();
+        (spawned - ended) as usize
     }
 
     pub(crate) fn counts(&self) -> Counts {

@@ -113,6 +113,13 @@ pub(crate) enum Owed {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ParkingWord(usize);
 
+impl ParkingWord {
+    pub(crate) fn hears(self) -> Hears {
+        let hears = |wake| (self.0 as u32 & HEARS) << HEARS_SHIFT & wake as u32 != 0;
+        Hears { permit: hears(Wake::Permit), interrupt: hears(Wake::Interrupt) }
+    }
+}
+
 #[inline(always)]
 fn is(word: u32, state: State) -> bool {
     word & STATE == state as u32
@@ -228,6 +235,11 @@ impl StateWord {
         }
         sys::store_low_byte(&self.0, word as u8);
         Some(ParkingWord(word as usize))
+    }
+
+    /// Parking or Yielding back to Running, for a thread that cannot leave after all.
+    pub(crate) fn turn_back(&self) {
+        self.advance(Running);
     }
 
     /// Parking to Parked, once off the thread's stack, or to Unparked if a wake came meanwhile.

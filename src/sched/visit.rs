@@ -14,11 +14,12 @@ use std::{io, mem};
 
 use super::current::{self, Mounted};
 use super::header::NO_CARRIER;
+use super::kernel_state::carried;
 use super::marks::Mark;
 use super::pool::Pool;
 use super::state::State;
 use super::wait::{Blocker, Wait};
-use super::{Header, Runnable, Sched, mount, pinned, pinned_quietly};
+use super::{Header, Runnable, Sched, mount, pinned, pinned_quietly, spare, stay};
 use crate::continuation;
 use crate::sys::atomic::AtomicU32;
 use crate::sys::{self, Backoff, Critical, Deadline};
@@ -106,7 +107,7 @@ pub(super) fn call_out(f: impl FnOnce()) {
 }
 
 /// Runs `work` on the blocking pool as the calling thread, which waits meanwhile. On an OS thread,
-/// or on the pool already, it runs in place.
+/// on the pool already, or for a thread that must stay where it is, it runs in place.
 pub(crate) fn offload<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
     offload_to(|sched| &sched.pool, work)
 }
@@ -123,9 +124,12 @@ fn offload_to<R: Send>(
     work: impl FnOnce() -> R + Send,
 ) -> io::Result<R> {
     let mounted = Mounted::get();
-    let Some(me) = current::virtual_thread().filter(|_| !mounted.worker.is_null()) else {
-        return Ok(continuation::pinned(work));
-    };
+    let Some(me) = current::virtual_thread() else { return Ok(continuation::pinned(work)) };
+    stay::bind_if_wanted(&me);
+    if mounted.worker.is_null() || me.kernel.stays() {
+        let shielded = || panic::catch_unwind(AssertUnwindSafe(|| Mark::Shield.around(work)));
+        return Ok(pinned_quietly(shielded).unwrap_or_else(|payload| panic::resume_unwind(payload)));
+    }
     sys::fork::check()?;
     // A sharing thread has no block to lend. Where none can be made, the pool's thread uses its own.
     let fresh = if me.has_block() { None } else { Block::acquire().ok() };
@@ -149,7 +153,8 @@ fn offload_to<R: Send>(
     // SAFETY: the caller is `me`, and the pool has the job. The host only waits.
     unsafe {
         if loan.is_pinned {
-            tcb::on_host(|| loan.lend_and_block());
+            carried::away(&me, || tcb::on_host(|| loan.lend_and_block()));
+            stay::forget_pool_thread(&me);
         } else {
             let wait = Wait::new(Blocker::Other("a call on the blocking pool"));
             mount::leave_for_pool(me.as_raw(), &wait);
@@ -201,7 +206,7 @@ impl Loan<'_> {
             let is_fresh = block != thread.thread_pointer;
             let mut call = || {
                 let shielded = || {
-                    work.as_mut()();
+                    carried::on_pool(thread, work.as_mut());
                     is_fresh.then(|| tcb::run_destructors());
                 };
                 as_mounted(mounted, || pinned_quietly(|| Mark::Shield.around(shielded)));
@@ -223,7 +228,13 @@ impl Loan<'_> {
                 sys::futex_wake(stage);
             } else {
                 thread.state.stop_waiting(State::Unparked);
-                Runnable::from_raw(owned).submit_slowly();
+                let runnable = Runnable::from_raw(owned);
+                if thread.kernel.stays() {
+                    // The work has left something of the thread's with this OS thread.
+                    spare::run_for_life(runnable);
+                } else {
+                    runnable.submit_slowly();
+                }
             }
         }
     }

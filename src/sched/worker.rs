@@ -171,7 +171,7 @@ impl<'a> Worker<'a> {
     ) -> Option<(u64, Reservation, Option<Block>)> {
         current::with_worker(|this| {
             let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
-            (this.role() != Role::Guest).then_some(())?;
+            matches!(this.role(), Role::Carrier | Role::Spare).then_some(())?;
             let block = if with_block { Some(this.acquire_block()?) } else { None };
             let Ok(reservation) = this.stacks.borrow_mut().reserve(class) else {
                 // The caller tries again at the pools, where what this worker holds may be enough.

@@ -2,10 +2,13 @@
 
 use std::io;
 use std::sync::Once;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// The process that started a runtime, or zero.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) const MESSAGE: &str = "parkway cannot be used in the child of a fork; call exec first";
 
@@ -17,6 +20,7 @@ pub(crate) fn watch(in_child: extern "C" fn()) {
     static REGISTER: Once = Once::new();
     // SAFETY: both handlers are safe functions that live as long as this library.
     REGISTER.call_once(|| unsafe {
+        PROCESS.store(std::process::id(), Relaxed);
         libc::pthread_atfork(None, None, Some(mark));
         libc::pthread_atfork(None, None, Some(in_child));
     });
@@ -46,6 +50,11 @@ pub(crate) fn is_child() -> bool {
 #[inline]
 pub(crate) fn forked() -> bool {
     FORKED.load(Relaxed)
+}
+
+/// The same by asking the kernel, which also tells the child of a `vfork` from its parent.
+pub(crate) fn is_other_process() -> bool {
+    ![0, std::process::id()].contains(&PROCESS.load(Relaxed))
 }
 
 #[inline]

@@ -7,7 +7,9 @@ mod clock;
 mod critical;
 mod event;
 mod fatal;
+pub(crate) mod float;
 pub(crate) mod fork;
+pub(crate) mod interpose;
 pub(crate) mod kernel;
 pub(crate) mod list;
 #[cfg_attr(all(test, parkway_loom), allow(dead_code, reason = "loom's lock takes its place"))]
@@ -18,6 +20,7 @@ mod mutex;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
 mod prefetch;
+pub(crate) mod signals;
 pub(crate) mod thread;
 mod warn;
 

@@ -13,7 +13,8 @@ use std::{io, ptr};
 use allocator_api2::boxed::Box;
 use nix::errno::Errno;
 
-use super::{Critical, abort_on_panic, kernel};
+use super::float::Modes;
+use super::{Critical, abort_on_panic, kernel, signals};
 
 /// Work that must be done once, on any OS thread.
 pub(crate) type Errand<'a> = &'a mut (dyn FnMut() + Send);
@@ -32,6 +33,7 @@ pub(crate) fn set_delegate(delegate: Delegate) {
 }
 
 fn delegated<R: Send>(start: impl FnOnce() -> R + Send) -> Result<R, Errno> {
+    let start = || signals::while_blocked(|| Modes::DEFAULT.during(start));
     let Some(delegate) = DELEGATE.get() else { return Ok(start()) };
     let (mut start, mut outcome) = (Some(start), None);
     delegate(&mut || outcome = start.take().map(|start| start()))?;
@@ -152,10 +154,26 @@ pub(crate) fn id() -> i32 {
     unsafe { kernel::syscall(libc::SYS_gettid, [0; 6]) as i32 }
 }
 
-/// The CPU time of the OS thread with this id, or zero if there is none.
+/// The same without a system call, for a caller that is on its host and is no child of a fork.
+pub(crate) fn cached_id() -> i32 {
+    thread_local!(static ID: i32 = id());
+    ID.with(|id| *id)
+}
+
+/// Gives the OS thread's core away, even where `sched_yield` is intercepted.
+pub(crate) fn yield_now() {
+    // SAFETY: the call has no precondition.
+    unsafe { kernel::syscall(libc::SYS_sched_yield, [0; 6]) };
+}
+
+/// The clock of a thread's CPU time: the kernel's `MAKE_THREAD_CPUCLOCK(id, CPUCLOCK_SCHED)`.
+pub(crate) fn clock_of(id: i32) -> libc::clockid_t {
+    !id << 3 | 6
+}
+
+/// The CPU time of the OS thread with this id, or for zero the caller. Zero if there is no such thread.
 pub(crate) fn cpu_time_of(os_thread: i32) -> Duration {
-    // The kernel's `MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED)`.
-    let (clock, mut time) = (!os_thread << 3 | 6, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let (clock, mut time) = (clock_of(os_thread), libc::timespec { tv_sec: 0, tv_nsec: 0 });
     let arguments = [clock as usize, &raw mut time as usize, 0, 0, 0, 0];
     // SAFETY: the kernel only writes `time`.
     unsafe { kernel::syscall(libc::SYS_clock_gettime, arguments) };

@@ -35,7 +35,7 @@ pub(super) fn wake_all(word: *const AtomicU32) {
 /// # Safety
 /// The arguments are valid for the `futex` system call.
 #[inline(always)]
-pub(super) unsafe fn call(arguments: [usize; 6]) -> c_long {
+pub(crate) unsafe fn call(arguments: [usize; 6]) -> c_long {
     /// Takes the arguments one by one, so that they stay in their registers.
     #[inline(never)]
     unsafe fn in_full(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {

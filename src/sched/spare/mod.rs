@@ -41,9 +41,7 @@ use crate::sys::{self, Backoff, Deadline, atomic};
 
 pub(super) use courtesy::GaveWay;
 pub(super) use errand::delegate;
-#[allow(unused_imports, reason = "the calls that change an OS thread use it")]
-pub(crate) use retire::retire;
-pub(super) use retire::{Retirement, retire_pool_thread};
+pub(super) use retire::{Retirement, retire, retire_pool_thread, run_for_life};
 use roster::{IDLE, Refusal, VACANT, WORKING};
 pub(crate) use roster::{MAX_SPARES, Spares};
 

@@ -143,7 +143,6 @@ pub(crate) fn retire() -> Result<(), Errno> {
 /// Returns on a new OS thread that has retired already, or on the same if the system refuses one.
 fn move_away(me: &current::Me) {
     let (sched, thread) = (me.sched().expect("a running thread has a home"), me.handle());
-    let index = me.last_carrier().expect("it is on a carrier");
     let started = super::start(&sched, c"parkway-own", move |sched, _protected| {
         let (state, mut backoff) = (&thread.header().state, Backoff::default());
         while !state.is_offloaded() {
@@ -154,16 +153,25 @@ fn move_away(me: &current::Me) {
         let runnable = unsafe { Runnable::from_raw(thread.as_raw()) };
         drop(thread);
         Retirement::begin(sched);
-        sched.spares.retired.fetch_add(1, Relaxed);
-        super::serve((sched, index), Role::Retired, &Progress::default(), |event_loop, _| {
-            event_loop.run_one(runnable);
-        });
+        run_for_life(runnable);
     });
     if started.is_ok() {
         let wait = Wait::new(Blocker::Other("an OS thread of its own"));
         // SAFETY: the caller is `me` and can unmount, and the new OS thread will come for it.
         unsafe { mount::leave_for_pool(me.as_raw(), &wait) };
     }
+}
+
+/// Runs a thread that will not unmount again, on the calling OS thread, which has retired.
+pub(in crate::sched) fn run_for_life(runnable: Runnable) {
+    let thread = runnable.header();
+    let Some((sched, index)) = Retirement::sched().zip(thread.last_carrier()) else {
+        return runnable.submit_slowly();
+    };
+    sched.spares.retired.fetch_add(1, Relaxed);
+    super::serve((&sched, index), Role::Retired, &Progress::default(), |event_loop, _| {
+        event_loop.run_one(runnable);
+    });
 }
 
 /// Has the pool's OS thread, on which the caller is in `blocking`, exit after that call.

@@ -13,7 +13,7 @@ mod wakeups;
 pub(crate) use crate::sched::current::thread_id;
 pub(crate) use crate::sched::give_way;
 pub use interrupted::Interrupted;
-pub(crate) use park_loop::{check_interrupt, park, sleep};
+pub(crate) use park_loop::{check_interrupt, park, sleep, sleep_as};
 pub(crate) use queue::{Locked, WaitQueue};
 pub(crate) use set::WaitSet;
 pub(crate) use signal::Signal;
@@ -62,12 +62,24 @@ pub(crate) struct Wait<'a> {
     pub(crate) blocker: Blocker<'a>,
     pub(crate) deadline: Deadline,
     pub(crate) interruptible: bool,
+    pub(crate) on_signal: OnSignal,
+}
+
+/// What a wait does once a signal that was sent to its thread has been handled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "intercept"), allow(dead_code, reason = "only libc's calls end"))]
+pub(crate) enum OnSignal {
+    GoOn,
+    /// It ends as [`Cancel::Interrupted`].
+    End,
+    /// The same, unless the handler was installed with `SA_RESTART`.
+    EndUnlessRestarting,
 }
 
 impl<'a> Wait<'a> {
     #[inline]
     pub(crate) fn new(blocker: Blocker<'a>) -> Self {
-        Self { blocker, deadline: Deadline::NEVER, interruptible: false }
+        Self { blocker, deadline: Deadline::NEVER, interruptible: false, on_signal: OnSignal::GoOn }
     }
 
     #[inline]
@@ -80,12 +92,18 @@ impl<'a> Wait<'a> {
         let exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
         let deadline = self.deadline.min(exposure.limit);
         let blocker = Blocker::Part { whole: &self.blocker, deadline };
-        Wait { blocker, deadline: self.deadline.min(end), interruptible: self.interruptible }
+        Wait { blocker, deadline: self.deadline.min(end), ..*self }
     }
 
     #[inline]
     pub(crate) fn interruptible(self, interruptible: bool) -> Self {
         Self { interruptible, ..self }
+    }
+
+    #[cfg(feature = "intercept")]
+    #[inline]
+    pub(crate) fn on_signal(self, on_signal: OnSignal) -> Self {
+        Self { on_signal, ..self }
     }
 }
 

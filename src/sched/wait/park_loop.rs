@@ -2,7 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
-use super::{Blocker, Cancel, Interrupted, Signal, Wait};
+use super::{Blocker, Cancel, Interrupted, OnSignal, Signal, Wait};
 use crate::continuation::chain;
 use crate::sched::marks::{self, Exposure};
 use crate::sched::state::{Hears, State, Wake};
@@ -31,7 +31,7 @@ pub(super) unsafe fn wait_until(
     }
     let hears = Hears { permit, interrupt: wait.interruptible };
     loop {
-        if let Some(result) = look(thread, hears, &done) {
+        if let Some(result) = look(thread, hears, wait, &done) {
             return result;
         }
         // SAFETY: the caller is `me`, and can unmount.
@@ -42,14 +42,20 @@ pub(super) unsafe fn wait_until(
 /// Whether the caller, `thread`, can unmount for this wait and needs no timer.
 #[inline(always)]
 pub(super) fn is_plain(thread: &Header, wait: &Wait<'_>) -> bool {
-    wait.deadline == Deadline::NEVER && thread.is_at_root() && thread.is_virtual()
+    wait.deadline == Deadline::NEVER && thread.is_at_root() && !thread.kernel.stays()
 }
 
 #[inline(always)]
-fn look(thread: &Header, hears: Hears, done: impl Fn() -> bool) -> Option<Result<(), Cancel>> {
+fn look(
+    thread: &Header,
+    hears: Hears,
+    wait: &Wait<'_>,
+    done: impl Fn() -> bool,
+) -> Option<Result<(), Cancel>> {
+    let is_signalled = wait.on_signal != OnSignal::GoOn && thread.kernel.take_signalled();
     if done() {
         Some(Ok(()))
-    } else if hears.interrupt && thread.state.has(Wake::Interrupt) {
+    } else if is_signalled || hears.interrupt && thread.state.has(Wake::Interrupt) {
         Some(Err(Cancel::Interrupted))
     } else {
         None
@@ -135,7 +141,7 @@ unsafe fn wait_with_deadline(
 ) -> Result<(), Cancel> {
     // SAFETY: a running thread is alive.
     let thread = unsafe { me.as_ref() };
-    let look = || look(thread, hears, done);
+    let look = || look(thread, hears, wait, done);
     let mut in_time = wait.deadline != Deadline::PAST;
     if !in_time || !thread.can_unmount() {
         loop {
@@ -216,12 +222,15 @@ pub(crate) fn park(deadline: Deadline) {
 }
 
 pub(crate) fn sleep(deadline: Deadline, interruptible: bool) -> Result<(), Interrupted> {
-    let (me, wait) = (current::me(), Wait::new(Blocker::Sleep).until(deadline));
-    // SAFETY: `me` is the caller.
-    let result =
-        unsafe { wait_until(me.as_raw(), &wait.interruptible(interruptible), false, || false) };
+    sleep_as(&Wait::new(Blocker::Sleep).until(deadline).interruptible(interruptible))
+}
+
+/// Waits for nothing but the end of `wait`.
+pub(crate) fn sleep_as(wait: &Wait<'_>) -> Result<(), Interrupted> {
+    // SAFETY: that is the caller.
+    let result = unsafe { wait_until(current::me().as_raw(), wait, false, || false) };
     let interrupted = result == Err(Cancel::Interrupted);
-    if interrupted || deadline == Deadline::PAST {
+    if interrupted || wait.deadline == Deadline::PAST {
         sched::yield_now();
     }
     if interrupted { Err(Interrupted::new()) } else { Ok(()) }

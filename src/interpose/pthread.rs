@@ -1,0 +1,125 @@
+//! The calls that take a `pthread_t`, and would give the kernel an id that it does not know.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ops::Range;
+use std::time::Duration;
+
+use libc::{clockid_t, pid_t, pthread_attr_t, pthread_t, sched_param};
+
+use super::system_call::call;
+use super::{names, plain, signals};
+use crate::sched::identity::{self, Visit};
+use crate::sched::{current, wait};
+use crate::stack::os;
+use crate::sys::interpose::weak;
+use crate::sys::kernel::Reply;
+use crate::sys::{self, Deadline, fork};
+use crate::tcb;
+
+/// Each row says what the call does for the thread with a given id. An OS thread gets libc's own
+/// function, except in a static program, which has none.
+macro_rules! by_id {
+    ($(fn $name:ident($id:ident $(, $argument:ident: $type:ty)*) = $call:expr;)*) => {
+        weak! {$(
+            fn $name(thread: pthread_t $(, $argument: $type)*) -> c_int |next|
+                = match (virtual_id(thread), next) {
+                    (None, Some(next)) => next(thread $(, $argument)*),
+                    (id, _) => status(id.map_or_else(|| os_id(thread), Ok).and_then(|$id| $call)),
+                };
+        )*}
+    };
+}
+
+by_id! {
+    fn pthread_kill(id, signal: c_int) = signals::kill(id, signal);
+    fn pthread_sigqueue(id, signal: c_int, value: usize) = signals::queue(id, signal, value);
+    fn pthread_setname_np(id, name: *const c_char) = names::set(id, name);
+    fn pthread_getname_np(id, name: *mut c_char, room: usize) = names::get(id, name, room);
+    fn pthread_getcpuclockid(id, clock: *mut clockid_t) = {
+        clock.write(sys::thread::clock_of(id));
+        Ok(0)
+    };
+    fn pthread_setaffinity_np(id, size: usize, cpus: *const c_void)
+        = call(libc::SYS_sched_setaffinity, [id as usize, size, cpus as usize]);
+    fn pthread_getaffinity_np(id, size: usize, cpus: *mut u8) = plain::affinity(id, size, cpus);
+    fn pthread_setschedparam(id, policy: c_int, priority: *const sched_param)
+        = call(libc::SYS_sched_setscheduler, [id as usize, policy as usize, priority as usize]);
+    fn pthread_setschedprio(id, priority: c_int)
+        = call(libc::SYS_sched_setparam, [id as usize, &raw const priority as usize]);
+    fn pthread_getschedparam(id, policy: *mut c_int, priority: *mut sched_param)
+        = call(libc::SYS_sched_getparam, [id as usize, priority as usize])
+            .and_then(|_| call(libc::SYS_sched_getscheduler, [id as usize]))
+            .inspect(|&found| policy.write(found as c_int));
+}
+
+weak! {
+    // musl's makes no system call, and reads the bounds that the block has.
+    #[cfg(target_env = "gnu")]
+    fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthread_attr_t) -> c_int
+        [static "__pthread_getattr_np"] |next|
+        = match (virtual_id(thread), next) {
+            (Some(id), _) => status(stack_of(id).and_then(|stack| describe(stack, attributes))),
+            (None, Some(next)) => next(thread, attributes),
+            (None, None) => libc::ENOSYS,
+        };
+}
+
+fn status(reply: Reply) -> c_int {
+    reply.err().unwrap_or(0)
+}
+
+/// In the child of a fork, the block of its one thread has that OS thread's id.
+///
+/// # Safety
+/// `thread` is valid.
+unsafe fn virtual_id(thread: pthread_t) -> Option<pid_t> {
+    // SAFETY: the caller's promise.
+    (!fork::forked()).then(|| unsafe { identity::id_of(thread) })?
+}
+
+/// # Safety
+/// `thread` is valid.
+unsafe fn os_id(thread: pthread_t) -> Result<pid_t, c_int> {
+    // SAFETY: the caller's promise. Where libc keeps the id is found by the check for blocks.
+    unsafe {
+        if thread == libc::pthread_self() {
+            return Ok(sys::thread::id());
+        }
+        let id = tcb::id_of(thread).or_else(|| tcb::support().ok().and(tcb::id_of(thread)));
+        id.ok_or(libc::ENOSYS).and_then(|id| if id > 0 { Ok(id) } else { Err(libc::ESRCH) })
+    }
+}
+
+/// The stack on which the code of the virtual thread `id` runs.
+#[cfg(target_env = "gnu")]
+fn stack_of(id: pid_t) -> Result<Range<usize>, c_int> {
+    if identity::is_caller(id) && current::with_worker(|_| ()).is_none() {
+        // SAFETY: the caller is in `blocking`, and libc only reads the host's descriptor.
+        return Ok(unsafe { tcb::on_host(sys::thread::stack) });
+    }
+    loop {
+        if let Some(stack) = Visit::to(id)?.stack() {
+            return Ok(stack);
+        }
+        let _ = wait::sleep(Deadline::after(Duration::from_micros(100)), false);
+    }
+}
+
+/// # Safety
+/// `attributes` can be written.
+#[cfg(target_env = "gnu")]
+unsafe fn describe(stack: Range<usize>, attributes: *mut pthread_attr_t) -> Reply {
+    /// glibc refuses a stack under `PTHREAD_STACK_MIN`, which is 128 KiB on aarch64. So it is given
+    /// one of this size with the same top, and the size is then put right.
+    const STAND_IN: usize = 1 << 30;
+    // SAFETY: the caller's promise. Attributes are words, and none of the others holds that value.
+    unsafe {
+        libc::pthread_attr_init(attributes);
+        libc::pthread_attr_setstack(attributes, stack.end.wrapping_sub(STAND_IN) as _, STAND_IN);
+        // std refuses to run a thread that has none.
+        libc::pthread_attr_setguardsize(attributes, os::page_size());
+        let words = &mut *attributes.cast::<[usize; size_of::<pthread_attr_t>() / 8]>();
+        *words.iter_mut().find(|word| **word == STAND_IN).ok_or(libc::ENOSYS)? = stack.len();
+    }
+    Ok(0)
+}
