@@ -176,6 +176,7 @@ impl Shared {
 
 #[cfg(all(test, not(parkway_loom)))]
 mod tests {
+    use std::process::{Command, Stdio};
     use std::sync::{Barrier, RwLock, mpsc};
     use std::thread;
 
@@ -239,13 +240,15 @@ mod tests {
     }
 
     #[test]
-    fn a_thread_stays_for_as_long_as_it_has_a_child() {
+    fn a_thread_stays_for_as_long_as_its_child_lives() {
         let pool = Pool::new(1, Duration::from_millis(1));
-        let mut child = start(&pool, || std::process::Command::new("true").spawn().unwrap())();
+        let fork = || Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let mut child = start(&pool, fork)();
         thread::sleep(Duration::from_millis(50));
         assert_eq!(pool.counts()[0], 1);
-        child.wait().unwrap();
+        child.stdin = None;
         eventually(|| pool.counts() == [0, 0, 0]);
+        child.wait().unwrap();
     }
 
     #[test]

@@ -191,10 +191,11 @@ pub(crate) fn times_blocked() -> i64 {
     }
 }
 
-/// Whether a process that the calling OS thread has forked is still to be reaped. If so the OS
+/// Whether a process that the calling OS thread has forked is still alive. If so the OS
 /// thread should not exit: the child may have asked, by `PR_SET_PDEATHSIG`, to be killed then.
 pub(crate) fn has_children() -> bool {
-    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD | libc::__WALL;
+    // Without `WEXITED` the kernel passes over children that have ended.
+    let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD | libc::__WALL;
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     let arguments = [libc::P_ALL as usize, 0, info.as_mut_ptr() as usize, flags as usize, 0, 0];
     // SAFETY: the kernel only writes `info`, and these flags leave every child as it is.

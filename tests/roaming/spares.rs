@@ -162,7 +162,8 @@ fn spares_that_block_are_relieved_in_turn_and_all_retire() {
                 (0..20).for_each(|_| drop(scope.spawn(|| parkway::pinned(|| barrier.wait()))));
             });
         });
-        assert!((19..=22).contains(&os_threads(SPARE).len()));
+        // Up to 16 go at a time, and some may find that nothing is left.
+        assert!((19..=19 + 16).contains(&os_threads(SPARE).len()));
         wait_until("the spares retire", || os_threads(SPARE).is_empty());
         runtime.run(spare_runs_a_child);
         drop(runtime);

@@ -24,8 +24,8 @@ pub(super) struct Crew {
     carrier: usize,
     /// Each spare's number and history.
     members: Vec<(usize, History), System>,
-    /// Where the search for blocked members goes on.
-    cursor: usize,
+    /// The place of the member that was last asked about in its turn.
+    turn: usize,
     grows_at: Deadline,
 }
 
@@ -33,7 +33,7 @@ impl Crew {
     pub(super) const SIZE: usize = 16;
 
     pub(super) fn new(carrier: usize) -> Self {
-        Self { carrier, members: Vec::new_in(System), cursor: 0, grows_at: Deadline::PAST }
+        Self { carrier, members: Vec::new_in(System), turn: 0, grows_at: Deadline::PAST }
     }
 
     pub(super) fn member<'a>(
@@ -68,7 +68,7 @@ impl Crew {
         named: Option<usize>,
         now: Deadline,
     ) -> bool {
-        self.review(spares, named, 1, now);
+        self.review(spares, named, now);
         self.members.len() < Self::SIZE || now >= self.grows_at
     }
 
@@ -80,29 +80,33 @@ impl Crew {
         queued: usize,
         now: Deadline,
     ) -> usize {
-        self.review(spares, named, Self::SIZE, now);
+        self.review(spares, named, now);
         let is_coming = |member: &&(usize, _)| spares.slot(member.0).progress.running().is_none();
         let unclaimed = queued.saturating_sub(self.members.iter().filter(is_coming).count());
         Self::SIZE.saturating_sub(self.members.len()).min(unclaimed)
     }
 
-    /// Forgets the members that have left. Asks the kernel about `count` others, and forgets those
-    /// that have blocked.
-    fn review(&mut self, spares: &Spares, named: Option<usize>, count: usize, now: Deadline) {
+    /// How many members have been seen to compute.
+    pub(super) fn computing(&self) -> u32 {
+        self.members.iter().filter(|(_, history)| history.has_computed()).count() as u32
+    }
+
+    /// Forgets the members that have left or blocked. Of those that compute, it asks the kernel about
+    /// only one each time.
+    fn review(&mut self, spares: &Spares, named: Option<usize>, now: Deadline) {
         let before = self.members.len();
         self.members.retain(|&(number, _)| spares.slot(number).works_for(self.carrier));
         if self.members.len() < before && before >= Self::SIZE {
             self.grows_at = now.plus(PAUSE);
         }
-        for _ in 0..count.min(self.members.len()) {
-            self.cursor %= self.members.len();
-            let (number, history) = &mut self.members[self.cursor];
+        self.turn = (self.turn + 1) % self.members.len().max(1);
+        let (rivals, mut places) = (self.computing(), 0..);
+        self.members.retain_mut(|(number, history)| {
+            let is_asked = places.next() == Some(self.turn) || !history.has_computed();
             let progress = &spares.slot(*number).progress;
-            if Some(*number) != named && history.activity(progress, now) == Activity::Blocked {
-                self.members.remove(self.cursor);
-            } else {
-                self.cursor += 1;
-            }
-        }
+            !is_asked
+                || Some(*number) == named
+                || history.activity(progress, rivals, now) != Activity::Blocked
+        });
     }
 }

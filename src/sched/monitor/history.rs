@@ -12,7 +12,8 @@ use crate::sys::{self, Deadline};
 /// The CPU time that shows a worker to be computing, once it has stood still for a tick.
 const SHORT_RUN: Duration = Duration::from_micros(150);
 
-/// Without `/proc`, an OS thread counts as blocked once it has had no CPU time for this long.
+/// Without `/proc`, an OS thread counts as blocked once it has had no CPU time for this long, and as
+/// long again for each other that it may be taking turns with.
 const LONG_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(PartialEq, Eq)]
@@ -52,8 +53,13 @@ impl History {
         moved
     }
 
-    /// Also recalls a worker that stands still.
-    pub(super) fn activity(&mut self, progress: &Progress, now: Deadline) -> Activity {
+    /// Whether it has been seen to compute since it last switched.
+    pub(super) fn has_computed(&self) -> bool {
+        self.cpu_at_first.is_some_and(|first| self.cpu.0.saturating_sub(first) >= SHORT_RUN)
+    }
+
+    /// Also recalls a worker that stands still. `rivals` is how many others are known to compute.
+    pub(super) fn activity(&mut self, progress: &Progress, rivals: u32, now: Deadline) -> Activity {
         let os_thread = progress.os_thread.load(Relaxed);
         if self.has_moved(progress, now) || os_thread == 0 {
             return Activity::Unclear;
@@ -70,7 +76,7 @@ impl History {
             self.cpu = (cpu, now);
         }
         // At its base a worker also waits for the kernel, over page tables say, which no spare helps.
-        let has_waited_long = now.since(self.cpu.1) >= LONG_WAIT;
+        let has_waited_long = now.since(self.cpu.1) >= LONG_WAIT * (1 + rivals);
         let is_mounted = progress.running().is_some();
         let blocked = !has_run
             && (is_mounted || has_waited_long)
@@ -81,7 +87,7 @@ impl History {
             Activity::Blocked
         } else if !is_mounted || now.since(self.switches.1) < TICK {
             Activity::Unclear
-        } else if run >= SHORT_RUN {
+        } else if self.has_computed() {
             Activity::Computing(run)
         } else if is_first {
             Activity::Suspect

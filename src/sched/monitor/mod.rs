@@ -129,6 +129,7 @@ impl Watch {
             return Finding::Busy;
         }
         let named = carrier.stall.spare();
+        let rivals = self.crew.computing();
         let stand_in = named.and_then(|number| self.crew.member(&sched.spares, number));
         if carrier.is_asleep() {
             self.batch = 1;
@@ -143,7 +144,7 @@ impl Watch {
         }
         carrier.stall.set();
         let (history, progress) = stand_in.unwrap_or((&mut self.own, &carrier.progress));
-        let activity = history.activity(progress, now);
+        let activity = history.activity(progress, rivals, now);
         if !sched.has_roaming.load(Relaxed) {
             return Finding::Quiet;
         }
