@@ -41,6 +41,7 @@ pub(crate) fn run_carrier(sched: &Sched, index: usize) {
     spare::serve((sched, index), Role::Carrier, progress, |event_loop, _| {
         event_loop.run(|| !sched.try_stop());
     });
+    spare::Retirement::finish();
 }
 
 /// The state of the loop, which lives at the base.

@@ -54,7 +54,9 @@ enum Step {
     Wait,
     Exit,
     /// Its last job has changed it, and it has left the pool.
-    Retire,
+    Retire {
+        is_replaced: bool,
+    },
 }
 
 impl Pool {
@@ -128,27 +130,27 @@ impl Shared {
                     next.set(self.next_step(me));
                 }
                 Step::Exit => return,
-                Step::Retire => return self.retire(),
+                Step::Retire { is_replaced } => {
+                    while !is_replaced && !self.replace() {
+                        Event::new().wait(Deadline::after(RETRY));
+                    }
+                    return Retirement::finish();
+                }
             }
         }
     }
 
-    /// Sees that the queue does not miss the calling thread.
-    fn retire(self: &Arc<Self>) {
-        let replace = || {
-            let mut threads = self.threads.lock();
-            if self.jobs.is_empty() { Ok(()) } else { self.grow(&mut threads) }
-        };
-        while replace().is_err() {
-            Event::new().wait(Deadline::after(RETRY));
-        }
-        Retirement::finish();
+    /// Sees that the queue does not miss a thread that has left. Returns `false` if it still does.
+    fn replace(self: &Arc<Self>) -> bool {
+        let mut threads = self.threads.lock();
+        self.jobs.is_empty() || self.grow(&mut threads).is_ok()
     }
 
-    fn next_step(&self, me: &Arc<Event>) -> Step {
+    fn next_step(self: &Arc<Self>, me: &Arc<Event>) -> Step {
         if Retirement::sched().is_some() {
             self.threads.lock().all.retain(|(other, _)| !Arc::ptr_eq(other, me));
-            return Step::Retire;
+            // Now, because the job may yet keep this OS thread for the rest of its caller's life.
+            return Step::Retire { is_replaced: self.replace() };
         }
         if let Some(job) = self.jobs.pop() {
             return Step::Run(job);

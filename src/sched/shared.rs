@@ -98,7 +98,8 @@ impl Sched {
             resolvers: Pool::new(pool::MAX_RESOLVERS, pool::KEEP_ALIVE),
             spares: Spares::new(config.max_spares),
             masks: Masks::new(config.carriers),
-            lineage: stay::lineage(),
+            // OS threads that are started for the caller get nothing of its state.
+            lineage: if spare::starter().is_some() { 0 } else { stay::lineage() },
             monitor: Event::new(),
             has_monitor: Mutex::new(false),
             housekeeper: Event::new(),

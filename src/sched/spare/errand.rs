@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicI32, AtomicPtr};
 use nix::errno::Errno;
 
 use super::Retirement;
-use crate::sched::Sched;
+use crate::sched::kernel_state::stay;
+use crate::sched::{Sched, current};
 use crate::sys::thread::Errand;
-use crate::sys::{self, Deadline, Event, Mutex};
+use crate::sys::{self, Deadline, Event, Mutex, fork};
 
 /// Takes one errand at a time.
 pub(super) struct Errands {
@@ -33,9 +34,21 @@ impl Errands {
     }
 }
 
+/// The scheduler that starts OS threads for the caller, if the caller's own has changed: it has
+/// retired, holds something of its thread's for the moment, or is the child of one that has retired.
+pub(in crate::sched) fn starter() -> Option<Arc<Sched>> {
+    Retirement::sched().or_else(|| {
+        let me =
+            current::known_thread().filter(|me| me.scheduler().is_none() && !fork::forked())?;
+        let sched = me.sched()?;
+        let stays = me.is_virtual() && me.kernel.stays();
+        (stays || stay::needs_os_thread_for_child(&sched)).then_some(sched)
+    })
+}
+
 /// Runs `errand` on an OS thread that has not changed, which may be the caller's.
 pub(in crate::sched) fn delegate(mut errand: Errand<'_>) -> Result<(), Errno> {
-    let Some(sched) = Retirement::sched() else {
+    let Some(sched) = starter() else {
         errand();
         return Ok(());
     };

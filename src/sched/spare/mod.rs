@@ -40,7 +40,7 @@ use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff, Deadline, atomic};
 
 pub(super) use courtesy::GaveWay;
-pub(super) use errand::delegate;
+pub(super) use errand::{delegate, starter};
 pub(super) use retire::{Retirement, retire, retire_pool_thread, run_for_life};
 use roster::{IDLE, Refusal, VACANT, WORKING};
 pub(crate) use roster::{MAX_SPARES, Spares};
@@ -163,6 +163,7 @@ fn start(
             Ok(_signal_stack) => body(&own, Ok(())),
             Err(error) => body(&own, Err(Errno::try_from(error).unwrap_or(Errno::ENOMEM))),
         }
+        Retirement::finish();
         own.spares.outstanding.fetch_sub(1, Release);
     });
     started.map(drop).inspect_err(|_| _ = sched.spares.outstanding.fetch_sub(1, Relaxed))
@@ -233,7 +234,8 @@ pub(super) fn stand_in(sched: &Sched, number: usize, carrier: usize) -> bool {
 }
 
 /// Makes the calling OS thread a worker during `work`, and passes on what that leaves behind.
-/// Returns `false` if the worker has retired, and the OS thread must exit.
+/// Returns `false` if the worker has retired, and the OS thread must
+/// [finish](Retirement::finish) and exit.
 pub(super) fn serve(
     (sched, carrier): (&Sched, usize),
     role: Role,
@@ -252,9 +254,6 @@ pub(super) fn serve(
     }
     if role != Role::Carrier {
         sched.recheck_if_closed();
-    }
-    if role == Role::Retired {
-        Retirement::finish();
     }
     role != Role::Retired
 }

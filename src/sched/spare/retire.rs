@@ -58,7 +58,7 @@ impl Retirement {
         Some(unsafe { this.sched.as_ref() }.carriers[0].sched())
     }
 
-    /// The last step of a retired OS thread.
+    /// The last step of an OS thread that may have retired.
     pub(in crate::sched) fn finish() {
         let (Some(sched), Some(this)) = (Self::sched(), Self::with(Cell::take)) else { return };
         // There is memory to trim.

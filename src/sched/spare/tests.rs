@@ -139,6 +139,27 @@ fn a_pool_thread_that_retires_has_a_clean_successor() {
 }
 
 #[test]
+fn the_pool_goes_on_beside_a_thread_that_has_kept_its_only_os_thread() {
+    let (runtime, (sender, receiver)) = (runtime(), mpsc::channel());
+    let own = runtime.handle().clone();
+    let keeper = runtime.spawn(move || {
+        blocking(|| {
+            sender.send(()).unwrap();
+            while own.metrics().blocking_queued == 0 {
+                thread::sleep(Duration::from_millis(1));
+            }
+            crate::sched::kernel_state::stay::before_change().unwrap();
+            prctl(libc::PR_SET_TIMERSLACK, SLACK);
+        });
+        thread::park();
+    });
+    receiver.recv_timeout(PATIENCE).unwrap();
+    assert!(!runtime.run(|| blocking(is_changed)));
+    keeper.thread().unpark();
+    keeper.join().unwrap();
+}
+
+#[test]
 fn what_a_retired_os_thread_starts_for_the_runtime_inherits_nothing() {
     let runtime = runtime();
     runtime.run(|| {
