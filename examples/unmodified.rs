@@ -1,4 +1,4 @@
-//! A `std::net` server with a thread for each connection. Only the spawn is parkway's.
+//! A `std::net` server with a thread for each connection. Only the call in `main` is parkway's.
 //!
 //!     cargo run --release --features intercept --example unmodified [ADDRESS]
 //!     wrk -t1 -c10000 -d10s http://127.0.0.1:8080/
@@ -10,8 +10,6 @@ use std::net::{TcpListener, TcpStream};
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
-
-use parkway::thread::Builder;
 
 const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!";
 const LONGEST_LINE: u64 = 8 << 10;
@@ -30,14 +28,14 @@ fn answer(stream: TcpStream) -> io::Result<()> {
     }
 }
 
-fn run() -> io::Result<()> {
+fn serve() -> io::Result<()> {
     common::raise_descriptor_limit()?;
     let listener = TcpListener::bind(env::args().nth(1).as_deref().unwrap_or("127.0.0.1:8080"))?;
     // std's backlog of 128 would turn most of a burst away.
     socket2::SockRef::from(&listener).listen(i32::MAX)?;
     println!("listening on {}", listener.local_addr()?);
     for stream in listener.incoming() {
-        let spawn = |stream| Builder::new().spawn(move || answer(stream));
+        let spawn = |stream| thread::Builder::new().spawn(move || answer(stream));
         if let Err(error) = stream.and_then(spawn) {
             eprintln!("cannot take a connection: {error}");
             thread::sleep(Duration::from_millis(100));
@@ -47,5 +45,5 @@ fn run() -> io::Result<()> {
 }
 
 fn main() -> ExitCode {
-    common::report(run())
+    common::report(parkway::run(serve))
 }

@@ -49,6 +49,7 @@ where
         name: std::thread::current().name().map(str::to_owned),
         stack_size: Some(config.stack.size().max(main_stack.min(LARGEST_STACK) as usize)),
         kind: Some(config.kind.unshared()),
+        virtual_pthreads: true,
         ..handle.options()
     };
     let mut outcome = None;
@@ -58,6 +59,6 @@ where
             fatal(format_args!("`run` cannot return in the child of a fork; call exit or exec"));
         }
     };
-    run_with(options, body);
+    crate::tcb::create::as_std_thread(options.name.clone(), body, |start| run_with(options, start));
     outcome.expect("the thread has ended").unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

@@ -7,6 +7,7 @@
 //! | `global` | The two schedulers that nobody builds: the default runtime and the background one. |
 //! | `entry`, `handle` | The ways in: `run` around `main`, and a reference to a runtime. |
 //! | `spawn`, `blocking` | What a new thread is and where it goes, and calls that cannot park. |
+//! | `pthreads` | Which calls of `pthread_create` start a virtual thread. |
 //! | `metrics`, `watchdog` | Seeing what is going on. |
 
 pub(crate) mod blocking;
@@ -16,6 +17,7 @@ mod global;
 mod handle;
 mod housekeeper;
 mod metrics;
+pub(crate) mod pthreads;
 mod settings;
 mod spawn;
 mod startup;

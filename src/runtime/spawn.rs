@@ -27,6 +27,19 @@ pub(crate) struct Options {
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
     pub(crate) runtime: Option<Arc<Sched>>,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
+    /// It is `run`'s, which stands in for its caller, and has virtual pthreads.
+    pub(crate) is_main: bool,
+    /// It is `pthread_create`'s.
+    pub(crate) is_pthread: bool,
+}
+
+impl Options {
+    /// Unmodified code has not promised to keep the contract of sharing.
+    #[inline(always)]
+    fn kind_or(&self, inherited: Kind) -> Kind {
+        let is_unfit = inherited == Kind::Sharing && (self.is_main || self.is_pthread);
+        self.kind.unwrap_or(if is_unfit { Kind::Roaming } else { inherited })
+    }
 }
 
 pub(crate) enum Destination {
@@ -87,7 +100,7 @@ fn start_elsewhere(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
 fn prepare_here(options: &Options, spawned_at: &'static Location<'static>) -> Option<Spec> {
     let stays = options.runtime.is_none() && options.scheduler.is_none() && !fork::forked();
     let parent = current::virtual_thread().filter(|_| stays)?;
-    let kind = options.kind.unwrap_or(parent.kind);
+    let kind = options.kind_or(parent.kind);
     let (id, stack, block) = Worker::provide(options.stack_size, kind != Kind::Sharing)?;
     Some(Spec {
         id,
@@ -134,9 +147,19 @@ fn prepare_elsewhere(
         (sched, config)
     };
     let class = options.stack_size.map_or(Ok(config.stack), Class::for_size)?;
-    let kind = options.kind.or(inherited.map(|(_, kind)| kind)).unwrap_or(config.kind);
-    let inherits =
-        has_parent && options.scheduler.is_none() && stay::needs_os_thread_for_child(&sched);
+    let kind = options.kind_or(inherited.map_or(config.kind, |(_, kind)| kind));
+    // A handle to the parent's own runtime does not lead out from beneath `run`.
+    let passes_on = |me: current::Me| {
+        me.virtual_pthreads
+            && (options.scheduler.is_some()
+                || me.sched().is_some_and(|own| Arc::ptr_eq(&own, &sched)))
+    };
+    let virtual_pthreads = options.is_main
+        || config.virtual_pthreads
+        || current::known_thread().is_some_and(passes_on);
+    let inherits = (has_parent || options.is_main)
+        && options.scheduler.is_none()
+        && stay::needs_os_thread_for_child(&sched);
     let kind = if inherits { Kind::Os } else { possible_kind(kind, options.scheduler.is_some())? };
     let (stack, block) = Critical::during(|| -> io::Result<_> {
         let reserve = || with_room_from(tcb::trim_all, || Reservation::new(class));
@@ -146,16 +169,9 @@ fn prepare_elsewhere(
     })?;
     let (id, extras) = (current::new_ids(1), None);
     Ok((
-        Spec { id, kind, class, virtual_pthreads: false, stack, block, spawned_at, extras },
+        Spec { id, kind, class, virtual_pthreads, stack, block, spawned_at, extras },
         Destination::Sched(sched),
     ))
-}
-
-impl Kind {
-    /// The kind for code that has not promised to keep the contract of sharing.
-    pub(super) fn unshared(self) -> Self {
-        if self == Self::Sharing { Self::Roaming } else { self }
-    }
 }
 
 /// Stacks and blocks share the address space, so the pool of one gives way when the other runs out.

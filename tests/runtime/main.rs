@@ -12,6 +12,7 @@ mod seeded;
 mod usage;
 
 mod bursts;
+mod entry;
 mod exhaustion;
 mod leaks;
 mod running;

@@ -55,7 +55,7 @@ fn many_os_threads_share_a_runtime() {
 fn a_child_belongs_to_its_parents_runtime() {
     limited(|| {
         let runtimes = [(); 2].map(|()| runtime(1, false));
-        let os_thread = nix::unistd::gettid;
+        let os_thread = || parkway::pinned(nix::unistd::gettid);
         let child = || thread::spawn(os_thread).join().unwrap();
         let homes = runtimes.each_ref().map(|runtime| runtime.run(os_thread));
         assert_ne!(homes[0], homes[1]);
