@@ -1,12 +1,16 @@
 //! The call that goes around `main`.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::handle::run_with;
 use super::{Handle, Options};
+use crate::sched::{Joiner, current};
+use crate::sys::signals::{self, Set};
 use crate::sys::{fatal, fork};
+use crate::tcb;
 
 /// The largest stack that a thread can have.
 const LARGEST_STACK: u64 = 1 << 30;
@@ -48,17 +52,42 @@ where
     let options = Options {
         name: std::thread::current().name().map(str::to_owned),
         stack_size: Some(config.stack.size().max(main_stack.min(LARGEST_STACK) as usize)),
-        kind: Some(config.kind.unshared()),
-        virtual_pthreads: true,
+        is_main: true,
         ..handle.options()
     };
-    let mut outcome = None;
+    let (mut outcome, has_stood_aside) = (None, OnceLock::new());
     let body = || {
+        has_stood_aside.wait();
         outcome = Some(panic::catch_unwind(AssertUnwindSafe(f)));
         if fork::forked() {
             fatal(format_args!("`run` cannot return in the child of a fork; call exit or exec"));
         }
     };
-    crate::tcb::create::as_std_thread(options.name.clone(), body, |start| run_with(options, start));
+    let wait = |joiner: Joiner<()>| {
+        stand_aside(|| {
+            has_stood_aside.get_or_init(|| ());
+            joiner.join()
+        })
+    };
+    // SAFETY: `wait` joins.
+    tcb::create::as_std_thread(options.name.clone(), body, |start| unsafe {
+        run_with(options, start, wait)
+    });
     outcome.expect("the thread has ended").unwrap_or_else(|payload| panic::resume_unwind(payload))
+}
+
+/// Calls `wait` without taking the process's signals. The kernel prefers the main thread for them,
+/// which would kill a program that has blocked one everywhere in order to wait for it.
+fn stand_aside<R>(wait: impl FnOnce() -> R) -> R {
+    /// Garbage collectors stop each thread that they know with these, and wait for its answer.
+    const COLLECTORS: Set = signals::only(libc::SIGPWR) | signals::only(libc::SIGXCPU);
+
+    if current::virtual_thread().is_some() {
+        return wait();
+    }
+    let kept_open = COLLECTORS & !signals::mask();
+    signals::while_blocked(|| {
+        signals::set_mask(signals::mask() & !kept_open);
+        wait()
+    })
 }

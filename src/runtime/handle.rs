@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::{self, Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::thread::Result as Outcome;
 
 use super::{Metrics, Options, global, spawn};
 use crate::sched::{JoinHandle, Joiner, Sched};
@@ -57,7 +58,8 @@ impl Handle {
         F: FnOnce() -> T + Send,
         T: Send,
     {
-        run_with(self.options(), f)
+        // SAFETY: it joins.
+        unsafe { run_with(self.options(), f, Joiner::join) }
     }
 
     /// Starts a virtual thread on the runtime, from any thread.
@@ -95,13 +97,20 @@ impl fmt::Debug for Handle {
 }
 
 /// Calls `f` on a new thread of the runtime that `options` names.
+///
+/// # Safety
+/// `join` joins the thread.
 #[track_caller]
-pub(super) fn run_with<T: Send>(options: Options, f: impl FnOnce() -> T + Send) -> T {
+pub(super) unsafe fn run_with<T: Send>(
+    options: Options,
+    f: impl FnOnce() -> T + Send,
+    join: impl FnOnce(Joiner<T>) -> Outcome<T>,
+) -> T {
     debug_assert!(options.runtime.is_some() && options.scheduler.is_none());
     // SAFETY: the join returns only when the thread has ended, since a runtime abandons none.
     let joiner = unsafe { start(options, f) };
     // The thread's panic comes back as a value. Unwinding would free what it borrows.
-    sys::abort_on_panic("`run` could not wait for its thread", || joiner.join())
+    sys::abort_on_panic("`run` could not wait for its thread", || join(joiner))
         .unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 

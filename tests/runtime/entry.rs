@@ -123,3 +123,19 @@ fn a_handle_outlives_its_runtime_and_then_starts_nothing() {
         assert_eq!(handle.metrics().alive, 0);
     });
 }
+
+#[test]
+fn the_caller_of_run_leaves_the_processs_signals_to_its_thread() {
+    use nix::sys::signal::{SigSet, Signal};
+
+    let blocks = |caller: i32| {
+        let status = std::fs::read_to_string(format!("/proc/self/task/{caller}/status")).unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:")).unwrap().trim();
+        u64::from_str_radix(mask, 16).unwrap() & 1 << (libc::SIGTERM - 1) != 0
+    };
+    limited(move || {
+        let caller = nix::unistd::gettid().as_raw();
+        let own_mask = parkway::run(|| (assert!(blocks(caller)), SigSet::thread_get_mask()).1);
+        assert!(!own_mask.unwrap().contains(Signal::SIGTERM) && !blocks(caller));
+    });
+}

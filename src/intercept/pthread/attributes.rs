@@ -6,14 +6,15 @@ use std::ptr;
 
 use libc::{cpu_set_t, pthread_attr_t, sigset_t};
 
-use crate::intercept::gate::Next;
 use crate::stack::Class;
+use crate::sys::interpose::{Next, at_load};
 
 /// The guard below every stack of a virtual thread.
 const GUARD_SIZE: usize = 64 << 10;
 
 /// glibc has had it since 2.32.
 static GET_SIGNAL_MASK: Next = Next::new("pthread_attr_getsigmask_np\0");
+at_load!(GET_SIGNAL_MASK.find());
 
 unsafe extern "C" {
     fn pthread_getattr_default_np(attributes: *mut pthread_attr_t) -> c_int;
@@ -94,20 +95,7 @@ unsafe fn has_affinity(given: &pthread_attr_t) -> bool {
 unsafe fn has_signal_mask(given: &pthread_attr_t) -> bool {
     type Get = unsafe extern "C" fn(*const pthread_attr_t, *mut sigset_t) -> c_int;
     // SAFETY: the caller's promise. The function has this type, and gives zero if there is a mask.
-    GET_SIGNAL_MASK.known().is_some_and(|get| unsafe {
+    GET_SIGNAL_MASK.get().is_some_and(|get| unsafe {
         mem::transmute::<*mut c_void, Get>(get)(given, MaybeUninit::uninit().as_mut_ptr()) == 0
     })
 }
-
-/// Looks the function up as the program is loaded, since `dlsym` waits for any `dlopen`.
-#[used]
-#[cfg_attr(
-    all(target_env = "gnu", not(target_feature = "crt-static")),
-    unsafe(link_section = ".init_array")
-)]
-static FIND: extern "C" fn() = {
-    extern "C" fn find() {
-        GET_SIGNAL_MASK.find();
-    }
-    find
-};

@@ -12,9 +12,10 @@ use super::serve;
 use crate::intercept::entry::entry_points;
 use crate::intercept::gate;
 use crate::io::call::{Call, Retry, Stop, Target};
+use crate::sched::identity::find;
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, Wait};
-use crate::sched::{Joiner, Thread, current, identity};
+use crate::sched::{Joiner, Thread, current};
 use crate::sys::{Critical, Deadline, fatal, fork};
 
 /// Where a thread's value is to go. It may be null.
@@ -91,7 +92,8 @@ unsafe fn detach(
     next: unsafe extern "C-unwind" fn(pthread_t) -> c_int,
     thread: pthread_t,
 ) -> c_int {
-    match find(thread) {
+    // SAFETY: the caller's promise.
+    match unsafe { find(thread) } {
         // In the child of a fork the thread is gone, and the runtime may be in any state.
         Some(_) if fork::forked() => 0,
         Some(found) => serve(move || Joiner::withdraw(&found).map_or(EINVAL, |_| 0)),
@@ -105,21 +107,19 @@ unsafe fn cancel(
     next: unsafe extern "C-unwind" fn(pthread_t) -> c_int,
     thread: pthread_t,
 ) -> c_int {
-    match find(thread).map(|found| (found.state(), found.id(), found.name().map(str::to_owned))) {
-        Some((State::Terminated, ..)) => 0,
-        Some((_, id, name)) => fatal(format_args!(
-            "`pthread_cancel` cannot cancel the virtual thread '{}' ({id:?}); to get an OS thread, \
-             start it inside `parkway::pinned` or set PARKWAY_VIRTUAL_PTHREADS=0",
-            name.as_deref().unwrap_or("<unnamed>")
-        )),
+    // SAFETY: the caller's promise.
+    match unsafe { find(thread) } {
+        Some(found) if found.state() == State::Terminated => 0,
+        Some(found) => found.header().with_name(|name| {
+            fatal(format_args!(
+                "`pthread_cancel` cannot cancel the virtual thread '{}'; to get an OS thread, start \
+                 it inside `parkway::pinned` or set PARKWAY_VIRTUAL_PTHREADS=0",
+                name.unwrap_or("<unnamed>").escape_debug()
+            ))
+        }),
         // SAFETY: the caller's promise.
         None => unsafe { next(thread) },
     }
-}
-
-/// The virtual thread with this id.
-fn find(thread: pthread_t) -> Option<Thread> {
-    identity::find(thread).filter(|found| found.is_virtual())
 }
 
 /// # Safety
