@@ -299,7 +299,7 @@ pub(crate) fn detach<R>(id: FrameId, remove: impl FnOnce(&Frame) -> R) -> Option
 /// One that is resumed inside `f` can suspend itself as usual. Calls may nest.
 #[inline]
 #[track_caller]
-pub(crate) fn pinned<T>(f: impl FnOnce() -> T) -> T {
+pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
     let (location, mut outer, mut _thread) = (Location::caller(), None, None);
     let frame = attach(|frame| {
         outer = frame.add_pin(location);
