@@ -34,7 +34,7 @@ fn spawn_until_refused(builder: fn() -> thread::Builder) -> io::Error {
     assert!(handles.len() > 10, "only {} threads: {error}", handles.len());
     handles.iter().for_each(|handle| handle.thread().unpark());
     handles.into_iter().for_each(|handle| _ = handle.join().unwrap());
-    until(|| builder().spawn(|| ()).is_ok());
+    builder().spawn(|| ()).expect("the threads that ended have made room").join().unwrap();
     error
 }
 
@@ -89,6 +89,27 @@ fn without_address_space() {
         until(|| usage::os_threads() == os_threads);
     })
     .assert_success();
+}
+
+/// Carriers' caches, the pools of other sizes and glibc's heaps could each hold all of such a limit.
+#[test]
+fn a_small_address_space_serves_burst_after_burst_of_any_size() {
+    // QEMU accepts a limit on the address space and does not apply it.
+    if child::is_emulated() {
+        return;
+    }
+    let builders = [thread::Builder::new, || thread::Builder::new().stack_size(1)];
+    let bursts = move || [0, 0, 1, 1, 0].map(|size| spawn_until_refused(builders[size]));
+    for (mib, inside) in
+        [100, 150, 200, 300].into_iter().flat_map(|mib| [(mib, false), (mib, true)])
+    {
+        child::run_with_env(&[("PARKWAY_CARRIERS", "4")], || {
+            set_limit(libc::RLIMIT_AS, usage::bytes("VmSize") + (mib << 20));
+            let errors = if inside { thread::spawn(bursts).join().unwrap() } else { bursts() };
+            assert!(errors.iter().all(|error| error.to_string().contains("ulimit -v")));
+        })
+        .assert_success();
+    }
 }
 
 /// `ulimit -d` counts every private mapping that can be written, so it stands for memory here.
