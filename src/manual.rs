@@ -14,6 +14,7 @@ pages! {
     scheduling: "../docs/scheduling.md",
     custom_schedulers: "../docs/custom-schedulers.md",
     blocks: "../docs/blocks.md",
+    kernel_state: "../docs/kernel-state.md",
     sync: "../docs/sync.md",
     tasks: "../docs/tasks.md",
     when_it_hangs: "../docs/when-it-hangs.md",
