@@ -2,7 +2,6 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
-use std::time::Duration;
 
 use libc::{SYS_epoll_pwait, SYS_epoll_pwait2, epoll_event, fd_set, sigset_t, timeval};
 use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, pid_t, pollfd};
@@ -20,13 +19,14 @@ fn fitting<T: Ord>(count: T, room: T) -> Option<T> {
 entry_points! {
     parking {
         fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int
-            = { let _unwritten = left; sleep::sleep(libc::CLOCK_MONOTONIC, 0, time) };
+            = sleep::sleep(libc::CLOCK_MONOTONIC, 0, time, left);
+        // Its error is its result.
         fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec) -> c_int
-            = { let _unwritten = left; sleep::sleep(clock, flags, time) };
+            = sleep::sleep(clock, flags, time, left).map(|reply| reply.or_else(|errno| Ok(errno as usize)));
         fn sleep(seconds: c_uint) -> c_uint [else 0]
-            = sleep::pause_for(Duration::from_secs(seconds.into()));
+            = Some(sleep::for_seconds(seconds));
         fn usleep(microseconds: c_uint) -> c_int
-            = sleep::pause_for(Duration::from_micros(microseconds.into()));
+            = Some(sleep::for_micros(microseconds));
         fn sched_yield() -> c_int
             = sleep::yield_now();
 

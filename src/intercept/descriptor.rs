@@ -15,7 +15,7 @@ use crate::io::call::{COST, Call, Retry, Stop, Target};
 use crate::io::file::{flags, interest, readiness};
 use crate::io::oneshot;
 use crate::io::socket_option::{is_unix_socket, option, timeout};
-use crate::sched::wait::{Blocker, Cancel, Wait, give_way};
+use crate::sched::wait::{Blocker, OnSignal, Wait, give_way};
 use crate::sys::Deadline;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +45,8 @@ pub(super) fn check_blocking(fd: RawFd, direction: Direction) -> Result<(), Errn
 }
 
 /// Repeats `attempt` until it has a reply. It fails instead with `EAGAIN` if the descriptor does
-/// not block or its timeout passes, and with `ECANCELED` for an interrupt.
+/// not block or its timeout passes, with `ECANCELED` for an interrupt, and with `EINTR` for a
+/// signal handler.
 #[inline]
 pub(super) fn run(
     fd: RawFd,
@@ -63,12 +64,7 @@ pub(super) fn run_on<T: Target>(
     attempt: impl FnMut(&mut Call<T>) -> Result<Reply, Retry>,
 ) -> Reply {
     give_way(COST);
-    let result = Call::new(target).run(attempt);
-    result.map_err(|stop| match stop {
-        Stop::Cancelled(Cancel::TimedOut) => EAGAIN,
-        Stop::Cancelled(Cancel::Interrupted) => libc::ECANCELED,
-        Stop::Failed(error) => error.raw_os_error().unwrap_or(libc::EIO),
-    })?
+    Call::new(target).run(attempt).map_err(Stop::errno)?
 }
 
 /// One direction of a descriptor, as a blocking call waits on it.
@@ -78,11 +74,13 @@ pub(super) struct Blocking {
     kind: Kind,
     /// The flags of the last event.
     reported: i16,
+    /// Whether data has been moved, after which the kernel does not restart a call.
+    has_moved: bool,
 }
 
 impl Blocking {
     pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
-        Self { fd, direction, kind, reported: 0 }
+        Self { fd, direction, kind, reported: 0, has_moved: false }
     }
 }
 
@@ -95,11 +93,13 @@ impl Call<Blocking> {
         if reported & lasting != 0 { Retry::AfterPause } else { Retry::OnEvent }
     }
 
-    /// When to go on with a write that has sent a part. A Unix socket's timeout starts again, as
-    /// the kernel's does for each buffer.
+    /// When to go on with a transfer that has moved a part. The timeout of a write to a Unix socket
+    /// starts again, as the kernel's does for each buffer.
     pub(super) fn after_progress(&mut self) -> Retry {
+        self.target.has_moved = true;
+        self.limits = self.limits.map(|limits| limits.on_signal(OnSignal::End));
         let is_timed = self.limits.is_some_and(|limits| limits.deadline != Deadline::NEVER);
-        if is_timed && is_unix_socket(self.target.fd) {
+        if is_timed && self.target.is_unix_write() {
             (self.limits, self.is_last) = (None, false);
         }
         Retry::OnEvent
@@ -118,18 +118,16 @@ impl Target for Blocking {
     fn limits(&self) -> io::Result<Wait<'static>> {
         let Self { fd, direction, kind, .. } = *self;
         check_blocking(fd, direction).map_err(io::Error::from_raw_os_error)?;
-        let wait = Wait::new(Blocker::Socket { fd, direction: direction.name() });
-        match kind {
-            Kind::Other => Ok(wait),
-            Kind::Socket => match timeout(fd, direction) {
-                None if options::has_negative_timeout(fd, direction) => {
-                    Err(io::Error::from_raw_os_error(EAGAIN))
-                }
-                time => Ok(wait
-                    .until(time.map_or(Deadline::NEVER, Deadline::after))
-                    .interruptible(true)),
-            },
+        let is_socket = kind == Kind::Socket;
+        let time = is_socket.then(|| timeout(fd, direction)).flatten();
+        if is_socket && time.is_none() && options::has_negative_timeout(fd, direction) {
+            return Err(io::Error::from_raw_os_error(EAGAIN));
         }
+        let restarts = time.is_none() && !self.has_moved;
+        Ok(Wait::new(Blocker::Socket { fd, direction: direction.name() })
+            .until(time.map_or(Deadline::NEVER, Deadline::after))
+            .interruptible(is_socket)
+            .on_signal(if restarts { OnSignal::EndUnlessRestarting } else { OnSignal::End }))
     }
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {

@@ -18,7 +18,7 @@ use crate::io::Direction::Read;
 use crate::io::call::{Call, LONGEST_PAUSE, Retry, Stop, Target};
 use crate::io::file::readiness;
 use crate::io::oneshot;
-use crate::sched::wait::{Blocker, Wait};
+use crate::sched::wait::{Blocker, OnSignal, Wait};
 
 /// Waits take at most this many descriptors, and at most one for each [`SHARE`] that are allowed.
 const MOST_DESCRIPTORS: u64 = 8;
@@ -48,11 +48,11 @@ impl Drop for Counted {
 }
 
 /// The end of a process or a thread, with its descriptor if it has one.
-struct End(&'static str, Option<RawFd>);
+struct End(Wait<'static>, Option<RawFd>);
 
 impl Target for End {
     fn limits(&self) -> io::Result<Wait<'static>> {
-        Ok(Wait::new(Blocker::Other(self.0)))
+        Ok(self.0)
     }
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
@@ -72,8 +72,6 @@ fn open_child(pid: pid_t) -> Option<(OwnedFd, Counted)> {
     Some((open_process(pid, 0).filter(|fd| (fd.as_raw_fd() as u64) < allowed / 2)?, counted))
 }
 
-const CHILD: &str = "a child process";
-
 /// Changes of state other than the end, which a process's descriptor does not announce.
 const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
 
@@ -87,17 +85,28 @@ pub(super) fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
 
 /// Repeats `attempt` until it says something other than zero. Given a process's descriptor, it
 /// sleeps until that process has ended; without one, it pauses between attempts.
-pub(super) fn reap(
-    what: &'static str,
-    process: Option<RawFd>,
-    mut attempt: impl FnMut() -> Reply,
-) -> Reply {
+fn repeat(end: End, mut attempt: impl FnMut() -> Reply) -> Reply {
+    let process = end.1;
     let _counted = Counted::new(&WAITS, u64::MAX);
-    let reply = Call::new(End(what, process)).run(|_| match process {
+    let reply = Call::new(end).run(|_| match process {
         Some(fd) if readiness(fd, Read) == 0 => Err(Retry::OnEvent),
         _ => Some(attempt()).filter(|&reply| reply != Ok(0)).ok_or(Retry::AfterPause),
     });
-    reply.unwrap_or_else(|_| unreachable!("the wait has no deadline and ignores interrupts"))
+    reply.map_err(Stop::errno)?
+}
+
+/// A wait that nothing cuts short.
+pub(super) fn reap(
+    what: &'static str,
+    process: Option<RawFd>,
+    attempt: impl FnMut() -> Reply,
+) -> Reply {
+    repeat(End(Wait::new(Blocker::Other(what)), process), attempt)
+}
+
+fn reap_child(process: Option<RawFd>, attempt: impl FnMut() -> Reply) -> Reply {
+    let wait = Wait::new(Blocker::Other("a child process"));
+    repeat(End(wait.on_signal(OnSignal::EndUnlessRestarting), process), attempt)
 }
 
 /// # Safety
@@ -114,7 +123,7 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
             return Ok(found);
         }
         let process = (pid > 0 && options & UNANNOUNCED == 0).then(|| open_child(pid)).flatten();
-        reap(CHILD, process.as_ref().map(|(fd, _)| fd.as_raw_fd()), attempt)
+        reap_child(process.as_ref().map(|(fd, _)| fd.as_raw_fd()), attempt)
     }))
 }
 
@@ -135,7 +144,8 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
         let opened = (kind == libc::P_PID).then(|| open_child(id as pid_t)).flatten();
         let process =
             opened.as_ref().map(|(fd, _)| fd.as_raw_fd()).or(is_descriptor.then_some(id as _));
-        reap(CHILD, process.filter(|_| options & UNANNOUNCED == 0), peek).ok()?;
+        let reply = reap_child(process.filter(|_| options & UNANNOUNCED == 0), peek);
+        return (reply == Err(libc::EINTR)).then_some(reply);
     }
     None
 }

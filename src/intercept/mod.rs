@@ -27,13 +27,13 @@
 // | File | Job |
 // |---|---|
 // | `entry` | Defining an entry point. |
-// | `calls`, `syscall`, `locks`, `pthread` | The entry points. |
+// | `calls`, `locks`, `pthread` | The entry points. |
 // | `gate` | Who may unmount, and the way on to libc for the rest. |
 // | `signal` | Marking signal handlers, which must not. |
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
 // | `descriptor`, `options` | Waiting as a blocking descriptor would. |
-// | `lookout` | Waiting for an epoll instance. |
+// | `epoll` | Waiting for an epoll instance. |
 // | `memory`, `buffers` | Reading the arguments, which may be bad. |
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `join` | The calls. |
 
@@ -43,11 +43,11 @@ mod calls;
 mod connection;
 mod descriptor;
 mod entry;
+mod epoll;
 pub(crate) mod futex;
 pub(crate) mod gate;
 mod join;
 pub(crate) mod locks;
-mod lookout;
 mod memory;
 mod options;
 mod pipe;
@@ -59,26 +59,10 @@ mod sleep;
 mod splice;
 mod transfer;
 
-use std::ffi::{c_int, c_long};
-
-use crate::sys::kernel;
 pub use allocator::Allocator;
 
-pub(crate) type Errno = c_int;
+// Where a reply is in an `Option`, `None` leaves the whole call to libc.
+pub(crate) use crate::sys::kernel::Reply;
+use crate::sys::kernel::call as raw;
 
-/// A call's result. Where it is in an `Option`, `None` leaves the whole call to libc.
-pub(crate) type Reply = Result<usize, Errno>;
-
-/// Makes a system call that nothing intercepts. The arguments that are not given are zero.
-///
-/// # Safety
-/// The arguments must be valid for that call.
-#[inline]
-unsafe fn raw<const N: usize>(number: c_long, given: [usize; N]) -> Reply {
-    let arguments = std::array::from_fn(|index| if index < N { given[index] } else { 0 });
-    // SAFETY: the caller's promise.
-    match unsafe { kernel::syscall(number, arguments) } {
-        error @ -4095..0 => Err(-error as Errno),
-        value => Ok(value as usize),
-    }
-}
+pub(crate) type Errno = std::ffi::c_int;

@@ -74,7 +74,7 @@ fn read_or_write(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
         }
         // Sources of events have no type. Each event takes at least eight bytes.
         (0, Read) if buffers.len() < size_of::<u64>() => None,
-        (0, Read) | (S_IFIFO, _) => on_other(fd, Identity::of(fd, &status), buffers),
+        (0, Read) | (S_IFIFO, _) => on_other(fd, &status, buffers),
         _ => None,
     }
 }
@@ -90,14 +90,17 @@ fn on_socket(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
     }))
 }
 
-fn on_other(fd: RawFd, file: Identity, buffers: Buffers<'_>) -> Option<Reply> {
-    let (direction, mut can_poll) = (buffers.direction(), None);
+fn on_other(fd: RawFd, status: &libc::stat, buffers: Buffers<'_>) -> Option<Reply> {
+    let (direction, is_pipe) = (buffers.direction(), status.st_mode & libc::S_IFMT == S_IFIFO);
+    let (file, mut is_known) = (Identity::of(fd, status), None);
+    let mut can_park = || {
+        *is_known
+            .get_or_insert_with(|| check_blocking(fd, direction).is_ok() && is_told_by_poll(fd))
+    };
     let mut attempt = |rest: Buffers<'_>| match rest.call_with_nowait(fd) {
+        Err(EAGAIN) if !is_pipe && !can_park() => Err(EOPNOTSUPP),
+        Err(errno) if is_refusal(errno) && !can_park() => Err(EOPNOTSUPP),
         Err(errno) if is_refusal(errno) => {
-            let check = || check_blocking(fd, direction).is_ok() && is_told_by_poll(fd);
-            if !*can_poll.get_or_insert_with(check) {
-                return Err(EOPNOTSUPP);
-            }
             // A pipe that is ready promises room for only `PIPE_BUF` bytes.
             let most = if direction == Write { PIPE_BUF } else { usize::MAX };
             let call = || rest.at_most(most, |part| part.call(fd));
@@ -118,7 +121,8 @@ fn on_other(fd: RawFd, file: Identity, buffers: Buffers<'_>) -> Option<Reply> {
 }
 
 /// Whether `poll` says when a call would not wait. It misses the end of a named pipe that has had
-/// no writer, and some of the kernel's objects can be read when it says that they cannot.
+/// no writer, a signalfd shows a poller only the poller's own signals, and some of the kernel's
+/// objects can be read when it says that they cannot.
 pub(super) fn is_told_by_poll(fd: RawFd) -> bool {
     const KNOWN: [&str; 4] =
         ["pipe:", "anon_inode:[eventfd]", "anon_inode:[timerfd]", "anon_inode:inotify"];

@@ -9,13 +9,13 @@ use std::{io, mem};
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use super::lookout::Readable;
+use super::epoll::Readable;
 use super::{Reply, memory, raw, sleep};
 use crate::io::call::{COST, Call, Retry, Stop, Target};
 use crate::io::file::status;
 use crate::io::oneshot;
 use crate::io::scratch::Scratch;
-use crate::sched::wait::{Blocker, Wait, give_way};
+use crate::sched::wait::{Blocker, Cancel, OnSignal, Wait, give_way};
 use crate::sys::Deadline;
 
 const ZERO: timespec = timespec { tv_sec: 0, tv_nsec: 0 };
@@ -51,16 +51,23 @@ pub(super) fn same_mask(mask: *const sigset_t) -> Option<()> {
     }
 }
 
+/// The kernel restarts none of these calls after a handler.
+fn limits(call: &'static str, end: Deadline) -> Wait<'static> {
+    Wait::new(Blocker::Other(call)).until(end).on_signal(OnSignal::End)
+}
+
 /// Repeats `look` until it says something other than zero, or the time is up.
 fn until_found<T: Target>(target: T, mut look: impl FnMut() -> Reply) -> Reply {
     give_way(COST);
     let reply = Call::new(target).run(|_| match look() {
-        // A signal for the OS thread, which is not the caller's, fails a call that finds nothing.
+        // The signal may have been meant for any thread, so it counts as having come before the call.
         Ok(0) | Err(libc::EINTR) => Err(Retry::OnEvent),
         reply => Ok(reply),
     });
-    // Only the deadline can stop the call.
-    reply.unwrap_or(Ok(0))
+    reply.unwrap_or_else(|stop| match stop {
+        Stop::Cancelled(Cancel::TimedOut) => Ok(0),
+        stop => Err(stop.errno()),
+    })
 }
 
 /// # Safety
@@ -70,7 +77,7 @@ pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, end: Deadline) ->
     // SAFETY: this is used only after the kernel has read them all, and found no fault.
     let entry = move |index| unsafe { entries.add(index).read_unaligned() };
     let wanted = (0..count).map(entry).map(|entry| (entry.fd, entry.events));
-    Some(until_found(AnyOf::new(wanted, Wait::new(Blocker::Other("poll")).until(end)), || {
+    Some(until_found(AnyOf::new(wanted, limits("poll", end)), || {
         let mut zero = ZERO;
         // SAFETY: the caller's promise, and there is no signal mask.
         unsafe { raw(libc::SYS_ppoll, [entries as usize, count, &raw mut zero as usize]) }
@@ -100,14 +107,13 @@ pub(super) unsafe fn pselect(count: c_int, sets: [*mut fd_set; 3], end: Deadline
         Some((fd as RawFd, has(0, POLLIN) | has(1, POLLOUT) | has(2, POLLPRI)))
             .filter(|it| it.1 != 0)
     });
-    let reply =
-        until_found(AnyOf::new(wanted, Wait::new(Blocker::Other("select")).until(end)), || {
-            found.copy_from_slice(asked);
-            let (start, mut zero) = (found.as_mut_ptr() as usize, ZERO);
-            let [read, write, except] = [0, 1, 2].map(|set| start + set * words * size_of::<u64>());
-            // SAFETY: each set has room for `count` descriptors, and there is no signal mask.
-            unsafe { raw(libc::SYS_pselect6, [count, read, write, except, &raw mut zero as usize]) }
-        });
+    let reply = until_found(AnyOf::new(wanted, limits("select", end)), || {
+        found.copy_from_slice(asked);
+        let (start, mut zero) = (found.as_mut_ptr() as usize, ZERO);
+        let [read, write, except] = [0, 1, 2].map(|set| start + set * words * size_of::<u64>());
+        // SAFETY: each set has room for `count` descriptors, and there is no signal mask.
+        unsafe { raw(libc::SYS_pselect6, [count, read, write, except, &raw mut zero as usize]) }
+    });
     // A set may be shorter than `count` says, if the process has no such descriptors.
     for at in (0..3 * words).filter(|&at| reply.is_ok() && found[at] != asked[at]) {
         // SAFETY: the word had a bit set, so its set is not null, and the kernel would write it.
@@ -150,14 +156,14 @@ pub(super) unsafe fn epoll_wait(
 ) -> Option<Reply> {
     let zero = ZERO;
     let no_time = if number == libc::SYS_epoll_pwait { 0 } else { &raw const zero as usize };
-    Some(until_found(Readable(epoll, Wait::new(Blocker::Other("epoll_wait")).until(end)), || {
+    Some(until_found(Readable(epoll, limits("epoll_wait", end)), || {
         // SAFETY: the caller's promise, and there is no signal mask.
         unsafe { raw(number, [epoll as usize, events as usize, room as usize, no_time]) }
     }))
 }
 
 /// A wait for any of some descriptors, each with the flags of `poll` that it is to have.
-pub(super) struct AnyOf<I> {
+struct AnyOf<I> {
     wanted: I,
     limits: Wait<'static>,
     /// The flags of the events that ended the last wait.
@@ -165,7 +171,7 @@ pub(super) struct AnyOf<I> {
 }
 
 impl<I> AnyOf<I> {
-    pub(super) fn new(wanted: I, limits: Wait<'static>) -> Self {
+    fn new(wanted: I, limits: Wait<'static>) -> Self {
         Self { wanted, limits, reported: 0 }
     }
 }

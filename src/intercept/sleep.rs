@@ -1,13 +1,13 @@
 //! Sleeping and yielding.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
 
 use super::{Reply, memory};
 use crate::sched;
-use crate::sched::wait;
+use crate::sched::wait::{Blocker, OnSignal, Wait, sleep_as};
 use crate::sys::Deadline;
 
 /// `None` if the kernel would refuse `time`.
@@ -17,8 +17,14 @@ pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {
     Some(if is_absolute { Deadline::PAST.plus(span) } else { Deadline::after(span) })
 }
 
-/// No signal cuts it short, so there is never any time left to report.
-pub(super) fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Option<Reply> {
+/// # Safety
+/// The arguments are valid for `clock_nanosleep`.
+pub(super) unsafe fn sleep(
+    clock: clockid_t,
+    flags: c_int,
+    time: *const timespec,
+    left: *mut timespec,
+) -> Option<Reply> {
     let is_absolute = match (clock, flags) {
         (CLOCK_MONOTONIC | CLOCK_REALTIME, 0) => false,
         (CLOCK_MONOTONIC, TIMER_ABSTIME) => true,
@@ -26,15 +32,30 @@ pub(super) fn sleep(clock: clockid_t, flags: c_int, time: *const timespec) -> Op
     };
     // SAFETY: any bits make a time.
     let deadline = deadline(&unsafe { memory::read(time) }?, is_absolute)?;
-    until(deadline)
+    let Some(rest) = until(deadline) else { return Some(Ok(0)) };
+    if !is_absolute && !left.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            *left = timespec { tv_sec: rest.as_secs() as _, tv_nsec: rest.subsec_nanos().into() }
+        };
+    }
+    Some(Err(libc::EINTR))
 }
 
-pub(super) fn pause_for(time: Duration) -> Option<Reply> {
-    until(Deadline::after(time))
+/// `sleep`, which gives the whole seconds that are left.
+pub(super) fn for_seconds(seconds: c_uint) -> Reply {
+    Ok(until(Deadline::after(Duration::from_secs(seconds.into())))
+        .map_or(0, |rest| rest.as_secs() as usize))
 }
 
-fn until(deadline: Deadline) -> Option<Reply> {
-    wait::sleep(deadline, false).ok().map(|()| Ok(0))
+pub(super) fn for_micros(micros: c_uint) -> Reply {
+    until(Deadline::after(Duration::from_micros(micros.into()))).map_or(Ok(0), |_| Err(libc::EINTR))
+}
+
+/// Gives the time that is left if a signal handler ends the sleep.
+fn until(deadline: Deadline) -> Option<Duration> {
+    let wait = Wait::new(Blocker::Sleep).until(deadline).on_signal(OnSignal::End);
+    sleep_as(&wait).err().map(|_| deadline.since(Deadline::now()))
 }
 
 pub(super) fn yield_now() -> Option<Reply> {

@@ -13,7 +13,6 @@ use super::buffers::Buffers;
 use super::descriptor::{self, Kind, count};
 use super::{Reply, memory, options, raw};
 use crate::io::Direction::{Read, Write};
-use crate::io::call::Retry;
 use crate::io::socket_option::{is_unix_socket, option};
 
 /// Asks whether the next byte is where urgent data was.
@@ -98,7 +97,7 @@ unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<R
         };
         done += outcome.map_or(0, |(got, _)| got);
         match outcome {
-            Ok((1.., false)) if done < buffers.len() => Err(Retry::OnEvent),
+            Ok((1.., false)) if done < buffers.len() => Err(call.after_progress()),
             Err(EAGAIN) => Err(call.after_failure()),
             _ => Ok(outcome.map(|(got, _)| got)),
         }

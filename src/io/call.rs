@@ -6,7 +6,7 @@
 use std::io;
 use std::time::Duration;
 
-use crate::sched::wait::{Cancel, Interrupted, Signal, Wait};
+use crate::sched::wait::{Cancel, Interrupted, OnSignal, Signal, Wait, check_interrupt};
 use crate::sys::Deadline;
 
 /// What a call takes from its thread's budget through `give_way`, so that a thread whose socket is
@@ -43,6 +43,23 @@ impl From<Stop> for io::Error {
             Stop::Failed(error) => error,
         }
     }
+}
+
+#[cfg(feature = "intercept")]
+impl Stop {
+    /// What an intercepted call fails with. std would retry `EINTR`, so an interrupt is not that.
+    pub(crate) fn errno(self) -> libc::c_int {
+        match self {
+            Self::Cancelled(Cancel::TimedOut) => libc::EAGAIN,
+            Self::Cancelled(Cancel::Interrupted) => libc::ECANCELED,
+            Self::Failed(error) => error.raw_os_error().unwrap_or(libc::EIO),
+        }
+    }
+}
+
+/// Whether a wait that was cut short owes that to a signal handler, and not to an interrupt.
+fn was_signalled(wait: &Wait<'_>) -> bool {
+    wait.on_signal != OnSignal::GoOn && !(wait.interruptible && check_interrupt().is_err())
 }
 
 /// What a call waits on.
@@ -130,6 +147,9 @@ impl<T: Target> Call<T> {
         };
         match woken.unwrap_or_else(pause) {
             Err(Stop::Cancelled(Cancel::TimedOut)) => self.is_last = is_late(limits),
+            Err(Stop::Cancelled(_)) if was_signalled(limits) => {
+                return Err(Stop::Failed(io::Error::from_raw_os_error(libc::EINTR)));
+            }
             Err(Stop::Cancelled(_)) if self.target.must_finish() => limits.interruptible = false,
             other => other?,
         }

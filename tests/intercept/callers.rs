@@ -114,19 +114,22 @@ fn threads_that_unwind_wait_for_a_lock_whose_holder_is_parked() {
         }
     }
 
-    roam(1, || {
-        let held = LOCK.lock().unwrap();
-        let unwind = || {
-            let _locks = Locks;
-            panic::resume_unwind(Box::new(()));
-        };
-        let threads: Vec<_> = (0..THREADS).map(|_| parkway::thread::spawn(unwind)).collect();
-        while ARRIVED.load(SeqCst) < THREADS {
-            thread::sleep(NAP);
-        }
-        assert!(!thread::panicking());
-        drop(held);
-        assert!(threads.into_iter().all(|thread| thread.join().is_err()));
+    let runtime = parkway::Runtime::builder().carriers(1).max_spares(16).build().unwrap();
+    bounded::on_os_thread(move || {
+        runtime.run(|| {
+            let held = LOCK.lock().unwrap();
+            let unwind = || {
+                let _locks = Locks;
+                panic::resume_unwind(Box::new(()));
+            };
+            let threads: Vec<_> = (0..THREADS).map(|_| parkway::thread::spawn(unwind)).collect();
+            while ARRIVED.load(SeqCst) < THREADS {
+                thread::sleep(NAP);
+            }
+            assert!(!thread::panicking());
+            drop(held);
+            assert!(threads.into_iter().all(|thread| thread.join().is_err()));
+        })
     });
 }
 

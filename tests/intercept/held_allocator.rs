@@ -38,7 +38,7 @@ fn with_the_lock(inside: fn()) {
 
 fn run(roaming: bool, body: fn()) {
     IS_LOCKING.store(true, SeqCst);
-    Runtime::builder().carriers(1).roaming(roaming).build().unwrap().run(body);
+    Runtime::builder().carriers(1).max_spares(16).roaming(roaming).build().unwrap().run(body);
 }
 
 fn nap() {

@@ -19,6 +19,7 @@ mod differential;
 mod fifo_end;
 mod held_allocator;
 mod pipes;
+mod signals;
 mod sockets;
 mod splice;
 mod threads;

@@ -1,9 +1,9 @@
-//! Waiting for the program's own epoll instances, on OS threads that `poll` them.
+//! Waiting for the program's own epoll instances, through *sentries*: OS threads that `poll` them.
 //!
 //! A carrier's poller could watch such an instance, but the kernel allows one file in only a hundred
 //! instances that are nested so deep. Every tokio runtime watches the same signal pipe, so the
 //! limit would be reached, and the program's own `epoll_ctl` could then fail. `poll` has no such
-//! limit, but takes time for each descriptor, so each lookout has a range of numbers.
+//! limit, but takes time for each descriptor, so each sentry has a range of numbers.
 
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -20,11 +20,11 @@ use crate::io::call::{Stop, Target};
 use crate::sched::wait::{Signal, Wait, WaitQueue};
 use crate::sys::{self, Mutex, fatal};
 
-/// How many numbers one lookout has.
+/// How many numbers one sentry has.
 const RANGE: usize = 2048;
 
 /// Enough for the kernel's default ceiling on descriptors. A wait on a higher number pauses instead.
-static LOOKOUTS: [Lookout; 512] = [const { Lookout::new() }; _];
+static SENTRIES: [Sentry; 512] = [const { Sentry::new() }; _];
 
 /// By descriptor. A waiter that is woken for another's only looks again.
 static WAITERS: [WaitQueue<()>; 4096] = [const { WaitQueue::new(()) }; _];
@@ -39,11 +39,11 @@ impl Target for Readable {
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
         let fd = self.0 as usize;
-        let lookout = LOOKOUTS.get(fd / RANGE)?;
-        let bell = lookout.bell.get().copied().or_else(|| lookout.start(fd - fd % RANGE))?;
+        let sentry = SENTRIES.get(fd / RANGE)?;
+        let bell = sentry.bell.get().copied().or_else(|| sentry.start(fd - fd % RANGE))?;
         let woken = Signal::with(|signal| {
             let ask_and_wait = || {
-                lookout.watch(fd % RANGE, bell);
+                sentry.watch(fd % RANGE, bell);
                 signal.wait(wait)
             };
             WAITERS[fd % WAITERS.len()].lock().enqueue(0, &mut (), signal, ask_and_wait).0
@@ -52,17 +52,17 @@ impl Target for Readable {
     }
 }
 
-struct Lookout {
-    /// A bit for each number. A waiter sets it once it is in line, and the lookout clears it before
+struct Sentry {
+    /// A bit for each number. A waiter sets it once it is in line, and the sentry clears it before
     /// it wakes the line. One that a timeout leaves set goes at the descriptor's next event.
     wanted: [AtomicU64; RANGE / 64],
-    /// An eventfd that ends the lookout's wait. It is here once the thread has been started.
+    /// An eventfd that ends the sentry's wait. It is here once the thread has been started.
     bell: OnceLock<RawFd>,
-    /// Whether the lookout is sure to read the bits again.
+    /// Whether the sentry is sure to read the bits again.
     is_rung: AtomicBool,
 }
 
-impl Lookout {
+impl Sentry {
     const fn new() -> Self {
         let wanted = [const { AtomicU64::new(0) }; _];
         Self { wanted, bell: OnceLock::new(), is_rung: AtomicBool::new(false) }
@@ -76,7 +76,7 @@ impl Lookout {
         if self.bell.get().is_none() {
             let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
             let number = bell.as_raw_fd();
-            sys::thread::spawn_bare(c"parkway-lookout", move || self.run(first, number)).ok()?;
+            sys::thread::spawn_bare(c"parkway-epoll", move || self.run(first, number)).ok()?;
             self.bell.set(OwnedFd::from(bell).into_raw_fd()).ok()?;
         }
         self.bell.get().copied()
@@ -85,7 +85,7 @@ impl Lookout {
     /// This rings even if the bit was set, because the number may have had another file then.
     fn watch(&self, index: usize, bell: RawFd) {
         self.wanted[index / 64].fetch_or(1 << (index % 64), SeqCst);
-        // Pairs with the store in `run`: either the lookout sees the bit, or this rings.
+        // Pairs with the store in `run`: either the sentry sees the bit, or this rings.
         if !self.is_rung.swap(true, SeqCst) {
             ring_or_silence(libc::SYS_write, bell);
         }
