@@ -102,11 +102,10 @@ impl RawMutex {
         // Acquire pairs with the release in `unlock`.
         match self.state.compare_exchange(guess, guess | hold.0, Acquire, Relaxed) {
             Ok(_) => Ok(hold),
-            Err(_) => self.guess_again().map_or_else(|| self.contend(kind, mode), Ok),
+            Err(_) => self.contend(kind, mode),
         }
     }
 
-    #[cold]
     fn guess_again(&self) -> Option<Hold> {
         let hold = Hold::by_this_thread();
         self.usual.store(self.take(hold)? as u8, Relaxed);
@@ -115,7 +114,7 @@ impl RawMutex {
 
     #[cold]
     fn contend(&self, kind: &'static str, mode: WaitMode) -> Result<Hold, Cancel> {
-        if let Some(hold) = self.spin() {
+        if let Some(hold) = self.guess_again().or_else(|| self.spin()) {
             return Ok(hold);
         }
         let wait = mode.wait_for(self.blocker(kind));
