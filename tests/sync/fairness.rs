@@ -1,8 +1,9 @@
 //! No waiter starves.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use parkway::sync::{Condvar, Mutex, RwLock, Semaphore, mpmc};
+use parkway::sync::{Condvar, Mutex, RwLock, Select, Semaphore, mpmc};
 use parkway::thread::{self, yield_now};
 
 use crate::harness::{Count, Threads, join_all, leak, on_one_carrier, parked, run};
@@ -55,6 +56,11 @@ cases! {
     fn a_permit_that_is_always_retaken_comes_round(threads) {
         let semaphore = leak(Semaphore::new(1));
         gets_past(threads, || yield_holding(semaphore.acquire()), || drop(semaphore.acquire()));
+    }
+
+    fn a_select_that_is_always_ready_shares_its_carrier(threads) {
+        let disconnected = leak(mpmc::channel::<()>().1);
+        gets_past(threads, || Select::new().recv(disconnected, drop).wait_timeout(Duration::MAX).unwrap(), yield_now);
     }
 
     fn a_channel_that_is_always_ready_shares_its_carrier(threads) {

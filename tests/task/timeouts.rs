@@ -3,9 +3,10 @@
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
+use parkway::io::{Interest, wait_ready};
 use parkway::net::unix::UnixStream;
 use parkway::sync::{Mutex, mpsc};
-use parkway::task::{self, Error, timeout, timeout_at};
+use parkway::task::{self, Builder, Error, timeout, timeout_at};
 use parkway::{pinned, thread};
 
 use crate::limit::{HOUR, everywhere, ms};
@@ -107,5 +108,29 @@ fn it_cancels_the_scopes_inside_it() {
             assert!(matches!(inner, Err(Error::Interrupted)));
         });
         assert!(outcome.is_err() && !thread::is_interrupted());
+    });
+}
+
+#[test]
+fn the_nearest_and_the_farthest_limits_work_on_a_scope_and_around_a_socket() {
+    everywhere(|| {
+        let nap = || thread::sleep_interruptibly(ms(1));
+        let distant = Instant::now() + Duration::from_secs(1 << 40);
+        for far in [Builder::new().timeout(Duration::MAX), Builder::new().deadline(distant)] {
+            assert!(far.all(|scope| scope.fork(nap)).is_ok());
+        }
+        assert_eq!(timeout_at(distant, nap), Ok(Ok(())));
+        for near in
+            [Builder::new().timeout(Duration::ZERO), Builder::new().deadline(Instant::now())]
+        {
+            assert!(matches!(near.all(|scope| scope.fork(nap)), Err(Error::TimedOut)));
+        }
+
+        let (near, mut far) = UnixStream::pair().unwrap();
+        let ready = || wait_ready(&near, Interest::Read, Some(Duration::MAX));
+        assert!(timeout(Duration::ZERO, ready).is_err());
+        let (is_ready, _) =
+            thread::join((|| timeout(Duration::MAX, ready), || (nap(), far.write(b"x"))));
+        assert!(is_ready.unwrap().unwrap());
     });
 }

@@ -6,6 +6,8 @@
 mod child;
 #[path = "../common/limit.rs"]
 mod limit;
+#[path = "../common/usage.rs"]
+mod usage;
 
 mod futures;
 mod interrupts;
@@ -14,6 +16,7 @@ mod kinds;
 mod lending;
 mod lifecycle;
 mod pinning;
+mod recycling;
 mod unwinding;
 
 #[path = "."]

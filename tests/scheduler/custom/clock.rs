@@ -225,16 +225,19 @@ fn a_subtask_on_another_clock_is_cancelled_by_its_owners() {
     });
 }
 
+/// In a child, since a dump holds up the wakes of the threads that other tests turn by hand.
 #[test]
 fn a_dump_counts_the_time_left_on_the_threads_clock() {
-    with_clock(|timed| {
+    crate::child::run(|| {
+        let timed = Arc::<Timed>::default();
         let handle = timed.start(|| thread::sleep(HOUR));
         timed.advance(HOUR / 4);
         let line = format!("#{} sleeps, 2700.0s left", handle.thread().id().as_u64());
         let text = format!("{:#}", parkway::dump());
         timed.advance(HOUR);
         assert!(text.contains(&line), "{text}");
-    });
+    })
+    .assert_success();
 }
 
 #[test]
