@@ -96,7 +96,7 @@ END(thaw)
  * Suspends a continuation. Entered by `jmp` and left by the `ret` that pairs with the call to `thaw`.
  *
  *   rax  where to go on when thawed
- *   rdx  the link
+ *   rdx  the link; passed on
  *   rdi  passed on
  *
  * The resumer gets the newly frozen stack in rsi.

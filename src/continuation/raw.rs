@@ -184,14 +184,15 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
             if frame.parent() != outer {
                 cold_path();
                 if frame.has_moving_guard() {
-                    (sent, self.sp) =
+                    (sent, self.sp, _) =
                         frame.run_guarded(move || go_in(header, frozen, input, command));
                     return sent;
                 }
                 frame.set_parent(outer);
             }
-            (sent, self.sp) = go_in(header, frozen, input, command);
-            chain::set_top(frame.parent());
+            let link;
+            (sent, self.sp, link) = go_in(header, frozen, input, command);
+            chain::set_top((*header_of(link)).frame.parent());
             sent
         }
     }
@@ -285,13 +286,23 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
 /// # Safety
 /// As for [`switch::thaw`], and the continuation's parent is the present top.
 #[inline(always)]
-unsafe fn go_in(header: *const Header, frozen: Sp, input: Word, command: usize) -> (Word, Sp) {
+unsafe fn go_in(
+    header: *const Header,
+    frozen: Sp,
+    input: Word,
+    command: usize,
+) -> (Word, Sp, *const Link) {
     // SAFETY: the caller's promise.
     unsafe {
         // Done on this side, since the body's first frame may already overflow its stack.
         chain::set_top(header.cast());
         switch::thaw(frozen, &raw const (*header).link, input, command)
     }
+}
+
+#[inline(always)]
+fn header_of(link: *const Link) -> *mut Header {
+    link.wrapping_byte_sub(offset_of!(Header, link)).cast_mut().cast()
 }
 
 type Ending<Ret> = thread::Result<Option<Ret>>;
@@ -324,7 +335,7 @@ where
     // SAFETY: `link` is a field of the header, which outlives everything on this stack.
     // The body is read once, and the resumer takes the ending before it lets the stack go.
     unsafe {
-        let header: *mut Header = link.byte_sub(offset_of!(Header, link)).cast_mut().cast();
+        let header: *mut Header = header_of(link);
         sanitizer::begin(|| (*header).frame.bounds());
         let ending = panic::catch_unwind(AssertUnwindSafe(|| {
             let body: F = body_below::<F>(header).read();

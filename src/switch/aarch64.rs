@@ -18,10 +18,10 @@ macro_rules! switch {
 
 /// Enters a routine with a call, with a jump that control comes back from, or for good.
 macro_rules! enter {
-    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr $(, $more:expr)?)) => {
+    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?)) => {
         super::arch::switch!(
             "bl {}", sym $routine,
-            inlateout("x0") $word, inlateout("x1") $to => $frozen, in("x2") $link,
+            inlateout("x0") $word, inlateout("x1") $to => $frozen, inlateout("x2") $link => $back,
             $(in("x3") $more,)?
         )
     };

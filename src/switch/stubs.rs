@@ -10,21 +10,26 @@ use super::{Landing, Link, Sp, Word};
 use super::{asm_call_on, asm_finish, asm_freeze, asm_launch, asm_thaw, asm_transfer};
 
 /// Freezes the caller, points `link` at it and thaws `to`, which gets `word`, `link` and `command`.
-/// Returns the word that comes back and the continuation's frozen stack, which is null if it has
-/// finished.
+/// Returns the word that comes back, the continuation's frozen stack, which is null if it has
+/// finished, and `link` again, so that the caller need not spend a saved register on it.
 ///
 /// # Safety
 /// `to` came from `prepare` or from this function, and is thawed once. `link` stays valid.
 #[inline(always)]
-pub(crate) unsafe fn thaw(to: Sp, link: *const Link, mut word: Word, command: usize) -> (Word, Sp) {
-    let frozen;
+pub(crate) unsafe fn thaw(
+    to: Sp,
+    link: *const Link,
+    mut word: Word,
+    command: usize,
+) -> (Word, Sp, *const Link) {
+    let (frozen, back);
     // SAFETY: control comes back with the stack pointer and the saved registers as they were.
     unsafe {
         let fiber = Fiber::leave(sanitizer::IS_ON && !(*link).has_been_thawed());
-        enter!(call asm_thaw(word, to.0 => frozen, link, command));
+        enter!(call asm_thaw(word, to.0 => frozen, link => back, command));
         fiber.arrive();
     }
-    (word, Sp(frozen))
+    (word, Sp(frozen), back)
 }
 
 /// Freezes the caller and returns `word` from the [`thaw`] that wrote `*link`. Returns the `word`
@@ -96,7 +101,7 @@ pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
     // SAFETY: as in `thaw`.
     unsafe {
         let fiber = Fiber::leave(false);
-        enter!(call asm_transfer(arg, to.0 => _, save));
+        enter!(call asm_transfer(arg, to.0 => _, save => _));
         fiber.arrive();
     }
     arg
@@ -117,7 +122,7 @@ pub(crate) unsafe fn launch(
     // SAFETY: as in `thaw`.
     unsafe {
         let fiber = Fiber::leave(true);
-        enter!(call asm_launch(arg, top => _, save, entry));
+        enter!(call asm_launch(arg, top => _, save => _, entry));
         fiber.arrive();
     }
     arg

@@ -16,10 +16,10 @@ macro_rules! switch {
 
 /// Enters a routine with a call, with a jump that control comes back from, or for good.
 macro_rules! enter {
-    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr $(, $more:expr)?)) => {
+    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?)) => {
         super::arch::switch!(
             "call {}", sym $routine,
-            inlateout("rdi") $word, inlateout("rsi") $to => $frozen, in("rdx") $link,
+            inlateout("rdi") $word, inlateout("rsi") $to => $frozen, inlateout("rdx") $link => $back,
             $(in("rcx") $more,)?
         )
     };
