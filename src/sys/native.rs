@@ -33,6 +33,12 @@ pub(crate) fn store_racing(byte: &atomic::AtomicU8, value: u8, order: atomic::Or
 #[inline(always)]
 pub(crate) fn store_low_byte(word: &AtomicU32, byte: u8) {
     const { assert!(cfg!(target_endian = "little")) };
+    // ThreadSanitizer sees no assembly.
+    if cfg!(parkway_tsan) {
+        let replace = |old: u32| Some(old & !0xff | u32::from(byte));
+        _ = word.fetch_update(atomic::Ordering::Release, atomic::Ordering::Relaxed, replace);
+        return;
+    }
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the address is that of a live atomic, and every x86 store is a release.
     unsafe {

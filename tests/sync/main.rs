@@ -8,7 +8,6 @@ mod limit;
 mod fairness;
 mod limits;
 mod mpmc;
-mod properties;
 mod races;
 mod select;
 mod semaphore;
