@@ -10,10 +10,13 @@
 //! | `system_call` | What each system call needs: nothing, another id, or an OS thread. |
 //! | `plain` | libc's names for those calls. |
 //! | `pthread` | The calls that take a `pthread_t`. |
+//! | `mutex` | The mutexes whose owner the kernel knows. |
 //! | `names`, `signals`, `clocks`, `float` | The state that a thread keeps without an OS thread. |
 
 mod clocks;
 mod float;
+#[cfg(target_env = "gnu")]
+mod mutex;
 mod names;
 mod plain;
 mod pthread;

@@ -15,6 +15,7 @@ use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, SYS_fut
 use super::{Reply, gate, raw, relay, sleep};
 use crate::sched::wait::{Blocker, Wait};
 use crate::sys::Deadline;
+use crate::sys::kernel::conclude;
 use lookout::Watch;
 use table::{ANY, Waiter, bucket, wake_parked};
 
@@ -39,19 +40,17 @@ pub(crate) unsafe fn call(arguments: [usize; 6]) -> c_long {
     /// Takes the arguments one by one, so that they stay in their registers.
     #[inline(never)]
     unsafe fn in_full(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
-        gate::conclude(Request([a, b, c, d, e, f]).dispatch())
+        conclude(Request([a, b, c, d, e, f]).dispatch())
     }
 
     let [address, operation, value, time, other, bits] = arguments;
     let (request, bucket) = (Request(arguments), bucket(address));
     match operation as c_int ^ FUTEX_PRIVATE_FLAG {
-        FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => {
-            gate::conclude(request.wake_blocked_first(ANY))
-        }
+        FUTEX_WAKE if bucket.parked.load(Relaxed) == 0 => conclude(request.wake_blocked_first(ANY)),
         FUTEX_WAIT | FUTEX_WAIT_BITSET
             if bucket.blocked.contains(address) && !gate::is_virtual() =>
         {
-            gate::conclude(request.pass_on())
+            conclude(request.pass_on())
         }
         // SAFETY: these are the caller's arguments.
         _ => unsafe { in_full(address, operation, value, time, other, bits) },

@@ -10,9 +10,9 @@ use std::mem;
 
 use libc::{CLONE_SETTLS, CLONE_VFORK, CLONE_VM, pid_t};
 
-use super::conclude;
 use crate::intercept::entry::entry_points;
 use crate::sys::Critical;
+use crate::sys::kernel::conclude;
 
 entry_points! {
     wrapping {

@@ -2,14 +2,14 @@
 
 pub(crate) mod child;
 
-use std::ffi::{CStr, c_long, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::{Errno, Reply};
+use super::Reply;
 use crate::sched::current;
 use crate::sched::state::State;
-use crate::sys::{Critical, fatal, fork};
+use crate::sys::{Critical, fatal, fork, interpose};
 
 /// The one test that an OS thread pays for.
 #[inline(always)]
@@ -50,18 +50,6 @@ pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
     }
 }
 
-/// `reply` as `syscall` gives it.
-#[inline(always)]
-pub(super) fn conclude(reply: Reply) -> c_long {
-    #[inline(never)]
-    fn fail(errno: Errno) -> c_long {
-        nix::errno::Errno::set_raw(errno);
-        -1
-    }
-
-    reply.map_or_else(fail, |value| value as c_long)
-}
-
 /// The definition that one of ours hides: libc's, or that of a library which is preloaded.
 pub(super) struct Next {
     name: &'static CStr,
@@ -87,8 +75,7 @@ impl Next {
 
     /// Done as the program is loaded, since a signal handler must not call `dlsym`.
     pub(super) fn find(&self) -> *mut c_void {
-        // SAFETY: the name is a C string.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        let address = interpose::look_up(libc::RTLD_NEXT, self.name).unwrap_or_default();
         self.address.store(address, Relaxed);
         address
     }

@@ -9,6 +9,7 @@ use libc::{pthread_cond_t, pthread_mutex_t};
 use super::layout::Layout;
 use super::{Limit, Line, Until, if_parking};
 use crate::intercept::entry::entry_points;
+use crate::sched::wait::OnSignal;
 
 entry_points! {
     wrapping {
@@ -51,9 +52,9 @@ pub(crate) unsafe fn wait(
         let own =
             if layout.monotonic_condvar.is_set(condvar) { CLOCK_MONOTONIC } else { CLOCK_REALTIME };
         let limit = Limit::of(until, own)?;
-        let (unlocked, was_woken) = line(condvar).stand(|wait_until| {
+        let (unlocked, was_woken) = line(condvar).stand(OnSignal::GoOn, |wait_until| {
             let status = libc::pthread_mutex_unlock(mutex);
-            while status == 0 && wait_until(limit.deadline()).is_none() && !limit.has_passed() {}
+            while status == 0 && wait_until(limit.deadline()).is_err() && !limit.has_passed() {}
             status
         });
         if unlocked != 0 {

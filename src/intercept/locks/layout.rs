@@ -129,22 +129,15 @@ fn is_reached(name: &CStr) -> bool {
     !first.is_null() && object_of(first) == object_of((&raw const LAYOUT).cast())
 }
 
-#[used]
-#[cfg_attr(
-    all(target_env = "gnu", not(target_feature = "crt-static")),
-    unsafe(link_section = ".init_array")
-)]
-static FIND: extern "C" fn() = {
-    extern "C" fn find() {
-        // In a library that `dlopen` loads, other libraries' releases would go straight to libc.
-        if is_reached(c"pthread_cond_signal")
-            && let Some(layout) = Layout::find()
-        {
-            let _ = LAYOUT.set(layout);
-        }
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+crate::sys::interpose::at_load!({
+    // In a library that `dlopen` loads, other libraries' releases would go straight to libc.
+    if is_reached(c"pthread_cond_signal")
+        && let Some(layout) = Layout::find()
+    {
+        let _ = LAYOUT.set(layout);
     }
-    find
-};
+});
 
 #[cfg(test)]
 mod tests {

@@ -35,7 +35,7 @@ use nix::time::ClockId;
 
 use super::futex::table::{self, ANY, Waiter};
 use super::{Reply, gate, relay, sleep};
-use crate::sched::wait::{Blocker, Signal, Wait};
+use crate::sched::wait::{Blocker, Cancel, OnSignal, Signal, Wait};
 use crate::sys::Deadline;
 
 /// The time that a call was given, if any, and its clock, if any.
@@ -119,7 +119,17 @@ struct Line {
 
 impl Line {
     /// Makes attempts until one is over, and parks between them. The caller can unmount.
-    fn acquire(self, limit: Limit, mut attempt: impl FnMut() -> Attempt) -> c_int {
+    fn acquire(self, limit: Limit, attempt: impl FnMut() -> Attempt) -> c_int {
+        self.acquire_unless(OnSignal::GoOn, limit, attempt)
+    }
+
+    /// The same, for a call that a signal handler may end with `EINTR`.
+    fn acquire_unless(
+        self,
+        on_signal: OnSignal,
+        limit: Limit,
+        mut attempt: impl FnMut() -> Attempt,
+    ) -> c_int {
         /// How long to give a release that is about to happen.
         const MOMENT: Duration = Duration::from_micros(200);
 
@@ -127,11 +137,14 @@ impl Line {
             return status;
         }
         loop {
-            let (status, was_woken) = self.stand(|wait_until| match attempt() {
-                Attempt::Over(status) => Some(status),
-                _ if limit.has_passed() => Some(ETIMEDOUT),
-                Attempt::Busy => wait_until(limit.deadline()).and(None),
-                Attempt::Soon => wait_until(Deadline::after(MOMENT)).and(None),
+            let (status, was_woken) = self.stand(on_signal, |wait_until| {
+                let deadline = match attempt() {
+                    Attempt::Over(status) => return Some(status),
+                    _ if limit.has_passed() => return Some(ETIMEDOUT),
+                    Attempt::Busy => limit.deadline(),
+                    Attempt::Soon => Deadline::after(MOMENT),
+                };
+                (wait_until(deadline) == Err(Cancel::Interrupted)).then_some(libc::EINTR)
             });
             if let Some(status) = status {
                 // A wake that this thread has not used may be all that the next one gets.
@@ -147,17 +160,21 @@ impl Line {
     }
 
     /// Calls `f` while the caller is in the line, and also returns whether a wake chose it. `f`
-    /// gets a function that parks until such a wake, or gives `None` at a deadline.
-    fn stand<R>(self, f: impl FnOnce(&dyn Fn(Deadline) -> Option<()>) -> R) -> (R, bool) {
+    /// gets a function that parks until such a wake, or a deadline.
+    fn stand<R>(
+        self,
+        on_signal: OnSignal,
+        f: impl FnOnce(&dyn Fn(Deadline) -> Result<(), Cancel>) -> R,
+    ) -> (R, bool) {
         let Self { address, kind } = self;
         let (bucket, mut waiter) =
             (table::bucket(address), Waiter { address, bits: ANY, watch: None });
-        let wait = Wait::new(Blocker::Lock { kind, address, holder: None });
+        let wait = Wait::new(Blocker::Lock { kind, address, holder: None }).on_signal(on_signal);
         bucket.parked.fetch_add(1, Relaxed);
         // Pairs with the load in `wake`: a release sees the count, or `f` sees the release.
         fence(SeqCst);
         let outcome = Signal::with(|signal| {
-            let park = |deadline| signal.wait(&wait.until(deadline)).ok();
+            let park = |deadline| signal.wait(&wait.until(deadline));
             bucket.waiters.lock().enqueue(0, &mut waiter, signal, || f(&park))
         });
         bucket.parked.fetch_sub(1, Relaxed);

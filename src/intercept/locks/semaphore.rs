@@ -8,6 +8,7 @@ use super::layout::Layout;
 use super::{Attempt, Limit, Line};
 use crate::intercept::Reply;
 use crate::intercept::entry::entry_points;
+use crate::sched::wait::OnSignal;
 
 entry_points! {
     parking {
@@ -39,7 +40,10 @@ unsafe fn wait(semaphore: *mut sem_t, limit: Limit) -> Option<Reply> {
     // SAFETY: the caller's promise.
     Layout::for_parking().filter(|it| unsafe { !it.shared_semaphore.is_set(semaphore) })?;
     let attempt = || if is_taken() { Attempt::Over(0) } else { Attempt::Busy };
-    let status = line(semaphore).acquire(limit, attempt);
+    // The kernel restarts only a wait that has no timeout.
+    let is_timed = !matches!(limit, Limit::Never);
+    let on_signal = if is_timed { OnSignal::End } else { OnSignal::EndUnlessRestarting };
+    let status = line(semaphore).acquire_unless(on_signal, limit, attempt);
     Some(if status == 0 { Ok(0) } else { Err(status) })
 }
 

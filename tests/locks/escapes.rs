@@ -1,0 +1,56 @@
+//! Calls that return twice, and jumps out of signal handlers.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parkway::thread;
+
+use crate::child;
+use crate::limit::{Kind, on_kinds};
+use crate::objects::{exit_code, function};
+
+/// Whether an intercepted call lets another thread have the only carrier.
+fn can_unmount() -> bool {
+    let ran = Arc::new(AtomicBool::new(false));
+    let theirs = ran.clone();
+    thread::spawn(move || theirs.store(true, SeqCst));
+    (0..10).for_each(|_| ok!(sched_yield()));
+    ran.load(SeqCst)
+}
+
+#[test]
+fn a_child_runs_none_of_its_parents_threads() {
+    on_kinds(&[Kind::Anchored], 1, || {
+        let start_child: extern "C" fn(c_int) -> c_int = function("escapes.c", c"start_child");
+        let parent: u32 = std::process::id();
+        for way in 0..5 {
+            let bystander =
+                thread::spawn(move || (std::process::id() != parent).then(|| c!(_exit(1))));
+            assert_eq!(exit_code(start_child(way)), 9, "way {way}");
+            bystander.join().unwrap();
+            assert!(can_unmount(), "way {way}");
+        }
+    });
+}
+
+#[test]
+fn a_thread_unmounts_again_once_it_has_jumped_out_of_every_handler() {
+    extern "C" fn in_handler() {
+        assert!(!can_unmount());
+    }
+
+    child::run(|| {
+        on_kinds(&[Kind::Anchored], 1, || {
+            let jump: extern "C" fn(c_int, c_int, extern "C" fn()) -> c_int =
+                function("escapes.c", c"jump");
+            for flags in [0, libc::SA_ONSTACK] {
+                for (way, left) in [(0, 1), (1, 1), (2, 0)] {
+                    assert_eq!(jump(way, flags, in_handler), left);
+                    assert!(can_unmount(), "way {way}, flags {flags:#x}");
+                }
+            }
+        });
+    })
+    .assert_success();
+}
