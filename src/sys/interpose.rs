@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 ///
 /// A row's expression is evaluated in an `unsafe` block, on the promise that the caller owes libc's
 /// function. With `|next|` it is given that function, or `None` in a static program. There,
-/// `[static "name"]` gives another name under which libc has it.
+/// `[static "name"]` gives an internal name under which libc has it, if anything else needs it.
 macro_rules! weak {
     ($(
         $(#[$attribute:meta])*
@@ -68,14 +68,23 @@ macro_rules! weak {
         #[inline(always)]
         fn hidden() -> Option<Function> {
             $(
-                #[cfg(target_feature = "crt-static")]
-                if cfg!(target_feature = "crt-static") {
-                    unsafe extern "C" {
-                        #[link_name = $alias]
-                        fn alias();
-                    }
-                    // SAFETY: libc's function has this type under each of its names.
-                    return Some(unsafe { ::std::mem::transmute::<*const (), Function>(alias as _) });
+                // The reference is weak and hidden, so it is null in a dynamic program.
+                unsafe extern "C" {
+                    #[link_name = concat!("parkway", $alias, env!("PARKWAY_SYMBOL_SUFFIX"))]
+                    safe static LINKED: Option<Function>;
+                }
+                mod linked {
+                    ::std::arch::global_asm!(
+                        concat!(".pushsection .data.rel.ro.", $alias, ", \"aw\""),
+                        concat!(".weak ", $alias, "; .hidden ", $alias),
+                        concat!(".p2align 3; .globl parkway", $alias, env!("PARKWAY_SYMBOL_SUFFIX")),
+                        concat!(".hidden parkway", $alias, env!("PARKWAY_SYMBOL_SUFFIX")),
+                        concat!("parkway", $alias, env!("PARKWAY_SYMBOL_SUFFIX"), ": .quad ", $alias),
+                        ".popsection",
+                    );
+                }
+                if LINKED.is_some() {
+                    return LINKED;
                 }
             )?
             // SAFETY: libc's function has this type.
@@ -142,6 +151,10 @@ pub(crate) fn look_up(scope: *mut c_void, name: &CStr) -> Option<*mut c_void> {
     unsafe {
         let address = libc::dlsym(scope, name.as_ptr());
         address.is_null().then(|| libc::dlerror());
+        #[cfg(all(target_env = "gnu", target_arch = "x86_64", not(target_feature = "crt-static")))]
+        if scope == libc::RTLD_NEXT && !address.is_null() {
+            return Some(super::versions::present(name, address));
+        }
         Some(address).filter(|address| !address.is_null())
     }
 }

@@ -22,6 +22,8 @@ mod native;
 mod prefetch;
 pub(crate) mod signals;
 pub(crate) mod thread;
+#[cfg(all(target_env = "gnu", target_arch = "x86_64", not(target_feature = "crt-static")))]
+mod versions;
 mod warn;
 
 pub(crate) use at_exit::AtExit;
