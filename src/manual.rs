@@ -25,5 +25,7 @@ pages! {
 #[cfg(feature = "intercept")]
 pages! {
     intercept: "../docs/intercept.md",
+    locks: "../docs/locks.md",
+    whole_programs: "../docs/whole-programs.md",
     readme_with_intercept: "../README.md",
 }
