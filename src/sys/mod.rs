@@ -20,6 +20,7 @@ mod mutex;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
 mod prefetch;
+pub(crate) mod robust;
 pub(crate) mod signals;
 pub(crate) mod thread;
 #[cfg(all(target_env = "gnu", target_arch = "x86_64", not(target_feature = "crt-static")))]

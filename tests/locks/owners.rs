@@ -85,7 +85,7 @@ fn the_end_of_a_virtual_thread_is_its_death() {
         owner.join().unwrap();
 
         thread::spawn(move || ok!(pthread_mutex_trylock(mutex.get()))).join().unwrap();
-        assert_eq!(c!(pthread_mutex_lock(mutex.get())), EOWNERDEAD);
+        assert_eq!(c!(pthread_mutex_trylock(mutex.get())), EOWNERDEAD, "it is dead once joined");
         ok!(pthread_mutex_unlock(mutex.get()));
         assert_eq!(c!(pthread_mutex_lock(mutex.get())), ENOTRECOVERABLE);
     });

@@ -154,6 +154,10 @@ impl Header {
             }
             if is_mounted && (thread.kernel.stays() || thread.kernel.has(Flags::WANTED)) {
                 stay::retire();
+                if thread.scheduler().is_none() {
+                    // SAFETY: no other thread that holds one has been on this OS thread since.
+                    unsafe { crate::sys::robust::abandon_all() };
+                }
             }
         }
 
