@@ -1,6 +1,6 @@
 //! The call that goes around `main`.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -46,7 +46,7 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let handle = Handle::global();
+    let (handle, caller) = (Handle::global(), Location::caller());
     let config = &handle.sched.config;
     let main_stack = getrlimit(Resource::RLIMIT_STACK).map_or(0, |(soft, _)| soft);
     let options = Options {
@@ -71,7 +71,7 @@ where
     };
     // SAFETY: `wait` joins.
     tcb::create::as_std_thread(options.name.clone(), body, |start| unsafe {
-        run_with(options, start, wait)
+        run_with(options, caller, start, wait)
     });
     outcome.expect("the thread has ended").unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

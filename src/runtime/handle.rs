@@ -59,7 +59,7 @@ impl Handle {
         T: Send,
     {
         // SAFETY: it joins.
-        unsafe { run_with(self.options(), f, Joiner::join) }
+        unsafe { run_with(self.options(), Location::caller(), f, Joiner::join) }
     }
 
     /// Starts a virtual thread on the runtime, from any thread.
@@ -74,7 +74,7 @@ impl Handle {
         T: Send + 'static,
     {
         // SAFETY: nothing is borrowed.
-        JoinHandle::new(unsafe { start(self.options(), f) })
+        JoinHandle::new(unsafe { start(self.options(), Location::caller(), f) })
     }
 
     /// Counts the runtime's threads, stacks and OS threads.
@@ -103,12 +103,13 @@ impl fmt::Debug for Handle {
 #[track_caller]
 pub(super) unsafe fn run_with<T: Send>(
     options: Options,
+    caller: &'static Location<'static>,
     f: impl FnOnce() -> T + Send,
     join: impl FnOnce(Joiner<T>) -> Outcome<T>,
 ) -> T {
     debug_assert!(options.runtime.is_some() && options.scheduler.is_none());
     // SAFETY: the join returns only when the thread has ended, since a runtime abandons none.
-    let joiner = unsafe { start(options, f) };
+    let joiner = unsafe { start(options, caller, f) };
     // The thread's panic comes back as a value. Unwinding would free what it borrows.
     sys::abort_on_panic("`run` could not wait for its thread", || join(joiner))
         .unwrap_or_else(|payload| panic::resume_unwind(payload))
@@ -117,9 +118,13 @@ pub(super) unsafe fn run_with<T: Send>(
 /// # Safety
 /// As for [`spawn()`].
 #[track_caller]
-unsafe fn start<T: Send>(options: Options, f: impl FnOnce() -> T + Send) -> Joiner<T> {
+unsafe fn start<T: Send>(
+    options: Options,
+    caller: &'static Location<'static>,
+    f: impl FnOnce() -> T + Send,
+) -> Joiner<T> {
     // SAFETY: the caller's promise.
-    match unsafe { spawn(options, Location::caller(), f) } {
+    match unsafe { spawn(options, caller, f) } {
         Ok(joiner) => joiner,
         Err(error) => panic!("failed to spawn thread: {error}"),
     }

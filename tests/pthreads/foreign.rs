@@ -10,20 +10,28 @@ use std::{env, fs, mem, ptr};
 use crate::limit::limited;
 use crate::{beneath_run, child, is_virtual};
 
+const IS_BUILT: &str = "PARKWAY_TEST_LIBRARY_IS_BUILT";
+
 /// A library that has been loaded for good.
 struct Library(usize);
 
 impl Library {
     fn build(compiler: &str, source: &str, flag: &str) -> Self {
-        let path = format!("{}/{source}{flag}-{}.so", env!("CARGO_TARGET_TMPDIR"), process::id());
-        let mut command = Command::new(compiler);
-        command.args(["-shared", "-fPIC", flag, "-o", &path]).env_remove("LD_PRELOAD");
-        assert!(command.arg(Path::new(file!()).with_file_name(source)).status().unwrap().success());
+        let path =
+            format!("{}/{source}{flag}-{}.so", env!("CARGO_TARGET_TMPDIR"), env::consts::ARCH);
+        // A child loads the one that its parent has built.
+        if env::var_os(IS_BUILT).is_none() {
+            let draft = format!("{path}.{}", process::id());
+            let mut command = Command::new(compiler);
+            command.args(["-shared", "-fPIC", flag, "-o", &draft]).env_remove("LD_PRELOAD");
+            assert!(
+                command.arg(Path::new(file!()).with_file_name(source)).status().unwrap().success()
+            );
+            fs::rename(draft, &path).unwrap();
+        }
         // SAFETY: the library has no constructor of its own.
-        let library =
-            unsafe { libc::dlopen(CString::new(&*path).unwrap().as_ptr(), libc::RTLD_NOW) };
+        let library = unsafe { libc::dlopen(CString::new(path).unwrap().as_ptr(), libc::RTLD_NOW) };
         assert!(!library.is_null());
-        fs::remove_file(path).unwrap();
         Self(library.expose_provenance())
     }
 
@@ -39,6 +47,10 @@ impl Library {
             mem::transmute::<*mut c_void, Option<Case>>(address)
         };
         case.expect("the library defines it")(ask);
+    }
+
+    fn in_child(&self, body: impl FnOnce(&Self)) -> child::Outcome {
+        child::run_with_env(&[(IS_BUILT, "1")], || body(self))
     }
 
     fn check(&'static self, case: &'static CStr) {
@@ -93,8 +105,8 @@ fn c11_threads_are_virtual() {
 
 #[test]
 fn cancelling_works_on_an_os_thread_and_aborts_on_a_virtual_one() {
-    child::run(|| C.call(c"cancelling")).assert_success();
-    child::run(|| parkway::run(|| C.call(c"cancelling")))
+    C.in_child(|c| c.call(c"cancelling")).assert_success();
+    C.in_child(|c| parkway::run(|| c.call(c"cancelling")))
         .assert_aborted("`pthread_cancel` cannot cancel the virtual thread");
 }
 
@@ -126,6 +138,7 @@ mod cxx {
 
     #[test]
     fn an_exception_that_nothing_catches_calls_terminate() {
-        child::run(|| parkway::run(|| CXX.call(c"uncaught"))).assert_aborted("what():  nobody's");
+        CXX.in_child(|cxx| parkway::run(|| cxx.call(c"uncaught")))
+            .assert_aborted("what():  nobody's");
     }
 }

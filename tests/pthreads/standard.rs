@@ -101,6 +101,19 @@ fn thousands_wait_on_a_few_os_threads() {
 }
 
 #[test]
+#[ignore = "needs 7 GB, and an optimised build"]
+fn half_a_million_are_parked_at_14000_bytes_each() {
+    const THREADS: usize = 500_000;
+    let footprint = || usage::bytes("VmRSS") + usage::bytes("VmPTE");
+    let each = parkway::run(|| {
+        let before = footprint();
+        (while_parked(THREADS, footprint) - before) / THREADS
+    });
+    println!("{THREADS} std threads parked, {each} bytes each");
+    assert!(each <= 14_000);
+}
+
+#[test]
 fn threads_that_are_joined_or_detached_leave_nothing_behind() {
     let churn = || {
         for _ in 0..if child::is_emulated() { 20 } else { 400 } {
