@@ -32,7 +32,7 @@ macro_rules! entry_points {
                 #[allow(improper_ctypes_definitions, unused_unsafe, reason = "the ABI ends a panic")]
                 unsafe extern "C" fn park($($argument: $type),*) -> Option<$result> {
                     // SAFETY: the caller owes this function what it owes libc's.
-                    let reply = gate::serve(|| unsafe { $call })?;
+                    let reply = gate::serve_with_signals(|| unsafe { $call })?;
                     Some(reply.map_or([$($error,)? -1 as _][0], |value| value as $result))
                 }
 

@@ -1,7 +1,9 @@
 #define _GNU_SOURCE
+#include <poll.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -47,5 +49,19 @@ int jump(int way, int flags, void (*callback)(void)) {
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = jump_out, .sa_flags = flags}, 0);
     if (sigsetjmp(outside, 1)) return 1;
     raise(SIGUSR1);
+    return 0;
+}
+
+/* Waits in one of four calls until a handler jumps out. A read needs a descriptor that stays empty. */
+int wait_for_jump(int way, int flags, int fd) {
+    char byte;
+    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = jump_out, .sa_flags = flags}, 0);
+    if (sigsetjmp(outside, 1)) return 1;
+    switch (way) {
+    case 0: read(fd, &byte, 1); break;
+    case 1: recv(fd, &byte, 1, 0); break;
+    case 2: poll(&(struct pollfd){fd, POLLIN}, 1, 3600000); break;
+    case 3: sleep(3600); break;
+    }
     return 0;
 }

@@ -1,14 +1,17 @@
 //! Calls that return twice, and jumps out of signal handlers.
 
 use std::ffi::c_int;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parkway::thread;
 
 use crate::child;
 use crate::limit::{Kind, on_kinds};
-use crate::objects::{exit_code, function};
+use crate::objects::{exit_code, function, join, parked};
 
 /// Whether an intercepted call lets another thread have the only carrier.
 fn can_unmount() -> bool {
@@ -49,6 +52,34 @@ fn a_thread_unmounts_again_once_it_has_jumped_out_of_every_handler() {
                     assert_eq!(jump(way, flags, in_handler), left);
                     assert!(can_unmount(), "way {way}, flags {flags:#x}");
                 }
+            }
+        });
+    })
+    .assert_success();
+}
+
+#[test]
+fn a_handler_jumps_out_of_a_call_that_was_parked() {
+    static WAITER: AtomicU64 = AtomicU64::new(0);
+
+    child::run(|| {
+        on_kinds(&[Kind::Anchored], 1, || {
+            let wait: extern "C" fn(c_int, c_int, c_int) -> c_int =
+                function("escapes.c", c"wait_for_jump");
+            let (mut near, mut far) = UnixStream::pair().unwrap();
+            let fd: c_int = near.as_raw_fd();
+            for (way, flags) in (0..4).flat_map(|way| [(way, 0), (way, libc::SA_RESTART)]) {
+                let waiter = parked(1, move || {
+                    WAITER.store(c!(pthread_self()), SeqCst);
+                    (wait(way, flags, fd), can_unmount())
+                });
+                ok!(pthread_kill(WAITER.load(SeqCst), SIGUSR2));
+                assert_eq!(join(waiter), [(1, true)], "way {way}, flags {flags:#x}");
+                // A wait that had been left in its queue would now be woken on a stack that is gone.
+                let reader = parked(1, move || c!(read(fd, [0_u8].as_mut_ptr().cast(), 1)));
+                far.write_all(b"ab").unwrap();
+                assert_eq!(join(reader), [1]);
+                near.read_exact(&mut [0]).unwrap();
             }
         });
     })

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME};
 use parkway::thread;
 
 use crate::child;

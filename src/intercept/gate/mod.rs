@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::Reply;
 use crate::sched::current;
+use crate::sched::kernel_state::signals;
 use crate::sched::state::State;
 use crate::sys::{Critical, fatal, fork, interpose};
 
@@ -40,11 +41,31 @@ pub(super) fn may_submit() -> bool {
 /// Runs the runtime's side of a call. `errno` is written only if the reply is an error.
 #[inline(always)]
 pub(super) fn serve(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
+    setting_errno(|| current::intercepted(call))
+}
+
+/// The same, for a call whose waits a signal ends. The handler runs here, where it may jump out
+/// without leaving anything of the runtime's behind.
+#[inline(always)]
+pub(super) fn serve_with_signals(call: impl Fn() -> Option<Reply>) -> Option<Reply> {
+    setting_errno(|| {
+        loop {
+            let reply = current::intercepted(&call);
+            let restarts = current::virtual_thread().is_some_and(|me| signals::raise_held(&me));
+            if !restarts || reply != Some(Err(libc::EINTR)) {
+                return reply;
+            }
+        }
+    })
+}
+
+#[inline(always)]
+fn setting_errno(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
     // SAFETY: the caller keeps its own `errno` wherever it runs: it has a block, or does not unmount.
     unsafe {
         let errno = libc::__errno_location();
         let before = *errno;
-        let reply = current::intercepted(call);
+        let reply = call();
         *errno = reply.and_then(Result::err).unwrap_or(before);
         reply
     }

@@ -38,7 +38,7 @@ impl Flags {
     const RECORD: Self = Self(1);
     /// Its block, and so its `pthread_t`, lasts as long as its header.
     const KEEPS_BLOCK: Self = Self(1 << 1);
-    /// A handler has run, and the present wait is one that this ends.
+    /// A signal has ended the present wait, and is raised when the call has cleared up.
     const SIGNALLED: Self = Self(1 << 2);
     const MASK: Self = Self(1 << 3);
     const SIGNAL_STACK: Self = Self(1 << 4);
@@ -52,6 +52,9 @@ impl Flags {
     const WANTED: Self = Self(1 << 9);
     /// It has its OS thread for life.
     const BOUND: Self = Self(1 << 10);
+
+    /// The call that was `SIGNALLED` is to be made again after the handler.
+    const RESTARTS: Self = Self(1 << 11);
 
     /// Those that make work at a switch.
     const SWITCHED: Self = Self(!0 << 3);

@@ -47,24 +47,47 @@ pub(crate) fn before_raise(me: &Me, signal: c_int) -> Result<(), c_int> {
     Ok(())
 }
 
-/// Raises the signals that were left for `me`, which has arrived and has its mask. `wait` says
-/// whether a handler ends the wait that it is in.
+/// Raises the signals that were left for `me`, which has arrived and has its mask. But if `wait`
+/// is one that a handler ends, this ends it first and leaves them for `raise_held`, as the kernel
+/// does with its own calls. So a handler may jump out of the call.
 pub(super) fn deliver(me: &Header, record: &Record, wait: OnSignal) {
-    let pending = record.pending.swap(0, SeqCst);
-    if pending == 0 {
+    let pending = record.pending.load(SeqCst);
+    if pending == 0 || me.kernel.is_signalled() {
         return;
     }
-    record.sent.fetch_or(pending, Relaxed);
-    let blocked = mask::of(me);
-    for signal in signals::members(pending) {
-        let restarts = signals::handler_restarts(signal).filter(|_| blocked & only(signal) == 0);
-        if let (Some(_), OnSignal::End) | (Some(false), OnSignal::EndUnlessRestarting) =
-            (restarts, wait)
-        {
-            me.kernel.set(Flags::SIGNALLED);
+    if wait != OnSignal::GoOn
+        && let handlers = signals::members(pending & !mask::of(me))
+        && let Some(restarts) = handlers.filter_map(signals::handler_restarts).min()
+    {
+        if restarts && wait == OnSignal::EndUnlessRestarting {
+            me.kernel.set(Flags::RESTARTS);
         }
-        signals::send(me.kernel.os_thread.load(Relaxed), signal);
+        me.kernel.set(Flags::SIGNALLED);
+        return;
     }
+    // One at a time, since a handler may not return.
+    for signal in signals::members(pending) {
+        if record.pending.fetch_and(!only(signal), SeqCst) & only(signal) != 0 {
+            record.sent.fetch_or(only(signal), Relaxed);
+            signals::send(me.kernel.os_thread.load(Relaxed), signal);
+        }
+    }
+}
+
+/// Whoever makes a wait that a handler ends calls this once it has cleared up. Returns whether the
+/// call is to be made again, if it came to nothing.
+#[cfg(feature = "intercept")]
+#[inline(always)]
+pub(crate) fn raise_held(me: &Header) -> bool {
+    #[cold]
+    fn raise(me: &Header) -> bool {
+        let restarts = me.kernel.take(Flags::RESTARTS);
+        me.kernel.take(Flags::SIGNALLED);
+        me.record().inspect(|record| deliver(me, record, OnSignal::GoOn));
+        restarts
+    }
+
+    me.kernel.is_signalled() && raise(me)
 }
 
 /// Takes back from the OS thread what is pending there for `me`, which is leaving it. The return
@@ -84,14 +107,9 @@ pub(super) fn take_back(me: &Header, record: &Record) {
 }
 
 impl KernelState {
-    /// Whether a handler has ended the thread's present wait.
+    /// Whether a signal is waiting for the thread's present call to end.
+    #[inline(always)]
     pub(in crate::sched) fn is_signalled(&self) -> bool {
         self.has(Flags::SIGNALLED)
-    }
-
-    /// The same, but it says so once.
-    #[inline]
-    pub(in crate::sched) fn take_signalled(&self) -> bool {
-        self.take(Flags::SIGNALLED)
     }
 }

@@ -65,14 +65,15 @@ pub(crate) struct Wait<'a> {
     pub(crate) on_signal: OnSignal,
 }
 
-/// What a wait does once a signal that was sent to its thread has been handled.
+/// What a wait does when its thread is sent a signal that has a handler. After a wait that may end,
+/// the caller must call `signals::raise_held`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "intercept"), allow(dead_code, reason = "only libc's calls end"))]
 pub(crate) enum OnSignal {
     GoOn,
     /// It ends as [`Cancel::Interrupted`].
     End,
-    /// The same, unless the handler was installed with `SA_RESTART`.
+    /// The same, and the call is made again if the handler was installed with `SA_RESTART`.
     EndUnlessRestarting,
 }
 

@@ -52,7 +52,7 @@ fn look(
     wait: &Wait<'_>,
     done: impl Fn() -> bool,
 ) -> Option<Result<(), Cancel>> {
-    let is_signalled = wait.on_signal != OnSignal::GoOn && thread.kernel.take_signalled();
+    let is_signalled = wait.on_signal != OnSignal::GoOn && thread.kernel.is_signalled();
     if done() {
         Some(Ok(()))
     } else if is_signalled || hears.interrupt && thread.state.has(Wake::Interrupt) {

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use super::park_loop::{after_cancel, is_plain};
-use super::{Cancel, Signal, Wait, Wakeups};
+use super::{Cancel, OnSignal, Signal, Wait, Wakeups};
 use crate::sched::{Priority, current, mount};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn};
@@ -222,7 +222,10 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
             }
             match me {
                 Some(me)
-                    if self.wakeups.is_empty() && !wait.interruptible && is_plain(&me, wait) =>
+                    if self.wakeups.is_empty()
+                        && !wait.interruptible
+                        && wait.on_signal == OnSignal::GoOn
+                        && is_plain(&me, wait) =>
                 {
                     let Self { inner, wakeups } = self;
                     mem::forget(wakeups);
