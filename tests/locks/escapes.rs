@@ -85,3 +85,23 @@ fn a_handler_jumps_out_of_a_call_that_was_parked() {
     })
     .assert_success();
 }
+
+#[test]
+fn a_fork_handler_that_is_older_than_the_runtime_does_not_unmount() {
+    extern "C" fn in_child() {
+        (0..10).for_each(|_| ok!(sched_yield()));
+        c!(_exit(0));
+    }
+
+    child::run(|| {
+        ok!(pthread_atfork(None, None, Some(in_child)));
+        on_kinds(&[Kind::Anchored], 1, || {
+            let parent: u32 = std::process::id();
+            let bystander =
+                thread::spawn(move || (std::process::id() != parent).then(|| c!(_exit(1))));
+            assert_eq!(exit_code(c!(fork())), 0);
+            bystander.join().unwrap();
+        });
+    })
+    .assert_success();
+}

@@ -16,6 +16,7 @@ use crate::sys::kernel::conclude;
 
 entry_points! {
     wrapping {
+        fn fork() -> pid_t = with_handlers;
         fn _Fork() -> pid_t = bare_fork;
         // libc's is variadic. Both architectures pass such arguments as they do others.
         fn clone(start: usize, stack: usize, flags: c_int, argument: usize, a: usize, b: usize, c: usize) -> c_int
@@ -42,6 +43,15 @@ pub(crate) fn is_made_by(number: c_long) -> bool {
         return true;
     }
     matches!(number, libc::SYS_clone | libc::SYS_clone3)
+}
+
+/// The runtime's own handler tells this child apart, but those that were registered earlier run first.
+///
+/// # Safety
+/// `next` is libc's `fork`.
+unsafe fn with_handlers(next: unsafe extern "C" fn() -> pid_t) -> pid_t {
+    // SAFETY: the caller's promise.
+    Critical::during(|| unsafe { next() })
 }
 
 /// # Safety
