@@ -54,6 +54,11 @@ weak! {
     fn ptrace(request: c_long, id: usize, address: usize, data: usize) -> c_long
         = trace(request as c_int, id, address, data);
 
+    // musl has it in one object file with `capset`, which would come along and replace the one here.
+    #[cfg(target_env = "musl")]
+    fn capget(header: *mut c_void, data: *mut c_void) -> c_int
+        = conclude(call(libc::SYS_capget, [header as usize, data as usize])) as c_int;
+
     // It writes a register. A thread that has made a key is bound already, but others may use it.
     #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
     fn pkey_set(key: c_int, rights: c_uint) -> c_int |next|

@@ -1,20 +1,24 @@
 //! The calls that take a `pthread_t`, and would give the kernel an id that it does not know.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::ops::Range;
-use std::time::Duration;
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+use std::{ops::Range, time::Duration};
 
 use libc::{clockid_t, pid_t, pthread_attr_t, pthread_t, sched_param};
 
 use super::system_call::call;
 use super::{names, plain, signals};
-use crate::sched::identity::{self, Visit};
-use crate::sched::{current, wait};
-use crate::stack::os;
+use crate::sched::identity;
 use crate::sys::interpose::weak;
 use crate::sys::kernel::Reply;
-use crate::sys::{self, Deadline, fork};
+use crate::sys::{self, fork};
 use crate::tcb;
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+use crate::{
+    sched::{current, identity::Visit, wait},
+    stack::os,
+    sys::Deadline,
+};
 
 /// Each row says what the call does for the thread with a given id. An OS thread gets libc's own
 /// function, except in a static program, which has none.
@@ -53,10 +57,13 @@ by_id! {
 }
 
 weak! {
-    // musl's makes no system call, and reads the bounds that the block has.
-    #[cfg(target_env = "gnu")]
-    fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthread_attr_t) -> c_int
-        [static "__pthread_getattr_np"] |next|
+    // A static libc's own reads the bounds that the block has. glibc's also asks for this.
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    fn __pthread_getaffinity_np(thread: pthread_t, size: usize, cpus: *mut u8) -> c_int
+        = libc::pthread_getaffinity_np(thread, size, cpus.cast());
+
+    #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+    fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthread_attr_t) -> c_int |next|
         = match (virtual_id(thread), next) {
             (Some(id), _) => status(stack_of(id).and_then(|stack| describe(stack, attributes))),
             (None, Some(next)) => next(thread, attributes),
@@ -91,7 +98,7 @@ unsafe fn os_id(thread: pthread_t) -> Result<pid_t, c_int> {
 }
 
 /// The stack on which the code of the virtual thread `id` runs.
-#[cfg(target_env = "gnu")]
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 fn stack_of(id: pid_t) -> Result<Range<usize>, c_int> {
     if identity::is_caller(id) && current::with_worker(|_| ()).is_none() {
         // SAFETY: the caller is in `blocking`, and libc only reads the host's descriptor.
@@ -107,7 +114,7 @@ fn stack_of(id: pid_t) -> Result<Range<usize>, c_int> {
 
 /// # Safety
 /// `attributes` can be written.
-#[cfg(target_env = "gnu")]
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 unsafe fn describe(stack: Range<usize>, attributes: *mut pthread_attr_t) -> Reply {
     /// glibc refuses a stack under `PTHREAD_STACK_MIN`, which is 128 KiB on aarch64. So it is given
     /// one of this size with the same top, and the size is then put right.

@@ -18,8 +18,6 @@ weak! {
     fn pthread_sigmask(how: c_int, new: *const Set, old: *mut Set) -> c_int
         = change_mask_as_libc(how, new, old).err().unwrap_or(0);
 
-    // With musl, `tcb` defines it.
-    #[cfg(target_env = "gnu")]
     fn raise(signal: c_int) -> c_int
         = conclude(kill(sys::thread::id(), signal)) as c_int;
 }
@@ -79,7 +77,8 @@ pub(super) unsafe fn signal_stack(new: *const [u64; 3], old: *mut [u64; 3]) -> R
 
 /// `pthread_kill`, for which a thread that has ended is no error.
 pub(super) fn kill(id: pid_t, signal: c_int) -> Reply {
-    if (FIRST_QUEUED..libc::SIGRTMIN()).contains(&signal) {
+    // musl's `pthread_cancel` sends one of its own signals this way.
+    if cfg!(target_env = "gnu") && (FIRST_QUEUED..libc::SIGRTMIN()).contains(&signal) {
         return Err(libc::EINVAL);
     }
     let reply = send(std::process::id() as pid_t, id, signal);

@@ -1,7 +1,5 @@
 //! Telling blocks from OS threads. Nothing here takes a lock, so a signal handler may ask.
 
-#![allow(dead_code, reason = "the calls that ask who a thread is use these")]
-
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 use super::at;

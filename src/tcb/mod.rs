@@ -44,7 +44,6 @@ use glibc::Layout as Libc;
 use musl::Layout as Libc;
 
 pub(crate) use host::{Routine, create_os_thread};
-#[allow(unused_imports, reason = "the calls that ask who a thread is use these")]
 pub(crate) use identity::{block_of, id_of, is_block_id, pthread_of, user_word};
 pub(crate) use pool::{Block, Cache, trim, trim_all};
 pub(crate) use probe::support;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::library::Library;
 use super::{Libc, host, identity};
 use crate::stack::os::page_size;
+use crate::switch::sanitizer;
 use crate::sys::Mutex;
 
 static OUTCOME: OnceLock<Result<Libc, String>> = OnceLock::new();
@@ -26,7 +27,7 @@ pub(super) fn library() -> io::Result<&'static Libc> {
     // A probe takes the loader's lock, which a caller in a library's constructor holds already. So
     // it runs under no lock of ours, and the first to finish counts.
     if OUTCOME.get().is_none() {
-        let _ = OUTCOME.set(match Libc::probe() {
+        let _ = OUTCOME.set(match probe() {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => Err(error.to_string()),
             other => Ok(other?),
         });
@@ -43,6 +44,13 @@ pub(super) fn library() -> io::Result<&'static Libc> {
         }
     }
     Ok(library)
+}
+
+fn probe() -> io::Result<Libc> {
+    match sanitizer::NAME {
+        Some(name) => Err(refusal(&format!("{name} knows only those of OS threads"))),
+        None => Libc::probe(),
+    }
 }
 
 /// The C library, if the check has been made and has passed.

@@ -131,15 +131,14 @@ fn sched_getcpu_names_the_cpu_of_the_moment() {
     });
 }
 
-/// The call fails because it also asks the kernel for the affinity of the block's thread id.
 #[test]
-fn pthread_getattr_np_fails_but_gives_the_right_stack_to_callers_who_do_not_check() {
+fn pthread_getattr_np_gives_the_threads_stack() {
     runtime(1).run(|| {
         let (mut attributes, mut low, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
-        // SAFETY: glibc fills the attributes before it fails, and then frees only their extension.
+        // SAFETY: the first call fills the attributes.
         unsafe {
             let status = libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr());
-            assert_eq!(status, libc::ESRCH);
+            assert_eq!(status, 0);
             libc::pthread_attr_getstack(attributes.as_ptr(), &mut low, &mut size);
         }
         assert!((low.addr()..low.addr() + size).contains(&(&raw const size).addr()));

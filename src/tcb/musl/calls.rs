@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `pthread_create`, `thrd_create` | It lists the new thread next to the block, and so on no list. |
 //! | `pthread_key_delete` | It clears the key on one list only, so values would outlive their key. |
-//! | `raise`, `abort` | It gives the kernel the block's thread id. |
+//! | `abort` | It gives the kernel the block's thread id. |
 //! | `__synccall`, under `setuid` and its kin | It changes one OS thread, and reports success. |
 
 use std::ffi::{c_int, c_void};
@@ -63,7 +63,6 @@ define! {
     "pthread_create" => create = pthread_create,
     "thrd_create" => create_c11 = thrd_create,
     "pthread_key_delete" => delete = pthread_key_delete,
-    "raise" => raise = raise,
     "abort" => abort = abort,
     "__synccall" => synccall = synccall::on_every_os_thread,
 }
@@ -136,29 +135,21 @@ unsafe extern "C" fn pthread_key_delete(key: libc::pthread_key_t) -> c_int {
     }
 }
 
-extern "C" fn raise(signal: c_int) -> c_int {
-    // No handler may fork, or move the caller, between the two calls.
-    let mask = set_mask(u64::MAX);
-    let arguments = [sys::thread::id() as usize, signal as usize, 0, 0, 0, 0];
-    // SAFETY: the call takes numbers.
-    let status = unsafe { kernel::syscall(libc::SYS_tkill, arguments) };
-    set_mask(mask);
-    if status < 0 {
-        nix::errno::Errno::set_raw(-status as c_int);
-        return -1;
-    }
-    0
-}
-
 extern "C" fn abort() -> ! {
-    raise(libc::SIGABRT);
+    // SAFETY: the call takes a number. `interpose` defines it.
+    unsafe { libc::raise(libc::SIGABRT) };
     // The signal was blocked or ignored, or a handler has returned.
     let default_action = [0_usize; 4];
     let reset = [libc::SIGABRT as usize, &raw const default_action as usize, 0, 8, 0, 0];
     set_mask(!(1 << (libc::SIGABRT - 1)));
     // SAFETY: the kernel only reads the action.
-    unsafe { kernel::syscall(libc::SYS_rt_sigaction, reset) };
-    raise(libc::SIGABRT);
+    unsafe {
+        kernel::syscall(libc::SYS_rt_sigaction, reset);
+        kernel::syscall(
+            libc::SYS_tkill,
+            [sys::thread::id() as usize, libc::SIGABRT as usize, 0, 0, 0, 0],
+        );
+    }
     // The first process of a namespace ignores its own signals, but not a fault.
     // SAFETY: the instruction only traps.
     unsafe {
