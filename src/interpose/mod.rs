@@ -15,7 +15,6 @@
 
 mod clocks;
 mod float;
-#[cfg(target_env = "gnu")]
 mod mutex;
 mod names;
 mod plain;

@@ -28,10 +28,10 @@ type Until = Option<(Option<clockid_t>, Time)>;
 /// Defines each name as `$serve($given…, call)`, where `call` makes the same call of libc's function.
 ///
 /// An allocator takes mutexes before any constructor has run, when `dlsym` would call it back, and a
-/// static program has no `dlsym`. So each address starts as that of glibc's internal name, if the
+/// static program has no `dlsym`. So each address starts as that of libc's internal name, if the
 /// linker finds one.
 macro_rules! calls {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) = $serve:ident($($given:expr),*);)*) => {
+    ($($(#[$only:meta])? fn $name:ident($($argument:ident: $type:ty),*) = $serve:ident($($given:expr),*);)*) => {
         #[repr(C)]
         struct Libc {
             $($name: AtomicPtr<c_void>,)*
@@ -50,6 +50,7 @@ macro_rules! calls {
         at_load!({ $(find(&LIBC.$name, concat!(stringify!($name), "\0"));)* });
 
         weak! {$(
+            $(#[$only])?
             fn $name($($argument: $type),*) -> c_int = $serve($($given,)* move || {
                 let next = next(&LIBC.$name, concat!(stringify!($name), "\0"));
                 transmute_copy::<_, unsafe extern "C-unwind" fn($($type),*) -> c_int>(&next)($($argument),*)
@@ -61,13 +62,28 @@ macro_rules! calls {
 calls! {
     fn pthread_mutex_lock(mutex: Mutex) = lock(mutex, None);
     fn pthread_mutex_timedlock(mutex: Mutex, time: Time) = lock(mutex, Some((None, time)));
+    #[cfg(target_env = "gnu")]
     fn pthread_mutex_clocklock(mutex: Mutex, clock: clockid_t, time: Time) = lock(mutex, Some((Some(clock), time)));
     fn pthread_mutex_trylock(mutex: Mutex) = try_lock(mutex);
     fn pthread_mutex_unlock(mutex: Mutex) = unlock(mutex);
+    // musl's calls the next.
+    #[cfg(target_env = "gnu")]
     fn pthread_cond_wait(condvar: Condvar, mutex: Mutex) = wait(condvar, mutex, None);
     fn pthread_cond_timedwait(condvar: Condvar, mutex: Mutex, time: Time) = wait(condvar, mutex, Some((None, time)));
+    #[cfg(target_env = "gnu")]
     fn pthread_cond_clockwait(condvar: Condvar, mutex: Mutex, clock: clockid_t, time: Time)
         = wait(condvar, mutex, Some((Some(clock), time)));
+}
+
+/// Nothing else in a static musl brings this one in.
+#[cfg(all(target_env = "musl", target_feature = "crt-static"))]
+mod with_musl {
+    unsafe extern "C" {
+        fn __pthread_mutex_lock();
+    }
+
+    #[used]
+    static LOCK: unsafe extern "C" fn() = __pthread_mutex_lock;
 }
 
 unsafe extern "C" {
@@ -94,9 +110,9 @@ fn next(place: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
 /// It has been initialised, perhaps by another process.
 #[inline(always)]
 unsafe fn is_known_outside(mutex: Mutex) -> bool {
-    /// Static initialisers fix the place of glibc's `__kind`, and shared memory its bits.
-    const KIND: usize = 16;
-    const KERNELS: c_int = 16 | 32 | 64;
+    /// Static initialisers fix the place of the mutex's kind, and shared memory its bits.
+    const KIND: usize = if cfg!(target_env = "gnu") { 16 } else { 0 };
+    const KERNELS: c_int = if cfg!(target_env = "gnu") { 16 | 32 | 64 } else { 4 | 8 };
     const SHARED: c_int = 128;
 
     // SAFETY: the caller's promise.

@@ -12,6 +12,7 @@ use std::{ptr, thread};
 use libc::{pthread_attr_t, pthread_t};
 
 use super::{Routine, create_os_thread, on_host, thread_pointer};
+use crate::sys::interpose::weak;
 
 /// The stack size that tells std's call from one that an allocator makes meanwhile.
 const MARK: usize = (1 << 20) + 4242;
@@ -82,8 +83,10 @@ pub(crate) unsafe fn capture(
     size == MARK
 }
 
-#[allow(dead_code, reason = "`intercept` has its own, and another libc needs none")]
-unsafe extern "C" fn create(
+/// # Safety
+/// As for `pthread_create`.
+#[allow(dead_code, reason = "`intercept` has its own, and a dynamic musl needs none")]
+pub(super) unsafe fn create(
     thread: *mut pthread_t,
     attributes: *const pthread_attr_t,
     routine: Routine,
@@ -98,17 +101,13 @@ unsafe extern "C" fn create(
     }
 }
 
-// The definition is weak, so that a program or another version of this crate may have its own.
-#[cfg(all(target_env = "gnu", not(target_feature = "crt-static"), not(feature = "intercept")))]
-std::arch::global_asm!(
-    ".pushsection .text.pthread_create, \"ax\"",
-    ".p2align 4; .weak pthread_create; .type pthread_create, %function",
-    "pthread_create:",
-    #[cfg(target_arch = "x86_64")]
-    "endbr64; jmp {create}",
-    #[cfg(target_arch = "aarch64")]
-    "hint 34; b {create}", // bti c
-    ".size pthread_create, . - pthread_create",
-    ".popsection",
-    create = sym create,
-);
+// A dynamic program with `intercept` has that feature's definition, and musl's is in `musl`.
+weak! {
+    #[cfg(all(target_env = "gnu", any(target_feature = "crt-static", not(feature = "intercept"))))]
+    fn pthread_create(
+        thread: *mut pthread_t,
+        attributes: *const pthread_attr_t,
+        routine: Routine,
+        argument: *mut c_void,
+    ) -> c_int = create(thread, attributes, routine, argument);
+}

@@ -15,7 +15,7 @@ use super::descriptor::Descriptor;
 use super::{internal, synccall};
 use crate::sys::{self, fork, kernel};
 use crate::tcb::probe::{self, refusal};
-use crate::tcb::{Routine, at, create_os_thread, on_host, register, set_mask, thread_pointer};
+use crate::tcb::{Routine, at, create, create_os_thread, on_host, register, set_mask, thread_pointer};
 
 /// Comes just before each definition, in any version of this crate.
 const TAG: [u8; 8] = *b"parkway\0";
@@ -100,7 +100,7 @@ unsafe extern "C" fn pthread_create(
 ) -> c_int {
     expect_any_block();
     // SAFETY: the caller owes this function what it owes musl's.
-    unsafe { create_os_thread(thread, attributes, routine, argument) }
+    unsafe { create::create(thread, attributes, routine, argument) }
 }
 
 unsafe extern "C" fn thrd_create(
@@ -112,8 +112,9 @@ unsafe extern "C" fn thrd_create(
     const C11: *const libc::pthread_attr_t = ptr::without_provenance(usize::MAX);
     const THRD_ERROR: c_int = 2;
     const THRD_NOMEM: c_int = 3;
+    expect_any_block();
     // SAFETY: the caller owes this function what it owes musl's.
-    match unsafe { pthread_create(thread, C11, routine, argument) } {
+    match unsafe { create_os_thread(thread, C11, routine, argument) } {
         0 => 0,
         libc::EAGAIN => THRD_NOMEM,
         _ => THRD_ERROR,
