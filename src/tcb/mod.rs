@@ -47,7 +47,7 @@ pub(crate) use host::{Routine, create_os_thread};
 pub(crate) use identity::{block_of, id_of, is_block_id, pthread_of, user_word};
 pub(crate) use pool::{Block, Cache, trim, trim_all};
 pub(crate) use probe::support;
-pub(crate) use register::{on_host, set_thread_pointer, thread_pointer, visit};
+pub(crate) use register::{on_block, on_host, set_thread_pointer, thread_pointer, visit};
 pub(crate) use user::{begin, run_destructors, set_stack_bounds};
 
 /// The address `offset` bytes from `base`, in memory that libc laid out.

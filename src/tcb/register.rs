@@ -167,7 +167,7 @@ pub(crate) unsafe fn on_host<R>(body: impl FnOnce() -> R) -> R {
 /// # Safety
 /// As for [`visit`], which this calls with a closure that has a result.
 #[inline(always)]
-pub(super) unsafe fn on_block<R>(pointer: usize, body: impl FnOnce() -> R) -> R {
+pub(crate) unsafe fn on_block<R>(pointer: usize, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
     // SAFETY: the caller's promise.
     unsafe { visit(pointer, &mut || result = body.take().map(|body| body())) };
