@@ -48,7 +48,10 @@ fn change_every_id() {
     // SAFETY: the calls take numbers, and a list of the given length.
     unsafe {
         assert_applied(libc::setgroups(2, [5, 6].as_ptr()), "Groups", &[5, 6]);
-        assert_applied(libc::initgroups(c"no such user".as_ptr(), 7), "Groups", &[7]);
+        // A static glibc loads NSS modules for this, and systemd's then crashes on any thread.
+        if !cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
+            assert_applied(libc::initgroups(c"no such user".as_ptr(), 7), "Groups", &[7]);
+        }
         assert_applied(libc::setgid(10), "Gid", &[10; 4]);
         assert_applied(libc::setegid(11), "Gid", &[10, 11, 10, 11]);
         assert_applied(libc::setregid(12, 13), "Gid", &[12, 13, 13, 13]);

@@ -15,7 +15,9 @@ use super::descriptor::Descriptor;
 use super::{internal, synccall};
 use crate::sys::{self, fork, kernel};
 use crate::tcb::probe::{self, refusal};
-use crate::tcb::{Routine, at, create, create_os_thread, on_host, register, set_mask, thread_pointer};
+use crate::tcb::{
+    Routine, at, create, create_os_thread, on_host, register, set_mask, thread_pointer,
+};
 
 /// Comes just before each definition, in any version of this crate.
 const TAG: [u8; 8] = *b"parkway\0";
