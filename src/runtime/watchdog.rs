@@ -76,19 +76,22 @@ impl Watchdog {
     }
 }
 
-/// Whether a thread is queued there, or would be if the carrier fired its timers and polled.
+/// Whether a thread is queued there, or would be if the carrier fired its timers and polled, and no
+/// spare sees to that.
 fn keeps_others_waiting(carrier: &Carrier) -> bool {
     let has_events = || {
         carrier.poller.as_fd().is_some_and(|epoll| {
             poll(&mut [PollFd::new(epoll.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
         })
     };
-    carrier.has_waiting_threads() || carrier.poller.has_sources() && has_events()
+    carrier.has_waiting_threads()
+        || !carrier.has_spare() && carrier.poller.has_sources() && has_events()
 }
 
 fn describe(thread: &Thread, carrier: usize, length: Duration, others_wait: bool) -> String {
     let (id, place) = (thread.header().id, thread.header().spawned_at);
-    let name = thread.name().map(|name| format!(" {name:?}")).unwrap_or_default();
+    let name =
+        thread.header().with_name(|name| name.map(|name| format!(" {name:?}")).unwrap_or_default());
     let behind = if others_wait { ", and other threads are waiting for it" } else { "" };
     let advice = match thread.state() {
         State::Pinned => "it is parked inside parkway::pinned",

@@ -188,11 +188,17 @@ impl Carrier {
         self.stall.is_set().then_some((thread, switches))
     }
 
-    /// Whether a thread is queued here, or is due by its timer.
+    pub(crate) fn has_spare(&self) -> bool {
+        self.stall.spare().is_some()
+    }
+
+    /// Whether a thread that is queued here, or is due by its timer, waits for the carrier's own OS
+    /// thread.
     pub(crate) fn has_waiting_threads(&self) -> bool {
+        let others = || self.has_queued(Lines::ALL) || self.timers.earliest() <= Deadline::now();
         self.progress.anchored.load(Relaxed) > 0
-            || self.has_queued(Lines::ALL)
-            || self.timers.earliest() <= Deadline::now()
+            || self.occupied().any_of(Lines::ANCHORED)
+            || !self.has_spare() && others()
     }
 
     /// The affinity of a thread that a worker of this carrier starts.

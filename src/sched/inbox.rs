@@ -29,6 +29,7 @@ impl Lines {
     pub(super) const ALL: Self = Self(0b1111);
     /// What a spare may run.
     pub(super) const ROAMING: Self = Self(0b1010);
+    pub(super) const ANCHORED: Self = Self(0b0101);
     pub(super) const UNSTARTED: Self = Self(0b1100);
     /// What another carrier may take.
     pub(super) const STEALABLE: Self = Self(0b1110);

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, RwLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parkway::thread::{self, JoinHandle};
 use parkway::{Runtime, pinned};
@@ -123,6 +123,28 @@ fn the_kernels_refusal_is_reported_and_the_runtime_recovers() {
         assert!(warning.unwrap().contains("RLIMIT_NPROC"));
     })
     .assert_success();
+}
+
+/// Three seconds are the least after which the watchdog writes there.
+#[test]
+fn stderr_hears_nothing_of_a_long_call_while_a_spare_runs_the_rest() {
+    let outcome = child::run(|| {
+        let runtime = Runtime::builder().carriers(1).watchdog(Some(Duration::from_millis(1)));
+        let (runtime, start) = (runtime.build().unwrap(), Instant::now());
+        let take_turns = move || {
+            while start.elapsed() < Duration::from_secs(5) {
+                block_for(Duration::from_micros(200));
+                thread::yield_now();
+            }
+        };
+        let block = move || {
+            (0..3)
+                .for_each(|_| _ = thread::Builder::new().roaming(true).spawn(take_turns).unwrap());
+            block_for(Duration::from_secs(5));
+        };
+        runtime.run(|| thread::Builder::new().roaming(false).spawn(block).unwrap());
+    });
+    assert!(!outcome.assert_success().stderr.contains("has held"), "{}", outcome.stderr);
 }
 
 /// Each call under the lock could go straight on, but in all they spend the thread's budget.
