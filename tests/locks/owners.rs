@@ -107,3 +107,17 @@ fn a_thread_that_has_let_go_unmounts_again() {
         }
     });
 }
+
+/// Whether it can be taken depends on the caller's scheduling policy.
+#[test]
+fn one_that_protects_a_priority_answers_as_on_an_os_thread() {
+    fn pass() -> [i32; 2] {
+        let mutex = mutex(&[(libc::pthread_mutexattr_setprotocol, libc::PTHREAD_PRIO_PROTECT)]);
+        let locked = c!(pthread_mutex_lock(mutex.get()));
+        thread::yield_now();
+        [locked, if locked == 0 { c!(pthread_mutex_unlock(mutex.get())) } else { 0 }]
+    }
+
+    let on_virtual_thread = crate::limit::limited(|| Kind::Roaming.runtime(1).run(pass));
+    assert_eq!(on_virtual_thread, crate::limit::limited(pass));
+}

@@ -266,3 +266,9 @@ fn another_process_wakes_a_waiter_on_a_shared_object() {
         assert_eq!(exit_code(child), 0);
     });
 }
+
+#[test]
+fn an_os_thread_can_be_cancelled_in_a_wait() {
+    let cancel: extern "C" fn(c_int) -> c_int = function("cancel.c", c"cancel");
+    assert_eq!(crate::limit::limited(move || [cancel(0), cancel(1)]), [1, 1]);
+}

@@ -89,7 +89,10 @@ unsafe fn start_child(
 
 /// The child returns on its parent's stack and overwrites it, so there can be no frame around the
 /// system call, and the return address waits in a register.
-#[cfg_attr(all(target_env = "gnu", not(target_feature = "crt-static")), unsafe(no_mangle))]
+#[cfg_attr(
+    all(target_env = "gnu", not(any(target_feature = "crt-static", parkway_asan, parkway_tsan))),
+    unsafe(no_mangle)
+)]
 #[unsafe(naked)]
 unsafe extern "C" fn vfork() -> pid_t {
     extern "C" fn before() {

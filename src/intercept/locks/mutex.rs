@@ -66,9 +66,10 @@ unsafe fn contend(mutex: *mut pthread_mutex_t, limit: Limit) -> Option<c_int> {
     // An attempt does not say who the owner is, but a wait does, and one until before 1970 is left
     // to libc and is over at once.
     // SAFETY: the caller's promise.
+    let ask =
+        || unsafe { libc::pthread_mutex_timedlock(mutex, &timespec { tv_sec: -1, tv_nsec: 0 }) };
     if kind & TYPE == libc::PTHREAD_MUTEX_ERRORCHECK
-        && let status @ (0 | EDEADLK) =
-            unsafe { libc::pthread_mutex_timedlock(mutex, &timespec { tv_sec: -1, tv_nsec: 0 }) }
+        && let status @ (0 | EDEADLK) = ask()
     {
         return Some(status);
     }
