@@ -160,7 +160,7 @@ fn prepare_elsewhere(
     let inherits = (has_parent || options.is_main)
         && options.scheduler.is_none()
         && stay::needs_os_thread_for_child(&sched);
-    let kind = if inherits { Kind::Os } else { possible_kind(kind, options.scheduler.is_some())? };
+    let kind = if inherits { heir() } else { possible_kind(kind, options.scheduler.is_some())? };
     let (stack, block) = Critical::during(|| -> io::Result<_> {
         let reserve = || with_room_from(tcb::trim_all, || Reservation::new(class));
         let stack = (kind != Kind::Os).then(reserve).transpose()?;
@@ -180,6 +180,17 @@ fn with_room_from<T>(trim: fn(), get: impl Fn() -> io::Result<T>) -> io::Result<
         trim();
         get()
     })
+}
+
+/// The kind of a child that is to have what its parent has changed in the kernel.
+#[cold]
+fn heir() -> Kind {
+    static TOLD: AtomicBool = AtomicBool::new(false);
+    if sys::has_logger() && !TOLD.swap(true, Relaxed) {
+        let cause = "its priority, affinity or confinement is not that of the runtime's carriers";
+        sys::warn(format!("a thread's children are OS threads, which is slower: {cause}"));
+    }
+    Kind::Os
 }
 
 /// Where no block can be made, a thread that would roam is an OS thread, and so are its children.

@@ -9,7 +9,6 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::thread::Builder;
 
-use super::kernel_state::stay;
 use super::registry::{Listed, Registry};
 use super::{Extras, Header, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
 use crate::stack::Class;
@@ -66,9 +65,7 @@ pub(crate) fn start(sched: &Arc<Sched>, runnable: Runnable) -> io::Result<()> {
         builder = builder.name(name.into());
     }
     sched.admit_elsewhere(&runnable)?;
-    let lineage = stay::lineage();
     let started = sys::thread::spawn_with(builder, move || {
-        stay::continue_lineage(lineage);
         let thread = runnable.into_raw();
         // SAFETY: the runnable has made this OS thread the owner.
         unsafe {

@@ -7,7 +7,7 @@ use std::{array, io, iter};
 use super::carrier::Progress;
 use super::idle::Idle;
 use super::inbox::{Inbox, Lines};
-use super::kernel_state::{mask::Masks, stay};
+use super::kernel_state::mask::Masks;
 use super::pool::{self, Pool};
 use super::queue::Queue;
 use super::registry::{self, Listed};
@@ -19,6 +19,7 @@ use crate::stack::Class;
 use crate::sys::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sys::atomic::{AtomicBool, fence};
 use crate::sys::{self, Deadline, Event, Mutex, SegQueue, fork};
+use crate::tcb::Lineage;
 
 /// In `admitted`: the scheduler has stopped, and admits nothing more.
 const STOPPED: u64 = 1 << 63;
@@ -57,8 +58,7 @@ pub(crate) struct Sched {
     pub(super) resolvers: Pool,
     pub(crate) spares: Spares,
     pub(super) masks: Arc<Masks>,
-    /// That of the OS thread which made the scheduler.
-    pub(super) lineage: u64,
+    pub(super) lineage: Lineage,
     pub(super) monitor: Event,
     pub(super) has_monitor: Mutex<bool>,
     pub(crate) housekeeper: Event,
@@ -99,7 +99,7 @@ impl Sched {
             spares: Spares::new(config.max_spares),
             masks: Masks::new(config.carriers),
             // OS threads that are started for the caller get nothing of its state.
-            lineage: if spare::starter().is_some() { 0 } else { stay::lineage() },
+            lineage: spare::starter().map_or_else(Lineage::own, |starter| starter.lineage),
             monitor: Event::new(),
             has_monitor: Mutex::new(false),
             housekeeper: Event::new(),

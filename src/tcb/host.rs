@@ -41,6 +41,8 @@ pub(crate) unsafe extern "C" fn create_os_thread(
     let Some(create) = Libc::own_create() else {
         fatal(format_args!("cannot find libc's own pthread_create"))
     };
-    // SAFETY: the caller's promise. The call does not unmount, and the host is not inside it.
-    unsafe { on_host(|| create(thread, attributes, routine, argument)) }
+    super::Lineage::pass_on(routine, argument, |routine, argument| {
+        // SAFETY: the caller's promise. The call does not unmount, and the host is not inside it.
+        unsafe { on_host(|| create(thread, attributes, routine, argument)) }
+    })
 }

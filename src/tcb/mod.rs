@@ -24,6 +24,7 @@ mod helper;
 mod host;
 mod identity;
 mod library;
+mod lineage;
 mod loaded;
 #[cfg(not(target_env = "gnu"))]
 mod musl;
@@ -45,6 +46,7 @@ use musl::Layout as Libc;
 
 pub(crate) use host::{Routine, create_os_thread};
 pub(crate) use identity::{block_of, id_of, is_block_id, pthread_of, user_word};
+pub(crate) use lineage::Lineage;
 pub(crate) use pool::{Block, Cache, trim, trim_all};
 pub(crate) use probe::support;
 pub(crate) use register::{on_block, on_host, set_thread_pointer, thread_pointer, visit};

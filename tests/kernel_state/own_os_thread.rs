@@ -178,14 +178,18 @@ fn an_os_threads_change_reaches_its_children_but_not_a_runtime_that_it_uses() {
             assert_eq!(thread::spawn(state).join().unwrap(), (before, true));
             batch(0);
             assert_eq!(thread::spawn(state).join().unwrap(), (libc::SCHED_BATCH, false));
+            let heir = std::thread::spawn(move || thread::spawn(state).join().unwrap());
+            assert_eq!(heir.join().unwrap(), (libc::SCHED_BATCH, false));
             assert_eq!(runtime.run(state), (before, true));
             assert_eq!(runtime.run(|| parkway::blocking(policy)), before);
         });
     })
     .assert_success();
     child::run(|| {
-        batch(0);
-        assert_eq!(thread::spawn(state).join().unwrap(), (libc::SCHED_BATCH, true));
+        let before = policy();
+        let first_user = std::thread::spawn(move || (batch(0), thread::spawn(state).join()).1);
+        assert_eq!(first_user.join().unwrap().unwrap(), (libc::SCHED_BATCH, true));
+        assert_eq!(thread::spawn(state).join().unwrap(), (before, false));
     })
     .assert_success();
 }

@@ -3,10 +3,7 @@
 //! Such a thread's waits block the OS thread, as pinned ones do. One that is *bound* stays for life:
 //! its carrier goes on with another OS thread, and this one ends with the thread.
 
-use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -16,14 +13,10 @@ use super::identity::Visit;
 use crate::sched::{Header, Sched, current, spare, wait};
 use crate::sys::kernel::Reply;
 use crate::sys::{Deadline, fork};
+use crate::tcb::Lineage;
 
 /// How often a thread that has asked for another to be bound looks whether it is.
 const LOOK_AGAIN: Duration = Duration::from_micros(100);
-
-thread_local! {
-    /// Zero, or the number of the last change that the thread has made to its OS thread.
-    static LINEAGE: Cell<u64> = const { Cell::new(0) };
-}
 
 /// Keeps a calling virtual thread on its OS thread until it calls [`leave`]. If it ends first, it
 /// takes the OS thread with it.
@@ -53,34 +46,18 @@ pub(crate) fn before_change() -> Result<(), c_int> {
         _ if fork::is_other_process() => Ok(()),
         Some(me) => bind(&me),
         None => {
-            start_lineage();
+            Lineage::start();
             Ok(())
         }
     }
 }
 
-fn start_lineage() {
-    static CHANGES: AtomicU64 = AtomicU64::new(1);
-    LINEAGE.set(CHANGES.fetch_add(1, Relaxed));
-}
-
-/// For an OS thread that has just been started by one with this lineage.
-pub(in crate::sched) fn continue_lineage(lineage: u64) {
-    LINEAGE.set(lineage);
-}
-
-/// What a scheduler notes as it is made, since its OS threads get their maker's state.
-pub(in crate::sched) fn lineage() -> u64 {
-    LINEAGE.get()
-}
-
-/// Whether a child of the caller must be an OS thread, to inherit what the caller has changed.
-/// `sched` would run it otherwise.
+/// Whether a child of the caller must be an OS thread, because the workers of `sched` have another
+/// state in the kernel than it is to inherit.
 pub(crate) fn needs_os_thread_for_child(sched: &Sched) -> bool {
     match current::virtual_thread() {
-        Some(me) if me.scheduler().is_some() => false,
         Some(me) => me.kernel.has(Flags::BOUND),
-        None => lineage() != 0 && lineage() != sched.lineage,
+        None => Lineage::own() != sched.lineage,
     }
 }
 
@@ -94,7 +71,7 @@ fn bind_by(me: &Header, retire: fn() -> Result<(), Errno>) -> Result<(), Errno> 
     if !me.kernel.has(Flags::BOUND) {
         retire()?;
         if me.scheduler().is_none() && me.kernel.set(Flags::BOUND) {
-            start_lineage();
+            Lineage::start();
             me.kernel.stays.set(me.kernel.stays.get() + 1);
         }
     }
