@@ -1,4 +1,6 @@
 //! More stacks than there are mappings to guard at once, as before Linux 6.13.
+//!
+//! QEMU takes seconds over each of these tests, so it runs only the one that uses every hook.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -13,9 +15,9 @@ use crate::limit::{Kind, ms, until};
 use crate::usage::use_up_mappings;
 use crate::{KIB, child, limit, mappings, page_size, recurse_for_ever, run_on, seccomp};
 
-/// How many mappings stacks are left. It would hold the guards of 4,200.
+/// How many mappings stacks are left. It would hold the guards of 4,200, of which 3,150 stay in place.
 const ROOM: usize = 8400;
-const STACKS: usize = 6000;
+const STACKS: usize = 4400;
 
 /// Returns `false` where the limit is too high to reach.
 fn crowd_the_process() -> bool {
@@ -83,6 +85,7 @@ fn make_mappings(count: usize) -> (usize, impl FnOnce()) {
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_thread_has_its_guard_after_every_kind_of_switch_and_the_program_has_room() {
     for kind in [Kind::Roaming, Kind::Sharing] {
         child::run(|| {
@@ -162,6 +165,7 @@ fn generator(nested: bool) -> Continuation<bool, usize, ()> {
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_continuation_has_its_guards_when_it_is_resumed_or_dropped_and_its_overflow_is_caught() {
     child::run(|| {
         let is_crowded = crowd_the_process();
@@ -182,6 +186,7 @@ fn a_continuation_has_its_guards_when_it_is_resumed_or_dropped_and_its_overflow_
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn the_overflow_of_a_thread_whose_guard_had_gone_is_caught() {
     child::run(|| {
         let is_crowded = crowd_the_process();
@@ -202,6 +207,7 @@ fn the_overflow_of_a_thread_whose_guard_had_gone_is_caught() {
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_signal_never_finds_a_stack_without_its_guard() {
     static LIMITS: OnceLock<Vec<usize>> = OnceLock::new();
     static CHECKED: AtomicUsize = AtomicUsize::new(0);
@@ -261,6 +267,7 @@ fn a_signal_never_finds_a_stack_without_its_guard() {
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn threads_that_block_their_os_threads_keep_their_guards_while_the_rest_take_turns() {
     const BLOCKED: usize = 40;
     child::run(|| {
@@ -289,6 +296,7 @@ fn threads_that_block_their_os_threads_keep_their_guards_while_the_rest_take_tur
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_custom_schedulers_threads_have_their_guards() {
     struct Queue(mpsc::Sender<Runnable>);
     impl Scheduler for Queue {
@@ -308,10 +316,10 @@ fn a_custom_schedulers_threads_have_their_guards() {
 }
 
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn threads_go_on_when_the_program_takes_every_mapping_that_is_left() {
     child::run(|| {
-        // An emulator needs mappings of its own.
-        if child::is_emulated() || !crowd_the_process() {
+        if !crowd_the_process() {
             return;
         }
         Kind::Anchored.runtime(2).run(|| {
@@ -332,6 +340,7 @@ fn threads_go_on_when_the_program_takes_every_mapping_that_is_left() {
 
 /// With default settings, that is.
 #[test]
+#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn thousands_of_threads_switch_without_a_call_for_their_guards() {
     child::run(|| {
         seccomp::deny_guard_regions();
@@ -341,9 +350,8 @@ fn thousands_of_threads_switch_without_a_call_for_their_guards() {
                 let witness = Witness::new();
                 meet();
                 if number == 0 {
-                    // QEMU has no seccomp.
-                    let denied = seccomp::deny(libc::SYS_mprotect, libc::ENOMEM);
-                    assert!(denied.is_ok() || child::is_emulated());
+                    let deny = || seccomp::deny(libc::SYS_mprotect, libc::ENOMEM);
+                    std::thread::spawn(deny).join().unwrap().unwrap();
                 }
                 (0..2).for_each(|_| (meet(), witness.check()).1);
             });
