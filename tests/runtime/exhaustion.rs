@@ -9,8 +9,13 @@ use parkway::{Runtime, thread};
 use crate::limit::{Kind, ms, runtime, until};
 use crate::{child, seccomp, usage};
 
+#[cfg(target_env = "gnu")]
+type Resource = libc::__rlimit_resource_t;
+#[cfg(not(target_env = "gnu"))]
+type Resource = libc::c_int;
+
 /// Sets a soft limit, and returns the one before.
-fn set_limit(resource: libc::__rlimit_resource_t, value: usize) -> usize {
+fn set_limit(resource: Resource, value: usize) -> usize {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the calls touch only `limit`.
     unsafe {
