@@ -65,7 +65,7 @@ fn outcomes<T: Eq + Hash + Send + std::fmt::Debug + 'static>(body: fn() -> T) ->
         assert_eq!(first, seeded::run(seed, body), "seed {seed}");
         first
     };
-    limited(move || (0..100).map(twice).collect())
+    (0..100).map(|seed| limited(move || twice(seed))).collect()
 }
 
 #[test]
