@@ -1,15 +1,23 @@
 //! A continuation with a thread control block of its own, which lets it move between threads.
 //!
 //! Each `resume` puts the OS thread on the block, resumes a plain continuation, and comes back. To
-//! the layers above, the block is an OS thread that parkway did not start.
+//! the layers above, the block is an OS thread that parkway did not start. What the kernel keeps for
+//! a thread does not go along: it is the [`Resumer`]'s.
 
+use std::cell::Cell;
 use std::mem::{self, ManuallyDrop};
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, io, thread};
 
-use crate::continuation::{Continuation, Step, Yielder, try_default_stack};
+use crate::continuation::{Continuation, Step, Yielder, chain, pinned, try_default_stack};
 use crate::stack::{Stack, overflow};
 use crate::tcb::{self, Block};
+
+thread_local! {
+    /// On such a continuation's block, the thread pointer of its resumer. Otherwise zero.
+    static RESUMER: Cell<usize> = const { Cell::new(0) };
+}
 
 /// A [`Continuation`] with thread-locals of its own. Any thread may resume it, and it may suspend
 /// anywhere: inside `LocalKey::with`, a `scoped-tls` scope or a re-entrant lock too.
@@ -37,6 +45,7 @@ use crate::tcb::{self, Block};
 ///   not reach it, and it spawns on the default runtime.
 /// - A wait blocks the OS thread beneath it. If that is a carrier, a spare takes over, as for any
 ///   call that blocks.
+/// - What the kernel keeps for a thread, such as the signal mask and the priority, is the resumer's.
 /// - It waits for a re-entrant lock that its resumer holds, such as stdout's, and so for ever.
 ///
 /// Dropping it unwinds the body as [`Continuation`] does, with the body's thread-locals.
@@ -152,15 +161,20 @@ impl<In, Out, Ret> SendContinuation<In, Out, Ret> {
         // Without a stack for the signal handler the guard still holds; only the report is lost.
         let _ = overflow::protect_this_thread();
         let block = self.block.as_ref().expect("the body has not ended").thread_pointer();
-        let (mut call, mut outcome) = (Some(AssertUnwindSafe(|| f(&mut self.inner))), None);
+        let resumer = tcb::thread_pointer();
+        let call = || {
+            RESUMER.set(resumer);
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| f(&mut self.inner)));
+            RESUMER.set(0);
+            outcome
+        };
         // SAFETY: `&mut self` keeps other OS threads off the block. The block's chain and its mounted
         // thread do not lead to the caller's, so nothing inside can switch away from this call.
-        unsafe { tcb::visit(block, &mut || outcome = call.take().map(panic::catch_unwind)) };
-        drop(call);
+        let outcome = unsafe { tcb::on_block(block, call) };
         if self.inner.is_done() {
             self.block = None;
         }
-        outcome.expect("the visit has run")
+        outcome
     }
 }
 
@@ -187,5 +201,32 @@ impl<In, Out, Ret> Drop for SendContinuation<In, Out, Ret> {
 impl<In, Out, Ret> fmt::Debug for SendContinuation<In, Out, Ret> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SendContinuation").field(&*self.inner).finish()
+    }
+}
+
+/// The thread that waits for the [`SendContinuation`] whose thread-locals the caller has. It must not
+/// be kept across a suspension.
+pub(crate) struct Resumer(usize);
+
+impl Resumer {
+    #[inline]
+    pub(crate) fn get() -> Option<Self> {
+        Some(RESUMER.get()).filter(|&pointer| pointer != 0).map(Self)
+    }
+
+    /// Calls `f`, which must not unwind, as the resumer, pinned.
+    ///
+    /// # Safety
+    /// `f` is the crate's own code, and may run in the middle of any of the resumer's calls.
+    pub(crate) unsafe fn run<R>(self, f: impl FnOnce() -> R) -> R {
+        // SAFETY: the resumer has lent this OS thread, so no other is on its block.
+        unsafe { tcb::on_block(self.0, || pinned(f)) }
+    }
+
+    /// The continuation's own stack.
+    #[cfg_attr(not(target_env = "gnu"), expect(dead_code, reason = "musl needs no help"))]
+    pub(crate) fn continuations_stack(self) -> Range<usize> {
+        // SAFETY: the caller's chain does not change during the call.
+        unsafe { chain::walk(chain::top()) }.last().map_or(0..0, chain::Frame::bounds)
     }
 }
