@@ -24,6 +24,8 @@
     .p2align 3;                       \
     .globl SYMBOL(name);              \
     .hidden SYMBOL(name);             \
+    .type SYMBOL(name), %object;      \
+    .size SYMBOL(name), 8;            \
     SYMBOL(name): .quad 7f;           \
     .popsection;                      \
     7:

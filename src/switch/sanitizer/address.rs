@@ -30,6 +30,7 @@ unsafe extern "C" {
         end: &mut usize,
     ) -> usize;
     fn __lsan_register_root_region(start: usize, size: usize);
+    safe fn __lsan_do_leak_check();
 }
 
 thread_local! {
@@ -66,18 +67,21 @@ impl State {
     }
 }
 
-/// The stacks that are not running, each under an address below all that is live on it.
+/// The stacks that are not running, each under an address below all that is live on it. A stack
+/// moves between here and its OS thread under the lock, so the leak check finds it in one of the two.
 fn frozen() -> MutexGuard<'static, BTreeMap<usize, State>> {
     static FROZEN: Mutex<BTreeMap<usize, State>> = Mutex::new(BTreeMap::new());
     static AT_EXIT: Once = Once::new();
-    // SAFETY: the function is safe. It is registered after the leak check, and so runs before it.
-    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(show_frozen_stacks) });
+    // SAFETY: the function is safe. It is registered after the sanitizer's own, and so runs first.
+    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(check_for_leaks) });
     FROZEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The leak check knows only of running stacks, and would report what the others point to.
-extern "C" fn show_frozen_stacks() {
-    for (&low, state) in frozen().iter().filter(|(low, state)| state.bounds().contains(low)) {
+/// The leak check knows only of running stacks, and would report what the others point to. It is
+/// made only once in a process, so this takes the place of the usual one.
+extern "C" fn check_for_leaks() {
+    let frozen = frozen();
+    for (&low, state) in frozen.iter().filter(|(low, state)| state.bounds().contains(low)) {
         // SAFETY: the lock keeps the stack from being thawed, and so from being freed.
         unsafe {
             __lsan_register_root_region(low, state.bounds().end - low);
@@ -89,6 +93,7 @@ extern "C" fn show_frozen_stacks() {
             }
         }
     }
+    __lsan_do_leak_check();
 }
 
 /// # Safety
@@ -109,8 +114,8 @@ pub(crate) fn prepared(live: Range<usize>) {
 }
 
 pub(crate) fn begin(stack: impl FnOnce() -> Range<usize>) {
-    let stack = stack();
-    frozen().extract_if(stack.clone(), |_, _| true).for_each(drop);
+    let (stack, mut frozen) = (stack(), frozen());
+    frozen.extract_if(stack.clone(), |_, _| true).for_each(drop);
     // A thread that takes over a stack takes over its fake stack too.
     State { fake_stack: State::NONE.install().fake_stack, ..State::on(stack) }.install();
 }
@@ -137,8 +142,9 @@ pub(crate) struct Fiber {
 
 impl Fiber {
     pub(crate) unsafe fn leave(_to_fresh_stack: bool) -> Self {
+        let mut frozen = frozen();
         let (state, key) = (State::NONE.install(), stack_pointer() - SAVED_BELOW);
-        frozen().insert(key, state);
+        frozen.insert(key, state);
         Self { state, key }
     }
 
@@ -152,7 +158,8 @@ impl Fiber {
                 __sanitizer_finish_switch_fiber(0, null_mut(), null_mut());
             }
         }
-        frozen().remove(&self.key);
+        let mut frozen = frozen();
+        frozen.remove(&self.key);
         self.state.install();
     }
 
