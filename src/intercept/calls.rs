@@ -8,7 +8,7 @@ use libc::{addrinfo, clockid_t, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, p
 use libc::{siginfo_t, size_t, sockaddr, socklen_t, ssize_t, timespec};
 
 use super::entry::entry_points;
-use super::poll::{in_millis, in_nanos, same_mask};
+use super::poll::{in_millis, in_nanos, masked};
 use super::{connection, join, pipe, poll, sleep, splice, transfer};
 use crate::io::Direction::{Read, Write};
 
@@ -70,17 +70,17 @@ entry_points! {
         fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int
             = poll::poll(entries, count, in_millis(timeout)?);
         fn ppoll(entries: *mut pollfd, count: nfds_t, time: *const timespec, mask: *const sigset_t) -> c_int
-            = poll::poll(entries, count, same_mask(mask).and(in_nanos(time))?);
+            = masked(mask, || poll::poll(entries, count, in_nanos(time)?));
         fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, time: *mut timeval) -> c_int
             = poll::select(count, [read, write, except], time);
         fn pselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, time: *const timespec, mask: *const sigset_t) -> c_int
-            = poll::pselect(count, [read, write, except], same_mask(mask).and(in_nanos(time))?);
+            = masked(mask, || poll::pselect(count, [read, write, except], in_nanos(time)?));
         fn epoll_wait(epoll: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int
             = poll::epoll_wait(SYS_epoll_pwait, epoll, events, room, in_millis(timeout)?);
         fn epoll_pwait(epoll: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: *const sigset_t) -> c_int
-            = poll::epoll_wait(SYS_epoll_pwait, epoll, events, room, same_mask(mask).and(in_millis(timeout))?);
+            = masked(mask, || poll::epoll_wait(SYS_epoll_pwait, epoll, events, room, in_millis(timeout)?));
         fn epoll_pwait2(epoll: c_int, events: *mut epoll_event, room: c_int, time: *const timespec, mask: *const sigset_t) -> c_int
-            = poll::epoll_wait(SYS_epoll_pwait2, epoll, events, room, same_mask(mask).and(in_nanos(time))?);
+            = masked(mask, || poll::epoll_wait(SYS_epoll_pwait2, epoll, events, room, in_nanos(time)?));
 
         // What `_FORTIFY_SOURCE` makes of them. libc ends the program if the buffer is too small.
         fn __read_chk(fd: c_int, buf: *mut c_void, len: size_t, room: size_t) -> ssize_t
@@ -92,7 +92,7 @@ entry_points! {
         fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: size_t) -> c_int
             = poll::poll(entries, fitting(count, (room / size_of::<pollfd>()) as _)?, in_millis(timeout)?);
         fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, time: *const timespec, mask: *const sigset_t, room: size_t) -> c_int
-            = poll::poll(entries, fitting(count, (room / size_of::<pollfd>()) as _)?, same_mask(mask).and(in_nanos(time))?);
+            = masked(mask, || poll::poll(entries, fitting(count, (room / size_of::<pollfd>()) as _)?, in_nanos(time)?));
 
         fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t
             = join::waitpid(pid, status, options);

@@ -20,6 +20,9 @@ use crate::io::file::readiness;
 use crate::io::oneshot;
 use crate::sched::wait::{Blocker, OnSignal, Wait};
 
+/// Changes of state other than the end, which a process's descriptor does not announce.
+const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
+
 /// Waits take at most this many descriptors, and at most one for each [`SHARE`] that are allowed.
 const MOST_DESCRIPTORS: u64 = 8;
 const SHARE: u64 = 128;
@@ -47,16 +50,16 @@ impl Drop for Counted {
     }
 }
 
-/// The end of a process or a thread, with its descriptor if it has one.
-struct End(Wait<'static>, Option<RawFd>);
+/// The end of a child, with its descriptor if it has one.
+struct End(Option<RawFd>);
 
 impl Target for End {
     fn limits(&self) -> io::Result<Wait<'static>> {
-        Ok(self.0)
+        Ok(Wait::new(Blocker::Other("a child process")).on_signal(OnSignal::EndUnlessRestarting))
     }
 
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
-        oneshot::wait(self.1?, libc::POLLIN, wait, &mut 0)
+        oneshot::wait(self.0?, libc::POLLIN, wait, &mut 0)
     }
 
     fn longest_pause(&self) -> Duration {
@@ -68,45 +71,22 @@ impl Target for End {
 fn open_child(pid: pid_t) -> Option<(OwnedFd, Counted)> {
     let (allowed, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
     let counted = Counted::new(&DESCRIPTORS, MOST_DESCRIPTORS.min(allowed / SHARE))?;
-    // A high number means that the program is running short.
-    Some((open_process(pid, 0).filter(|fd| (fd.as_raw_fd() as u64) < allowed / 2)?, counted))
-}
-
-/// Changes of state other than the end, which a process's descriptor does not announce.
-const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
-
-pub(super) fn open_process(pid: pid_t, flags: c_int) -> Option<OwnedFd> {
     // SAFETY: the call takes integers, and returns a new descriptor.
-    unsafe {
-        let fd = raw(libc::SYS_pidfd_open, [pid as usize, flags as usize]).ok()?;
-        Some(OwnedFd::from_raw_fd(fd as RawFd))
-    }
+    let fd =
+        unsafe { OwnedFd::from_raw_fd(raw(libc::SYS_pidfd_open, [pid as usize]).ok()? as RawFd) };
+    // A high number means that the program is running short.
+    ((fd.as_raw_fd() as u64) < allowed / 2).then_some((fd, counted))
 }
 
 /// Repeats `attempt` until it says something other than zero. Given a process's descriptor, it
 /// sleeps until that process has ended; without one, it pauses between attempts.
-fn repeat(end: End, mut attempt: impl FnMut() -> Reply) -> Reply {
-    let process = end.1;
+fn reap(process: Option<RawFd>, mut attempt: impl FnMut() -> Reply) -> Reply {
     let _counted = Counted::new(&WAITS, u64::MAX);
-    let reply = Call::new(end).run(|_| match process {
+    let reply = Call::new(End(process)).run(|_| match process {
         Some(fd) if readiness(fd, Read) == 0 => Err(Retry::OnEvent),
         _ => Some(attempt()).filter(|&reply| reply != Ok(0)).ok_or(Retry::AfterPause),
     });
     reply.map_err(Stop::errno)?
-}
-
-/// A wait that nothing cuts short.
-pub(super) fn reap(
-    what: &'static str,
-    process: Option<RawFd>,
-    attempt: impl FnMut() -> Reply,
-) -> Reply {
-    repeat(End(Wait::new(Blocker::Other(what)), process), attempt)
-}
-
-fn reap_child(process: Option<RawFd>, attempt: impl FnMut() -> Reply) -> Reply {
-    let wait = Wait::new(Blocker::Other("a child process"));
-    repeat(End(wait.on_signal(OnSignal::EndUnlessRestarting), process), attempt)
 }
 
 /// # Safety
@@ -123,7 +103,7 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
             return Ok(found);
         }
         let process = (pid > 0 && options & UNANNOUNCED == 0).then(|| open_child(pid)).flatten();
-        reap_child(process.as_ref().map(|(fd, _)| fd.as_raw_fd()), attempt)
+        reap(process.as_ref().map(|(fd, _)| fd.as_raw_fd()), attempt)
     }))
 }
 
@@ -144,7 +124,7 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
         let opened = (kind == libc::P_PID).then(|| open_child(id as pid_t)).flatten();
         let process =
             opened.as_ref().map(|(fd, _)| fd.as_raw_fd()).or(is_descriptor.then_some(id as _));
-        let reply = reap_child(process.filter(|_| options & UNANNOUNCED == 0), peek);
+        let reply = reap(process.filter(|_| options & UNANNOUNCED == 0), peek);
         return (reply == Err(libc::EINTR)).then_some(reply);
     }
     None

@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_long};
 use std::os::fd::RawFd;
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, mem, ptr};
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
@@ -38,16 +38,26 @@ pub(super) fn in_nanos(time: *const timespec) -> Option<Deadline> {
     sleep::deadline(&unsafe { memory::read(time) }?, false).filter(|&it| it != Deadline::PAST)
 }
 
-/// `None` if the call is to wait with a different signal mask, which only the kernel can do.
-pub(super) fn same_mask(mask: *const sigset_t) -> Option<()> {
+/// Makes `call` with the signal mask `mask`, unless that is null. A mask that unblocks a signal is
+/// left to libc: the caller waits for that signal, and only an OS thread hears the process's.
+pub(super) fn masked(mask: *const sigset_t, call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
     if mask.is_null() {
-        return Some(());
+        return call();
     }
     // SAFETY: any bits make a set, of which the kernel has only the first word.
     unsafe {
-        let (wanted, mut now) = (memory::read(mask.cast::<u64>())?, mem::zeroed::<sigset_t>());
-        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut now);
-        (wanted == (&raw const now).cast::<u64>().read()).then_some(())
+        let (wanted, mut before) = (memory::read(mask.cast::<u64>())?, mem::zeroed::<sigset_t>());
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut before);
+        let blocked = (&raw const before).cast::<u64>().read();
+        if wanted == blocked {
+            return call();
+        } else if blocked & !wanted != 0 {
+            return None;
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, mask, ptr::null_mut());
+        let reply = call();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        reply
     }
 }
 

@@ -131,6 +131,16 @@ fn a_call_restarts_unless_it_has_a_timeout_or_has_moved_data() {
 }
 
 #[test]
+fn a_signal_that_a_wait_blocks_does_not_end_it() {
+    on_both(|| {
+        let (mask, time) =
+            (SigSet::from(Signal::SIGUSR1), timespec { tv_sec: 0, tv_nsec: 50_000_000 });
+        let call = || c!(ppoll(null_mut(), 0, &time, mask.as_ref()));
+        assert_eq!(pestered(ENDS, call, || ()).unwrap(), 0);
+    });
+}
+
+#[test]
 fn a_blocked_signal_reaches_a_wait_that_unblocks_it_and_a_signalfd() {
     on_both(|| {
         let blocked = SigSet::from(Signal::SIGUSR1);

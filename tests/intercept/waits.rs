@@ -11,6 +11,7 @@ use std::{mem, thread};
 use libc::{POLLIN, epoll_event, pollfd, sigset_t, timespec, timeval};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::EventFd;
+use nix::sys::signal::SigSet;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::child;
@@ -41,6 +42,10 @@ fn present_mask() -> sigset_t {
 }
 
 fn ppoll(stage: Stage) {
+    let (all, before) = (SigSet::all(), SigSet::thread_get_mask().unwrap());
+    assert_eq!(stage.timed(|| c!(ppoll(null_mut(), 0, &TIME, all.as_ref()))).unwrap(), 0);
+    assert!(SigSet::thread_get_mask().unwrap().iter().eq(&before));
+
     let (reader, mut writer) = pipe();
     let mut entry = pollfd { fd: reader.as_raw_fd(), events: POLLIN, revents: -1 };
     assert_eq!(stage.timed(|| c!(ppoll(&mut entry, 1, &TIME, null()))).unwrap(), 0);
