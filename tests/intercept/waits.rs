@@ -91,7 +91,7 @@ fn select_high_and_many(stage: Stage) {
     let fds: Vec<RawFd> = all.iter().map(AsRawFd::as_raw_fd).collect();
     let (mut set, none) = (set_of(&fds), null_mut());
     stage.later(move || writer.write_all(b"!"));
-    assert_eq!(c!(pselect(4096, set.as_mut_ptr().cast(), none, none, null(), null())).unwrap(), 1);
+    assert_eq!(c!(pselect(1024, set.as_mut_ptr().cast(), none, none, null(), null())).unwrap(), 1);
     assert_eq!(set, set_of(&fds[40..]));
 }
 
