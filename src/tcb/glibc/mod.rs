@@ -28,10 +28,14 @@ use std::sync::OnceLock;
 use super::library::{Create, Library, Shape};
 use super::slots::Slots;
 use super::{at, register, thread_pointer};
+use crate::stack::os::page_size;
 use donor::ExitWord;
 use fields::{EXITING, Glibc};
 use modules::Modules;
 use template::Template;
+
+/// How far `reported_guardsize` lies past `stackblock`.
+const REPORTED_GUARD: isize = 24;
 
 /// All that is known about blocks. Offsets are from the thread pointer.
 pub(super) struct Layout {
@@ -136,6 +140,11 @@ impl Library for Layout {
         // SAFETY: the field is in the caller's block. glibc neither frees nor protects a stack that
         // it was given, so it only reports these bounds, and limits its use of `alloca` by them.
         let [start, size] = unsafe { bounds.replace([stack.start, stack.len()]) };
+        // std refuses to run a thread that has no guard, and there glibc's own function answers it.
+        if cfg!(target_feature = "crt-static") {
+            // SAFETY: the probe has seen that this word is only reported.
+            unsafe { *at(thread_pointer(), self.stack_bounds + REPORTED_GUARD) = page_size() };
+        }
         start..start + size
     }
 

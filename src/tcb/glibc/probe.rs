@@ -11,7 +11,7 @@ use super::donor::{self, ExitWord};
 use super::fields::{self, Glibc, errno_offset};
 use super::modules::Modules;
 use super::symbols::Symbols;
-use super::{Layout, setxid};
+use super::{Layout, REPORTED_GUARD, setxid};
 use crate::sys::{self, kernel};
 use crate::tcb::probe::{differs, require, require_alignment};
 use crate::tcb::slots::Slots;
@@ -170,6 +170,12 @@ unsafe fn examine(
     let has_size = |&word: &isize| word + 8 < descriptor.end && read(word + 8) == slots.size;
     let stack_bounds = only(holding(slot).filter(has_size))
         .ok_or_else(|| differs("note a thread's stack as an address and a size"))?;
+    if cfg!(target_feature = "crt-static") {
+        let guard = stack_bounds + REPORTED_GUARD;
+        // SAFETY: the word is in this thread's descriptor, and is not in use.
+        let holds = guard < descriptor.end && read(guard) == 0 && unsafe { reports_guard(guard) };
+        require(holds, "note the size of a thread's guard after its stack")?;
+    }
 
     // SAFETY: nothing on this block is in use. The destructor takes any argument, and is itself an
     // address in this module.
@@ -211,6 +217,26 @@ unsafe fn examine(
         malloc,
         template: OnceLock::new(),
     })
+}
+
+/// Whether `pthread_getattr_np` gives the word at `offset` as the size of the caller's guard.
+///
+/// # Safety
+/// The word is in this thread's descriptor, and is zero.
+unsafe fn reports_guard(offset: isize) -> bool {
+    const SIZE: usize = 1 << 16;
+    let (word, mut reported) = (at::<usize>(thread_pointer(), offset), 0);
+    // SAFETY: the caller's promise. The attributes are read only if they have been filled.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        word.write_volatile(SIZE);
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getguardsize(&attributes, &mut reported);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+        word.write_volatile(0);
+    }
+    reported == SIZE
 }
 
 /// Whether giving a key a value sets the flag that [`Glibc::keys_used`] names.
