@@ -21,7 +21,8 @@ static FIRST: [AtomicU8; 16] = [const { AtomicU8::new(0) }; 16];
 // Asks for that name as any other library would. This copy of the crate notices if it is asked.
 at_load!({
     type Prctl = unsafe extern "C" fn(c_int, ...) -> c_int;
-    ARE_PASSED_OVER.store(true, Relaxed);
+    // A sanitizer has its own `prctl`, and under one the threads are OS threads.
+    ARE_PASSED_OVER.store(!crate::switch::sanitizer::IS_ON, Relaxed);
     // SAFETY: every `prctl` has this type, and writes 16 bytes. A static program has only one.
     unsafe {
         let found = look_up(libc::RTLD_DEFAULT, c"prctl");

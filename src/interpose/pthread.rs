@@ -9,6 +9,7 @@ use libc::{clockid_t, pid_t, pthread_attr_t, pthread_t, sched_param};
 use super::system_call::call;
 use super::{names, plain, signals};
 use crate::sched::identity;
+use crate::send_continuation::Resumer;
 use crate::sys::interpose::weak;
 use crate::sys::kernel::Reply;
 use crate::sys::{self, fork};
@@ -80,6 +81,11 @@ fn status(reply: Reply) -> c_int {
 /// # Safety
 /// `thread` is valid.
 unsafe fn virtual_id(thread: pthread_t) -> Option<pid_t> {
+    // A `SendContinuation` has a block but no thread, and stands for the OS thread beneath it.
+    // SAFETY: the call has no precondition.
+    if Resumer::get().is_some() && thread == unsafe { libc::pthread_self() } {
+        return Some(sys::thread::id());
+    }
     // SAFETY: the caller's promise.
     (!fork::forked()).then(|| unsafe { identity::id_of(thread) })?
 }
@@ -100,6 +106,9 @@ unsafe fn os_id(thread: pthread_t) -> Result<pid_t, c_int> {
 /// The stack on which the code of the virtual thread `id` runs.
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 fn stack_of(id: pid_t) -> Result<Range<usize>, c_int> {
+    if let Some(resumer) = Resumer::get().filter(|_| id == sys::thread::id()) {
+        return Ok(resumer.continuations_stack());
+    }
     if identity::is_caller(id) && current::with_worker(|_| ()).is_none() {
         // SAFETY: the caller is in `blocking`, and libc only reads the host's descriptor.
         return Ok(unsafe { tcb::on_host(sys::thread::stack) });

@@ -7,6 +7,7 @@ use libc::{SIG_BLOCK, SIG_UNBLOCK, SYS_rt_sigprocmask, SYS_tgkill, pid_t};
 use super::system_call::{self, Arguments, call};
 use crate::sched::kernel_state::{carried, mask, signals};
 use crate::sched::{current, identity};
+use crate::send_continuation::Resumer;
 use crate::sys::interpose::weak;
 use crate::sys::kernel::{self, Reply, conclude};
 use crate::sys::signals::{FIRST_QUEUED, Set, only, reserved};
@@ -68,9 +69,10 @@ pub(super) unsafe fn change_mask([how, new, old, size, ..]: Arguments) -> Reply 
 pub(super) unsafe fn signal_stack(new: *const [u64; 3], old: *mut [u64; 3]) -> Reply {
     // SAFETY: the caller's promise.
     unsafe {
-        match identity::caller() {
-            Some(me) => carried::signal_stack(&me, new, old),
-            None => kernel::call(libc::SYS_sigaltstack, [new as usize, old as usize]),
+        match (identity::caller(), Resumer::get()) {
+            (Some(me), _) => carried::signal_stack(&me, new, old),
+            (None, Some(resumer)) => resumer.run(|| signal_stack(new, old)),
+            (None, None) => kernel::call(libc::SYS_sigaltstack, [new as usize, old as usize]),
         }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::hint::black_box;
+use std::mem::MaybeUninit;
+use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use nix::sys::signal::{SigSet, Signal};
 use parkway::sync::{Mutex, mpsc};
 use parkway::{SendContinuation, Stack, Step, Yielder, task, thread};
 
@@ -218,4 +221,54 @@ fn its_overflow_is_reported_on_a_thread_that_did_not_make_it() {
         limited(move || c.unwrap().resume(()));
     })
     .assert_aborted("a continuation on OS thread");
+}
+
+#[test]
+fn libc_gives_it_its_own_stack_and_accepts_its_pthread() {
+    fn body(_: &Plain, (): ()) {
+        let (mut attributes, mut start, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
+        // SAFETY: each call only writes the locals that it is given.
+        unsafe {
+            assert_eq!(libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()), 0);
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            let (mut policy, mut priority) = (0, MaybeUninit::uninit());
+            let me = libc::pthread_self();
+            assert_eq!(libc::pthread_getschedparam(me, &mut policy, priority.as_mut_ptr()), 0);
+        }
+        assert!((start.addr()..start.addr() + size).contains(&ptr::from_ref(&size).addr()));
+    }
+    limit::everywhere(|| assert!(SendContinuation::new(body).unwrap().resume(()).is_done()));
+}
+
+#[test]
+fn what_it_changes_in_the_kernel_is_its_resumers_and_no_other_threads() {
+    fn state() -> (bool, i32) {
+        // SAFETY: the call only reads.
+        let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+        (SigSet::thread_get_mask().unwrap().contains(Signal::SIGUSR2), niceness)
+    }
+    let changes: [fn(); 2] = [
+        || SigSet::from(Signal::SIGUSR2).thread_block().unwrap(),
+        // SAFETY: the call takes integers.
+        || assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, state().1 + 1) }, 0),
+    ];
+    for change in changes {
+        limited(move || {
+            let (runtime, before) = (Kind::Roaming.runtime(1), state());
+            let resumer = runtime.spawn(move || {
+                let body = move |_: &Plain, ()| (change(), state()).1;
+                let inside = SendContinuation::new(body).unwrap().resume(()).done();
+                thread::park();
+                (inside, state())
+            });
+            limit::until_waiting(resumer.thread());
+            assert_eq!(runtime.run(state), before);
+            resumer.thread().unpark();
+            let (inside, after) = resumer.join().unwrap();
+            assert_eq!(inside, Some(after));
+            // The lowest priority cannot be lowered.
+            assert!(after != before || before.1 == 19);
+        });
+    }
 }

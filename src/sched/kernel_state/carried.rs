@@ -12,6 +12,7 @@ use super::{Flags, mask, signals, stay};
 use crate::sched::current::{self, Me};
 use crate::sched::wait::OnSignal;
 use crate::sched::{Header, Runnable, Sched, Worker};
+use crate::send_continuation::Resumer;
 use crate::sys::float::Modes;
 use crate::sys::kernel::{self, Reply};
 use crate::sys::{self, Critical};
@@ -140,7 +141,10 @@ pub(crate) fn pass_on(child: &Runnable, sched: &Sched) -> io::Result<()> {
 /// Call this before the caller changes its floating-point modes. It must not if this says no, for
 /// want of memory.
 pub(crate) fn before_float_change() -> bool {
-    let Some(me) = identity::caller() else { return true };
+    let Some(me) = identity::caller() else {
+        // SAFETY: the resumer could make the same change at any point.
+        return Resumer::get().is_none_or(|resumer| unsafe { resumer.run(before_float_change) });
+    };
     let Ok(record) = me.enrolled() else { return false };
     if me.kernel.set(Flags::FLOAT) {
         record.float[OUTER].store(Modes::get().0, Relaxed);

@@ -26,6 +26,7 @@ use crate::sched::current;
 use crate::sched::state::State;
 use crate::sched::worker::Role;
 use crate::sched::{Header, Sched, Worker};
+use crate::send_continuation::Resumer;
 use crate::sys::signals::{self, OWN_DOING, Set};
 use crate::sys::{Backoff, Deadline, Mutex};
 
@@ -173,7 +174,11 @@ pub(super) fn of(thread: &Header) -> Set {
 pub(crate) fn set(call: impl FnOnce() -> Result<(Set, Set), c_int>) -> Result<Set, c_int> {
     let Some(me) = identity::caller() else {
         ANY_SET.store(true, Relaxed);
-        return Ok(call()?.0);
+        return match Resumer::get() {
+            // SAFETY: the resumer could make the same change at any point.
+            Some(resumer) => unsafe { resumer.run(|| set(call)) },
+            None => Ok(call()?.0),
+        };
     };
     let (record, believed) = (me.enrolled()?, of(&me));
     let (before, after) = call()?;

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use super::Flags;
 use super::identity::Visit;
 use crate::sched::{Header, Sched, current, spare, wait};
+use crate::send_continuation::Resumer;
 use crate::sys::kernel::Reply;
 use crate::sys::{Deadline, fork};
 use crate::tcb::Lineage;
@@ -47,7 +48,8 @@ pub(crate) fn before_change() -> Result<(), c_int> {
         Some(me) => bind(&me),
         None => {
             Lineage::start();
-            Ok(())
+            // SAFETY: the resumer could make the same change at any point.
+            Resumer::get().map_or(Ok(()), |resumer| unsafe { resumer.run(before_change) })
         }
     }
 }
