@@ -224,7 +224,10 @@ impl Resumer {
     }
 
     /// The continuation's own stack.
-    #[cfg_attr(not(target_env = "gnu"), expect(dead_code, reason = "musl needs no help"))]
+    #[cfg_attr(
+        any(not(target_env = "gnu"), target_feature = "crt-static"),
+        allow(dead_code, reason = "only a dynamic glibc asks")
+    )]
     pub(crate) fn continuations_stack(self) -> Range<usize> {
         // SAFETY: the caller's chain does not change during the call.
         unsafe { chain::walk(chain::top()) }.last().map_or(0..0, chain::Frame::bounds)
