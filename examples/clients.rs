@@ -1,7 +1,7 @@
 //! Blocking clients from crates.io, unmodified, with 1,000 calls in flight on two carriers.
 //!
-//!     cargo run --features intercept --example clients http 127.0.0.1:8080
-//!     cargo run --features intercept --example clients redis 127.0.0.1:6379
+//!     cargo run --features intercept,third-party --example clients http 127.0.0.1:8080
+//!     cargo run --features intercept,third-party --example clients redis 127.0.0.1:6379
 //!
 //! The first wants the `http` example. The second writes two keys that begin with `parkway:`, and
 //! leaves neither behind.

@@ -19,6 +19,7 @@ mod modelled;
 mod mutex;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
+mod os_stack;
 mod prefetch;
 pub(crate) mod robust;
 pub(crate) mod signals;

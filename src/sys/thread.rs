@@ -3,7 +3,6 @@
 use std::alloc::System;
 use std::ffi::{CStr, c_void};
 use std::mem::{self, ManuallyDrop, MaybeUninit};
-use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{Builder, JoinHandle};
@@ -14,6 +13,7 @@ use allocator_api2::boxed::Box;
 use nix::errno::Errno;
 
 use super::float::Modes;
+pub(crate) use super::os_stack::stack;
 use super::{Critical, abort_on_panic, kernel, signals};
 
 /// Work that must be done once, on any OS thread.
@@ -200,17 +200,4 @@ pub(crate) fn has_children() -> bool {
     let arguments = [libc::P_ALL as usize, 0, info.as_mut_ptr() as usize, flags as usize, 0, 0];
     // SAFETY: the kernel only writes `info`, and these flags leave every child as it is.
     unsafe { kernel::syscall(libc::SYS_waitid, arguments) == 0 }
-}
-
-/// The addresses of the calling OS thread's stack, or none if libc is out of memory.
-pub(crate) fn stack() -> Range<usize> {
-    let (mut attributes, mut start, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
-    // SAFETY: the attributes are read and destroyed only if the first call has filled them.
-    unsafe {
-        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
-            libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
-            libc::pthread_attr_destroy(attributes.as_mut_ptr());
-        }
-    }
-    start.addr()..start.addr() + size
 }

@@ -5,8 +5,11 @@
 
 #[path = "../common/bounded.rs"]
 mod bounded;
+#[path = "../common/limit.rs"]
+mod limit;
 
 mod many_threads;
+mod with_tokio;
 
 use std::io::{Read, Write};
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! `parkway::tracing::registry` does what `tracing-subscriber`'s does, for any number of threads.
 
-#![cfg(all(feature = "tracing", not(parkway_emulated)))]
+#![cfg(all(feature = "tracing", feature = "third-party", not(parkway_emulated)))]
 
 #[path = "../common/child.rs"]
 mod child;
