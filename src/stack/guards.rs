@@ -12,7 +12,7 @@
 //! | `RELEASED` | in place, and listed | anyone, by compare-and-swap |
 //! | `LEAVING` | being removed | whoever is removing it |
 //!
-//! A switch calls all this, so nothing here allocates.
+//! A switch calls this, so it does not allocate.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -149,6 +149,15 @@ pub(super) unsafe fn withdraw(slot: Slot) {
         }
         drop(placed);
         backoff.snooze();
+    }
+}
+
+/// Once guards move, fits them to the mappings that the rest of the process has now. Unlike all else
+/// here, it allocates.
+pub(super) fn rebalance() {
+    if budget::guards_move() {
+        budget::recount();
+        shed();
     }
 }
 

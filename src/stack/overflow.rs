@@ -56,6 +56,7 @@ fn protect() -> io::Result<()> {
 /// Does all that can fail in protecting an OS thread that has yet to start.
 pub(crate) fn prepare_protection() -> io::Result<SignalStack> {
     install_handler_once();
+    guards::rebalance();
     SignalStack::map().map_err(explain)
 }
 

@@ -297,10 +297,7 @@ fn trim_by(surplus: impl Fn(&mut Chunks) -> Surplus) -> bool {
 /// Gives back to the system what has lain unused since the last call, and moving guards whose mappings
 /// the program has come to need. Returns whether a later call may find more.
 pub(crate) fn trim() -> bool {
-    if budget::moving() > 0 {
-        budget::recount();
-        guards::shed();
-    }
+    guards::rebalance();
     trim_by(Chunks::take_idle)
 }
 
