@@ -13,6 +13,8 @@ mod faults;
 mod lent;
 mod limits;
 mod memory;
+// With so many mappings, QEMU takes most of a minute over each test.
+#[cfg(not(parkway_emulated))]
 mod moving;
 mod resting;
 mod sizes;

@@ -1,6 +1,4 @@
 //! More stacks than there are mappings to guard at once, as before Linux 6.13.
-//!
-//! QEMU takes seconds over each of these tests, so it runs only the one that uses every hook.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -85,7 +83,6 @@ fn make_mappings(count: usize) -> (usize, impl FnOnce()) {
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_thread_has_its_guard_after_every_kind_of_switch_and_the_program_has_room() {
     for kind in [Kind::Roaming, Kind::Sharing] {
         child::run(|| {
@@ -165,7 +162,6 @@ fn generator(nested: bool) -> Continuation<bool, usize, ()> {
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_continuation_has_its_guards_when_it_is_resumed_or_dropped_and_its_overflow_is_caught() {
     child::run(|| {
         let is_crowded = crowd_the_process();
@@ -186,7 +182,6 @@ fn a_continuation_has_its_guards_when_it_is_resumed_or_dropped_and_its_overflow_
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn the_overflow_of_a_thread_whose_guard_had_gone_is_caught() {
     child::run(|| {
         let is_crowded = crowd_the_process();
@@ -207,7 +202,6 @@ fn the_overflow_of_a_thread_whose_guard_had_gone_is_caught() {
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_signal_never_finds_a_stack_without_its_guard() {
     static LIMITS: OnceLock<Vec<usize>> = OnceLock::new();
     static CHECKED: AtomicUsize = AtomicUsize::new(0);
@@ -267,7 +261,6 @@ fn a_signal_never_finds_a_stack_without_its_guard() {
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn threads_that_block_their_os_threads_keep_their_guards_while_the_rest_take_turns() {
     const BLOCKED: usize = 40;
     child::run(|| {
@@ -296,7 +289,6 @@ fn threads_that_block_their_os_threads_keep_their_guards_while_the_rest_take_tur
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn a_custom_schedulers_threads_have_their_guards() {
     struct Queue(mpsc::Sender<Runnable>);
     impl Scheduler for Queue {
@@ -316,7 +308,6 @@ fn a_custom_schedulers_threads_have_their_guards() {
 }
 
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn threads_go_on_when_the_program_takes_every_mapping_that_is_left() {
     child::run(|| {
         if !crowd_the_process() {
@@ -340,7 +331,6 @@ fn threads_go_on_when_the_program_takes_every_mapping_that_is_left() {
 
 /// With default settings, that is.
 #[test]
-#[cfg_attr(parkway_emulated, ignore = "slow")]
 fn thousands_of_threads_switch_without_a_call_for_their_guards() {
     child::run(|| {
         seccomp::deny_guard_regions();
