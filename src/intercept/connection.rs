@@ -14,7 +14,7 @@ use crate::io::exclusive::try_accept;
 use crate::io::file::{self, Identity, readiness};
 use crate::io::socket_option::{is_unix_socket, option};
 use crate::io::turn::InTurn;
-use crate::runtime::blocking::try_blocking;
+use crate::sched::Sched;
 
 /// # Safety
 /// The arguments are valid for `accept4`.
@@ -88,7 +88,7 @@ pub(super) unsafe fn resolve(
     let [host, service, hints, list] = [host as usize, service as _, hints as _, list as _];
     // SAFETY: the caller's promise, which holds while it waits. Any thread may free the list.
     let call = move || unsafe { libc::getaddrinfo(host as _, service as _, hints as _, list as _) };
-    let reply = try_blocking(move || match call() {
+    let reply = Sched::offload_lookup(move || match call() {
         libc::EAI_SYSTEM => Err(nix::Error::last_raw()),
         status => Ok(status as usize),
     });

@@ -1,6 +1,7 @@
 //! Defining one of libc's entry points in the program.
 //!
 //! With another libc or a static one no thread has its own block, so there the names are left alone.
+//! So they are under a sanitizer, which has definitions of its own that it must not lose.
 
 /// Makes each row a function of that name. Sections come in any order, and rows may have attributes.
 ///
@@ -25,7 +26,7 @@ macro_rules! entry_points {
             $crate::intercept::entry::entry_points!(@next $name);
 
             // `pthread_cancel` unwinds out of libc's function, and so through this one.
-            #[cfg_attr(all(target_env = "gnu", not(target_feature = "crt-static")), unsafe(no_mangle))]
+            #[cfg_attr(all(target_env = "gnu", not(any(target_feature = "crt-static", parkway_asan, parkway_tsan))), unsafe(no_mangle))]
             unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
                 type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
 
@@ -70,7 +71,7 @@ macro_rules! entry_points {
         const _: () = {
             $crate::intercept::entry::entry_points!(@next $name);
 
-            #[cfg_attr(all(target_env = "gnu", not(target_feature = "crt-static")), unsafe(no_mangle))]
+            #[cfg_attr(all(target_env = "gnu", not(any(target_feature = "crt-static", parkway_asan, parkway_tsan))), unsafe(no_mangle))]
             unsafe extern $abi fn $name($($argument: $type),*) -> $result {
                 type Function = unsafe extern $abi fn($($type),*) -> $result;
                 // SAFETY: the caller owes this function what it owes libc's, which has this type.

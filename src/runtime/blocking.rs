@@ -1,6 +1,6 @@
 //! Calls that cannot park.
 
-pub(crate) use crate::sched::offload as try_blocking;
+use crate::sched::offload;
 
 /// Runs `work` on an OS thread from the runtime's pool, and parks until it has returned.
 ///
@@ -35,7 +35,7 @@ where
     F: FnOnce() -> R + Send,
     R: Send,
 {
-    match try_blocking(work) {
+    match offload(work) {
         Ok(value) => value,
         Err(error) => panic!("{error}"),
     }
