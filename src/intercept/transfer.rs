@@ -12,7 +12,7 @@ use libc::{
 use super::buffers::Buffers;
 use super::descriptor::{self, Kind, count};
 use super::{Reply, memory, options, raw};
-use crate::io::Direction::{Read, Write};
+use crate::io::Direction::{self, Read, Write};
 use crate::io::socket_option::{is_unix_socket, option};
 
 /// Asks whether the next byte is where urgent data was.
@@ -29,11 +29,12 @@ fn can_park(fd: RawFd, flags: c_int) -> bool {
     flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) == 0 && !options::has_low_mark(fd)
 }
 
-/// Receives whatever comes first.
+/// Receives whatever comes first. `has_room` is asked only if nothing has come yet.
 #[inline]
 pub(super) fn receive(
     fd: RawFd,
     flags: c_int,
+    has_room: impl Fn() -> bool,
     mut attempt: impl FnMut() -> Reply,
 ) -> Option<Reply> {
     if !can_park(fd, flags) {
@@ -42,10 +43,12 @@ pub(super) fn receive(
     let mut needs_kernel = false;
     let reply = descriptor::run(fd, Read, Kind::Socket, |call| {
         let reply = attempt();
-        // Only a blocking call is told that a datagram socket has been shut down. And no event says
-        // that there is more than has been peeked at, with `SO_PEEK_OFF`.
+        // Only a blocking call is told that a datagram socket has been shut down, and no event says
+        // that there is more than has been peeked at, with `SO_PEEK_OFF`. A read of no bytes from
+        // TCP ends with 0 at any wake-up.
         needs_kernel = reply == Err(EAGAIN)
-            && call.confirms(POLLRDHUP | if flags & MSG_PEEK != 0 { POLLIN } else { 0 });
+            && (call.confirms(POLLRDHUP | if flags & MSG_PEEK != 0 { POLLIN } else { 0 })
+                || !has_room() && option(fd, libc::SO_TYPE) == libc::SOCK_STREAM);
         if reply == Err(EAGAIN) && !needs_kernel { Err(call.after_failure()) } else { Ok(reply) }
     });
     (!needs_kernel).then_some(reply)
@@ -57,20 +60,33 @@ fn wants_all(fd: RawFd, flags: c_int) -> bool {
     flags & MSG_WAITALL != 0 && option(fd, libc::SO_TYPE) == libc::SOCK_STREAM
 }
 
+/// `None` if the message cannot be read, or has no buffers.
+///
+/// # Safety
+/// Its buffers are valid for a call in `direction` while the result lives.
+unsafe fn buffers_of<'a>(
+    message: *const msghdr,
+    direction: Direction,
+) -> Option<(msghdr, Buffers<'a>)> {
+    // SAFETY: any bits make a header, and the caller vouches for its buffers.
+    unsafe {
+        let header = memory::read(message)?;
+        Some((header, Buffers::new(direction, header.msg_iov, header.msg_iovlen as _)?))
+    }
+}
+
 /// Fills the buffers of `message`, unless something comes at which the kernel would stop.
 ///
 /// # Safety
 /// The arguments are valid for `recvmsg`.
 unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<Reply> {
-    // SAFETY: any bits make a header, and the caller vouches for its buffers.
-    let (header, buffers) = unsafe {
-        let header = memory::read(message)?;
-        (header, Buffers::new(Read, header.msg_iov, header.msg_iovlen as _)?)
-    };
+    // SAFETY: the caller's promise.
+    let (header, buffers) = unsafe { buffers_of(message, Read) }?;
     // Only the kernel knows which control data or change of sender ends such a call early.
     let is_unix = is_unix_socket(fd);
     if !can_park(fd, flags)
         || flags & MSG_PEEK != 0
+        || buffers.len() == 0
         || header.msg_controllen != 0
         || is_unix && option(fd, libc::SO_PASSCRED) != 0
     {
@@ -169,7 +185,7 @@ pub(super) unsafe fn recv(
     let nowait = (flags | MSG_DONTWAIT) as usize;
     let arguments = [fd as usize, buf as usize, len, nowait, peer as usize, size as usize];
     // SAFETY: the caller's promise.
-    receive(fd, flags, || unsafe { raw(SYS_recvfrom, arguments) })
+    receive(fd, flags, || len > 0, || unsafe { raw(SYS_recvfrom, arguments) })
 }
 
 /// # Safety
@@ -198,9 +214,10 @@ pub(super) unsafe fn recv_message(fd: RawFd, message: *mut msghdr, flags: c_int)
     let arguments = [fd as usize, message as usize, (flags | MSG_DONTWAIT) as usize];
     // SAFETY: the caller's promise.
     unsafe {
+        let has_room = || buffers_of(message, Read).is_some_and(|(_, buffers)| buffers.len() > 0);
         match wants_all(fd, flags) {
             true => receive_all(fd, message, flags),
-            false => receive(fd, flags, || raw(SYS_recvmsg, arguments)),
+            false => receive(fd, flags, has_room, || raw(SYS_recvmsg, arguments)),
         }
     }
 }
@@ -216,8 +233,7 @@ pub(super) unsafe fn send_message(
 ) -> Option<Reply> {
     // SAFETY: the caller's promise.
     unsafe {
-        let header = can_be_split(flags).then(|| memory::read(message))??;
-        let buffers = Buffers::new(Write, header.msg_iov, header.msg_iovlen as _)?;
+        let (_, buffers) = buffers_of(message, Write).filter(|_| can_be_split(flags))?;
         let whole = [fd as usize, message as usize, sending(flags, 0) as usize];
         Some(transmit(fd, Kind::Socket, buffers.len(), |done| match done {
             0 => raw(SYS_sendmsg, whole),

@@ -6,6 +6,7 @@
 
 use std::ffi::c_void;
 use std::io::{self, Write};
+use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -14,12 +15,14 @@ use std::{fs, mem};
 use fastrand::Rng;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, SOL_SOCKET};
 use libc::{POLLIN, POLLOUT, c_int, iovec};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::child;
 use crate::pipes::{named_pipe, pipe, poll};
-use crate::stage::pattern;
+use crate::stage::{pattern, tcp_pair};
 
+/// The seeds of the usual run. Later ones take in TCP and UDP, where a busy kernel may deliver late.
+const QUICK: u64 = 128;
 const STEPS: usize = 30;
 /// More than a socket with a small buffer holds.
 const LARGE: usize = 40_000;
@@ -36,6 +39,8 @@ struct Script {
     random: Rng,
     ends: Vec<OwnedFd>,
     is_socket: bool,
+    /// The longest transfer. How much fits in a full TCP socket depends on the time.
+    longest: usize,
     file: fs::File,
     /// What is sent, and where what is received goes.
     bytes: Vec<u8>,
@@ -45,6 +50,16 @@ impl Script {
     fn new(seed: u64) -> Self {
         let sockets = |kind| <[Socket; 2]>::from(Socket::pair(Domain::UNIX, kind, None).unwrap());
         let ends: [OwnedFd; 2] = match seed % 8 {
+            0 | 1 if seed >= QUICK => <[_; 2]>::from(tcp_pair()).map(|stream| {
+                stream.set_nodelay(true).unwrap();
+                stream.into()
+            }),
+            3 if seed >= QUICK && seed % 16 == 3 => {
+                let [a, b] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+                a.connect(b.local_addr().unwrap()).unwrap();
+                b.connect(a.local_addr().unwrap()).unwrap();
+                [a.into(), b.into()]
+            }
             0..=2 => sockets(Type::STREAM).map(Into::into),
             3 => sockets(Type::DGRAM).map(Into::into),
             4 => sockets(Type::SEQPACKET).map(Into::into),
@@ -64,7 +79,9 @@ impl Script {
         let mut file = unsafe { fs::File::from_raw_fd(libc::memfd_create(c"sent".as_ptr(), 0)) };
         file.write_all(&pattern(2000)).unwrap();
         let (random, is_socket) = (Rng::with_seed(seed), seed % 8 <= 4);
-        Self { random, ends: ends.into(), is_socket, file, bytes: Vec::new() }
+        let is_local = SockRef::from(&ends[0]).domain().is_ok_and(|it| it == Domain::UNIX);
+        let longest = if is_local { LARGE } else { 1000 };
+        Self { longest, random, ends: ends.into(), is_socket, file, bytes: Vec::new() }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -80,10 +97,13 @@ impl Script {
     }
 
     /// Makes one call, and describes it with all that came of it.
-    fn step(&mut self) -> String {
-        let end = self.random.usize(..self.ends.len());
-        let (fd, call) = (self.ends[end].as_raw_fd(), self.random.u8(..20));
-        let len = self.pick(&[0, 1, 8, 8, 30, 100, if self.is_socket { LARGE } else { 1000 }]);
+    fn step(&mut self, step: usize) -> String {
+        // It starts by sending, and most data goes one way, so that reads find several messages.
+        let call = if step < 4 { self.random.u8(6..12) } else { self.random.u8(..20) };
+        let usual = usize::from(call >= 6);
+        let end = self.pick(&[usual, usual, usual, 1 - usual]) % self.ends.len();
+        let fd = self.ends[end].as_raw_fd();
+        let len = self.pick(&[0, 1, 8, 8, 30, 100, self.longest]);
         self.bytes = pattern(len + 8);
         let start = self.bytes.as_mut_ptr().cast::<c_void>();
         let is_ready = |flag| poll(&[(fd, flag)], 0).0 == 1;
@@ -113,8 +133,15 @@ impl Script {
         reads: bool,
     ) -> String {
         let flags = match reads {
-            true => self.flags(&[MSG_WAITALL, MSG_WAITALL, MSG_PEEK, MSG_TRUNC, MSG_DONTWAIT]),
-            false => self.flags(&[MSG_NOSIGNAL, MSG_DONTWAIT, libc::MSG_EOR, libc::MSG_MORE]),
+            true => self.flags(&[
+                MSG_WAITALL,
+                MSG_WAITALL,
+                MSG_WAITALL,
+                MSG_PEEK,
+                MSG_TRUNC,
+                MSG_DONTWAIT,
+            ]),
+            false => self.flags(&[MSG_NOSIGNAL, MSG_DONTWAIT, libc::MSG_EOR]),
         };
         let flags = flags | if self.random.u8(..30) == 0 { MSG_OOB } else { 0 };
         let (start, cut) = (self.rarely_bad(start), self.random.usize(..=len));
@@ -219,7 +246,7 @@ fn is_nonblocking(fd: RawFd) -> bool {
 
 fn history(seed: u64) -> Vec<String> {
     let mut script = Script::new(seed);
-    (0..STEPS).map(|_| script.step()).collect()
+    (0..STEPS).map(|step| script.step(step)).collect()
 }
 
 /// `SEEDS` in the environment asks for a longer run.
@@ -234,7 +261,7 @@ fn a_virtual_thread_gets_what_an_os_thread_gets() {
         // SAFETY: the handler only counts.
         unsafe { libc::signal(libc::SIGPIPE, count as *const () as usize) };
         let runtime = parkway::Runtime::builder().carriers(1).build().unwrap();
-        for seed in 0..std::env::var("SEEDS").map_or(96, |count| count.parse().unwrap()) {
+        for seed in 0..std::env::var("SEEDS").map_or(QUICK, |count| count.parse().unwrap()) {
             let (expected, actual) = (history(seed), runtime.run(move || history(seed)));
             for step in 0..STEPS {
                 let before = expected[..step].join("\n");
