@@ -131,18 +131,24 @@ fn neither_an_interrupt_nor_an_unpark_ends_the_loan_early() {
 #[test]
 fn a_pool_that_cannot_start_a_thread_says_why() {
     child::run(|| {
-        on_carriers(1, || {
-            for call in [libc::SYS_clone3, libc::SYS_clone] {
-                // An emulator has no seccomp, and so no way to refuse a thread.
-                if let Err(error) = seccomp::deny(call, libc::EAGAIN) {
-                    return assert!(child::is_emulated(), "{error}");
-                }
-            }
+        let runtime = Runtime::builder().carriers(1).build().unwrap();
+        runtime.run(|| ());
+        // A thread that confined itself would have an OS thread of its own, and need no pool.
+        let deny = || {
+            [libc::SYS_clone3, libc::SYS_clone]
+                .into_iter()
+                .try_for_each(|call| seccomp::deny(call, libc::EAGAIN))
+        };
+        // An emulator has no seccomp, and so no way to refuse a thread.
+        if let Err(error) = std::thread::spawn(deny).join().unwrap() {
+            return assert!(child::is_emulated(), "{error}");
+        }
+        runtime.run(|| {
             let error = "localhost:80".to_socket_addrs().unwrap_err();
             assert!(error.to_string().contains("RLIMIT_NPROC"), "{error}");
             let payload = panic::catch_unwind(|| blocking(|| ())).unwrap_err();
             assert_eq!(payload.downcast_ref(), Some(&error.to_string()));
-        })
+        });
     })
     .assert_success();
 }

@@ -112,9 +112,8 @@ fn the_kernels_refusal_is_reported_and_the_runtime_recovers() {
         let runtime = runtime(1);
         runtime.run(|| ());
         wait_until("there is no spare", || runtime.metrics().spares == 0);
-        for call in [libc::SYS_clone, libc::SYS_clone3] {
-            seccomp::deny(call, libc::EAGAIN).unwrap();
-        }
+        let deny = |call| seccomp::deny(call, libc::EAGAIN).unwrap();
+        std::thread::spawn(move || [libc::SYS_clone, libc::SYS_clone3].map(deny)).join().unwrap();
         let (reader, writer) = std::io::pipe().unwrap();
         nix::unistd::dup2_stderr(writer).unwrap();
         let mut lines = std::io::BufRead::lines(std::io::BufReader::new(reader));
