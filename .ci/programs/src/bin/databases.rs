@@ -51,17 +51,28 @@ fn drive(
 }
 
 /// As [`drive`], for a `call` that runs [`QUERY`]. The server says how many wait, unless `waiting` does.
-fn drive_postgres(client: &str, settings: &str, call: impl Fn() -> i64 + Sync, waiting: Option<&AtomicI64>) {
+fn drive_postgres(
+    client: &str,
+    settings: &str,
+    call: impl Fn() -> i64 + Sync,
+    waiting: Option<&AtomicI64>,
+) {
     let [mut holder, mut watcher] = [(); 2].map(|()| Client::connect(settings, NoTls).unwrap());
-    let reset = "DROP SEQUENCE IF EXISTS numbers; CREATE SEQUENCE numbers; SELECT pg_advisory_lock(1)";
+    let reset =
+        "DROP SEQUENCE IF EXISTS numbers; CREATE SEQUENCE numbers; SELECT pg_advisory_lock(1)";
     holder.batch_execute(reset).unwrap();
     let waiting = || match waiting {
         Some(count) => count.load(Relaxed),
-        None => watcher.query_one("SELECT count(*) FROM pg_locks WHERE NOT granted", &[]).unwrap().get(0),
+        None => watcher
+            .query_one("SELECT count(*) FROM pg_locks WHERE NOT granted", &[])
+            .unwrap()
+            .get(0),
     };
     drive(client, call, waiting, || holder.close().unwrap());
     let others = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'";
-    until("the connections close", || watcher.query_one(others, &[]).unwrap().get::<_, i64>(0) < 50);
+    until("the connections close", || {
+        watcher.query_one(others, &[]).unwrap().get::<_, i64>(0) < 50
+    });
 }
 
 #[link(name = "pq")]
@@ -110,10 +121,16 @@ fn drive_all() {
     let settings = &format!("host=127.0.0.1 port={postgres} user=postgres sslmode=disable");
     let query = |client: &mut Client| client.query_one(QUERY, &[]).unwrap().get(0);
     drive_postgres("libpq", settings, || query_with_libpq(settings), None);
-    drive_postgres("postgres", settings, || query(&mut Client::connect(settings, NoTls).unwrap()), None);
+    drive_postgres(
+        "postgres",
+        settings,
+        || query(&mut Client::connect(settings, NoTls).unwrap()),
+        None,
+    );
 
     let manager = PostgresConnectionManager::new(settings.parse().unwrap(), NoTls);
-    let pool = r2d2::Pool::builder().max_size(20).connection_timeout(PATIENCE).build(manager).unwrap();
+    let pool =
+        r2d2::Pool::builder().max_size(20).connection_timeout(PATIENCE).build(manager).unwrap();
     let asked = AtomicI64::new(0);
     let pooled = || (asked.fetch_add(1, Relaxed), query(&mut pool.get().unwrap())).1;
     drive_postgres("r2d2", settings, pooled, Some(&asked));
@@ -122,6 +139,9 @@ fn drive_all() {
 fn main() {
     // The other threads would wait for ever.
     let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| (report(panic), process::exit(1)).0));
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1)
+    }));
     parkway::run(drive_all);
 }
