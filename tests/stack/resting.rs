@@ -11,11 +11,20 @@ use parkway::{Runnable, Scheduler, Stack, remaining_stack};
 use crate::limit::{HOUR, Kind};
 use crate::{KIB, child, descend_to, eventually, is_resident, limit, page_size, run_on, status};
 
-/// Touches 150 KiB of the running stack. Returns a page in the middle of that.
+/// When QEMU emulates larger pages, `mincore` still answers for the machine's own.
+fn cannot_see_memory() -> bool {
+    child::is_emulated() && page_size() != 4 * KIB
+}
+
+fn depth() -> usize {
+    (150 * KIB).max(10 * page_size())
+}
+
+/// Touches [`depth`] bytes of the running stack. Returns a page in the middle of that.
 fn go_deep() -> usize {
     let left = remaining_stack().unwrap();
-    descend_to(left - 150 * KIB);
-    let page = limit() + (left - 75 * KIB) / page_size() * page_size();
+    descend_to(left - depth());
+    let page = limit() + (left - depth() / 2) / page_size() * page_size();
     assert!(is_resident(page));
     page
 }
@@ -73,13 +82,16 @@ fn they_do_so_in_any_wait_and_again_after_each_dive() {
             parkway::blocking(|| until_in_kernel(|| inbox.try_recv().is_ok()));
         },
         |report, inbox| {
-            let mut stack = Stack::new(256 * KIB).unwrap();
+            let mut stack = Stack::new(1024 * KIB).unwrap();
             report(go_deep());
             let mut inside = || (report(go_deep()), inbox.recv().unwrap()).1;
             run_on(&mut stack, || under_live_frames(&mut inside));
-            assert!(stack.high_water_mark() > 170 * KIB);
+            assert!(stack.high_water_mark() > depth() + 20 * KIB);
         },
     ];
+    if cannot_see_memory() {
+        return;
+    }
     child::run(|| {
         let (sender, runnables) = mpsc::channel();
         std::thread::spawn(move || runnables.iter().for_each(|one: Runnable| one.run().unwrap()));
@@ -149,6 +161,9 @@ fn frames_below_a_stack_that_lies_in_a_local_array_are_kept() {
         #[cfg(target_env = "gnu")]
         on_ucontext,
     ];
+    if cannot_see_memory() {
+        return;
+    }
     child::run(|| {
         let start = |(way, nested): (fn(&mut [u8], fn()), bool)| {
             let carve = move || {
