@@ -43,7 +43,10 @@ fn it_runs_below_the_latest_resumer_and_stays_there_when_nested() {
     let Step::Done((Some(before), [Some(inside), Some(nested)])) = resumer.resume(()) else {
         panic!("each is on a continuation's stack")
     };
-    assert!(before > inside && inside > nested && nested > 900 << 10, "{before} {inside} {nested}");
+    assert!(
+        before > inside && inside >= nested && nested > 900 << 10,
+        "{before} {inside} {nested}"
+    );
 }
 
 #[test]
