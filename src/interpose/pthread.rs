@@ -8,7 +8,7 @@ use libc::{clockid_t, pid_t, pthread_attr_t, pthread_t, sched_param};
 
 use super::system_call::call;
 use super::{names, plain, signals};
-use crate::sched::identity;
+use crate::sched::{identity, stay};
 use crate::send_continuation::Resumer;
 use crate::sys::interpose::weak;
 use crate::sys::kernel::Reply;
@@ -22,13 +22,18 @@ use crate::{
 };
 
 /// Each row says what the call does for the thread with a given id. An OS thread gets libc's own
-/// function, except in a static program, which has none.
+/// function, except in a static program, which has none. What is in brackets comes before that.
 macro_rules! by_id {
-    ($(fn $name:ident($id:ident $(, $argument:ident: $type:ty)*) = $call:expr;)*) => {
+    ($(fn $name:ident($id:ident $(, $argument:ident: $type:ty)*) $([$before:ident])? = $call:expr;)*) => {
         weak! {$(
             fn $name(thread: pthread_t $(, $argument: $type)*) -> c_int |next|
                 = match (virtual_id(thread), next) {
-                    (None, Some(next)) => next(thread $(, $argument)*),
+                    (None, Some(next)) => {
+                        $(if let Err(errno) = $before(thread) {
+                            return errno;
+                        })?
+                        next(thread $(, $argument)*)
+                    }
                     (id, _) => status(id.map_or_else(|| os_id(thread), Ok).and_then(|$id| $call)),
                 };
         )*}
@@ -44,12 +49,12 @@ by_id! {
         clock.write(sys::thread::clock_of(id));
         Ok(0)
     };
-    fn pthread_setaffinity_np(id, size: usize, cpus: *const c_void)
+    fn pthread_setaffinity_np(id, size: usize, cpus: *const c_void) [before_change]
         = call(libc::SYS_sched_setaffinity, [id as usize, size, cpus as usize]);
     fn pthread_getaffinity_np(id, size: usize, cpus: *mut u8) = plain::affinity(id, size, cpus);
-    fn pthread_setschedparam(id, policy: c_int, priority: *const sched_param)
+    fn pthread_setschedparam(id, policy: c_int, priority: *const sched_param) [before_change]
         = call(libc::SYS_sched_setscheduler, [id as usize, policy as usize, priority as usize]);
-    fn pthread_setschedprio(id, priority: c_int)
+    fn pthread_setschedprio(id, priority: c_int) [before_change]
         = call(libc::SYS_sched_setparam, [id as usize, &raw const priority as usize]);
     fn pthread_getschedparam(id, policy: *mut c_int, priority: *mut sched_param)
         = call(libc::SYS_sched_getparam, [id as usize, priority as usize])
@@ -70,6 +75,13 @@ weak! {
             (None, Some(next)) => next(thread, attributes),
             (None, None) => libc::ENOSYS,
         };
+}
+
+/// libc's function makes its system call unseen. `thread` is an OS thread, which may be the caller,
+/// or the carrier whose thread-locals the caller shares.
+fn before_change(thread: pthread_t) -> Result<(), c_int> {
+    // SAFETY: the call has no precondition.
+    if thread == unsafe { libc::pthread_self() } { stay::before_change() } else { Ok(()) }
 }
 
 fn status(reply: Reply) -> c_int {

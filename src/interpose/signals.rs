@@ -93,8 +93,11 @@ pub(super) fn send(process: pid_t, id: pid_t, signal: c_int) -> Reply {
     let to =
         |id| unsafe { kernel::call(SYS_tgkill, [process as usize, id as usize, signal as usize]) };
     let is_caller = identity::is_caller(id) || id == sys::thread::id();
-    if !(0..=64).contains(&signal) || process as u32 != std::process::id() {
+    if process as u32 != std::process::id() {
         to(id)
+    } else if !(0..=64).contains(&signal) {
+        // The kernel looks for the thread first, and knows no virtual one.
+        if tcb::is_block_id(id) { Err(libc::EINVAL) } else { to(id) }
     } else if is_caller {
         if let Some(me) = identity::caller().filter(|_| signal != 0) {
             signals::before_raise(&me, signal)?;

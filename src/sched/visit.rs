@@ -125,8 +125,8 @@ fn offload_to<R: Send>(
 ) -> io::Result<R> {
     let mounted = Mounted::get();
     let Some(me) = current::virtual_thread() else { return Ok(continuation::pinned(work)) };
-    stay::bind_if_wanted(&me);
-    if mounted.worker.is_null() || me.kernel.stays() {
+    let departure = stay::Departure::begin(&me).filter(|_| !mounted.worker.is_null());
+    if departure.is_none() {
         let shielded = || panic::catch_unwind(AssertUnwindSafe(|| Mark::Shield.around(work)));
         return Ok(pinned_quietly(shielded).unwrap_or_else(|payload| panic::resume_unwind(payload)));
     }

@@ -170,6 +170,49 @@ fn a_thread_can_change_another_that_is_parked_or_running() {
 }
 
 #[test]
+fn a_thread_keeps_a_change_that_finds_it_in_blocking_or_on_its_way_there() {
+    alone(|| {
+        for waits in [true, false, false, false] {
+            let (sender, pthread) = parkway::sync::mpsc::channel();
+            let done = Arc::new(AtomicBool::new(false));
+            let is_done = done.clone();
+            let target = thread::spawn(move || {
+                parkway::blocking(|| {
+                    sender.send(unsafe { libc::pthread_self() } as usize).unwrap();
+                    until(|| !waits || is_done.load(SeqCst));
+                });
+                while !is_done.load(SeqCst) {
+                    parkway::blocking(|| ());
+                }
+                policy()
+            });
+            let (id, priority) = (pthread.recv().unwrap() as _, unsafe { mem::zeroed() });
+            assert_eq!(unsafe { libc::pthread_setschedparam(id, libc::SCHED_BATCH, &priority) }, 0);
+            done.store(true, SeqCst);
+            assert_eq!(target.join().unwrap(), libc::SCHED_BATCH);
+        }
+    });
+}
+
+#[test]
+fn a_change_by_pthread_self_counts_on_a_thread_that_has_no_block() {
+    fn change() -> i32 {
+        unsafe {
+            libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_BATCH, &mem::zeroed())
+        }
+    }
+    child::run(|| {
+        limited(|| {
+            let (before, runtime) = (policy(), Kind::Sharing.runtime(1));
+            assert_eq!(runtime.run(|| (change(), policy())), (0, libc::SCHED_BATCH));
+            assert_eq!([runtime.run(policy), thread::spawn(policy).join().unwrap()], [before; 2]);
+            assert_eq!((change(), thread::spawn(policy).join().unwrap()), (0, libc::SCHED_BATCH));
+        });
+    })
+    .assert_success();
+}
+
+#[test]
 fn an_os_threads_change_reaches_its_children_but_not_a_runtime_that_it_uses() {
     let state = || (policy(), thread::current().is_virtual());
     child::run(|| {

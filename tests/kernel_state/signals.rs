@@ -6,13 +6,14 @@ use std::io::{ErrorKind, Write};
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use parkway::sync::{Condvar, Mutex};
 use parkway::thread;
 
 use crate::limit::{self, ms, until};
-use crate::{Bystander, alone, change_mask, child, set_of, unmounts, wait_in_every_way};
+use crate::{Bystander, alone, change_mask, child, is_blocked, os_thread, set_of};
+use crate::{unmounts, wait_in_every_way};
 
 thread_local! {
     /// Where the handler counts the signals that this thread gets.
@@ -94,6 +95,45 @@ fn a_parked_thread_handles_a_signal_and_goes_on_waiting() {
         listeners.iter().for_each(|&(thread, _)| kill(thread, libc::SIGPWR));
         until(|| listeners.iter().all(|(_, count)| count.load(SeqCst) == 1));
         assert!(others.iter().all(|one| one.ask(unmounts)));
+    });
+}
+
+#[test]
+fn a_number_that_is_no_signal_is_refused() {
+    alone(|| {
+        let other = Bystander::new();
+        for thread in [other.pthread(), unsafe { libc::pthread_self() }] {
+            assert_eq!(
+                [-1, 65].map(|n| unsafe { libc::pthread_kill(thread, n) }),
+                [libc::EINVAL; 2]
+            );
+        }
+    });
+}
+
+#[test]
+fn a_mask_that_a_handlers_return_put_back_ends_with_its_thread() {
+    extern "C" fn open_all(_: c_int) {
+        change_mask(libc::SIG_UNBLOCK, libc::SIGUSR1);
+        change_mask(libc::SIG_UNBLOCK, libc::SIGUSR2);
+    }
+    alone(|| {
+        unsafe { libc::signal(libc::SIGUSR2, open_all as *const () as usize) };
+        let end =
+            || (change_mask(libc::SIG_BLOCK, libc::SIGUSR1), unsafe { libc::raise(libc::SIGUSR2) });
+        thread::spawn(end).join().unwrap();
+        assert!(!is_blocked(libc::SIGUSR1));
+    });
+}
+
+#[test]
+fn a_mask_is_passed_on_through_an_os_thread() {
+    alone(|| {
+        change_mask(libc::SIG_BLOCK, libc::SIGUSR1);
+        let runtime = parkway::Handle::current();
+        let child = move || runtime.spawn(|| is_blocked(libc::SIGUSR1)).join().unwrap();
+        let outsider = std::thread::spawn(child);
+        assert!(parkway::blocking(|| outsider.join()).unwrap());
     });
 }
 

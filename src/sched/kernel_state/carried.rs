@@ -105,12 +105,16 @@ pub(in crate::sched) fn away<R>(me: &Header, f: impl FnOnce() -> R) -> R {
 /// Calls `f` as `me`, on an OS thread of the blocking pool that has its thread-locals.
 pub(in crate::sched) fn on_pool(me: &Header, f: impl FnOnce()) {
     let outer = sys::signals::set_mask(mask::of(me));
+    me.kernel.take(Flags::DEPARTING);
     if me.kernel.publish(sys::thread::id()) {
         stay::bind_if_wanted(me);
         load(me, OnSignal::GoOn);
     }
     f();
     if me.kernel.publish(0) {
+        // A visitor may have changed this OS thread, which the thread must then keep.
+        me.record().inspect(|record| record.outwait_visitors());
+        stay::bind_if_wanted(me);
         depart(me, false);
     }
     if me.kernel.stays() {
@@ -231,7 +235,7 @@ pub(in crate::sched) unsafe fn charge_long_run(thread: NonNull<Header>, since: u
 pub(crate) fn cpu_time_of(id: i32) -> Result<Duration, c_int> {
     let visit = Visit::to(id)?;
     let record = visit.record;
-    let running = if identity::is_caller(id) {
+    let running = if identity::is_caller(id) && visit.thread().kernel.has_arrived() {
         let long_run = |worker: &Worker<'_>| {
             let is_noticed = worker.progress.recalled.load(Acquire);
             if is_noticed { worker.progress.cpu_when_still.load(Relaxed) } else { 0 }

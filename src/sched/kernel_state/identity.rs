@@ -128,7 +128,7 @@ pub(crate) fn own_id() -> Option<i32> {
 
 /// Keeps a virtual thread from ending. A visitor must not wait, since that thread may be spinning.
 pub(crate) struct Visit {
-    thread: NonNull<Header>,
+    pub(super) thread: NonNull<Header>,
     pub(super) record: &'static Record,
     _presence: Presence,
 }

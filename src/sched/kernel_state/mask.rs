@@ -33,7 +33,7 @@ use crate::sys::{Backoff, Deadline, Mutex};
 /// How long a thread that blocks a signal waits for the idle workers to do the same.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// Some OS thread has set its mask, so a spawner's may be other than the usual one.
+/// Some thread has set its mask, so a spawner's may be other than the usual one.
 static ANY_SET: AtomicBool = AtomicBool::new(false);
 
 /// The masks of one scheduler's threads.
@@ -172,8 +172,11 @@ pub(super) fn of(thread: &Header) -> Set {
 /// Makes `call`, which changes the caller's mask and returns it from before and after. This returns
 /// the first.
 pub(crate) fn set(call: impl FnOnce() -> Result<(Set, Set), c_int>) -> Result<Set, c_int> {
-    let Some(me) = identity::caller() else {
+    // The OS threads that a virtual one starts have its mask too.
+    if !ANY_SET.load(Relaxed) {
         ANY_SET.store(true, Relaxed);
+    }
+    let Some(me) = identity::caller().filter(|me| me.kernel.has_arrived()) else {
         return match Resumer::get() {
             // SAFETY: the resumer could make the same change at any point.
             Some(resumer) => unsafe { resumer.run(|| set(call)) },

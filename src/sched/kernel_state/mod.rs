@@ -6,7 +6,7 @@
 //! | Way | For | Files |
 //! |---|---|---|
 //! | It is only written down. | the id, the name | `identity`, `record` |
-//! | It is *loaded* as the thread arrives, and unloaded as it leaves. | the signal mask and stack, pending signals, floating-point modes, CPU time | `carried`, `mask`, `signals` |
+//! | It is *loaded* as the thread arrives, and unloaded as it leaves. | the signal mask and stack, pending signals, floating-point modes, CPU time | `carried`, `mask`, `signals`, `rousing` |
 //! | The thread *stays* on its OS thread. | what cannot be undone, or read back | `stay` |
 //!
 //! Another thread reaches this one's state by a [visit](identity::Visit), which keeps it from ending
@@ -19,6 +19,7 @@ pub(crate) mod carried;
 pub(crate) mod identity;
 pub(crate) mod mask;
 mod record;
+mod rousing;
 pub(crate) mod signals;
 pub(crate) mod stay;
 
@@ -28,6 +29,7 @@ use std::sync::atomic::{AtomicI32, AtomicU16, compiler_fence};
 
 use super::Header;
 use record::Record;
+pub(super) use rousing::rouse_listed;
 
 /// What a thread has of its own.
 #[derive(Clone, Copy)]
@@ -56,8 +58,11 @@ impl Flags {
     /// The call that was `SIGNALLED` is to be made again after the handler.
     const RESTARTS: Self = Self(1 << 11);
 
+    /// It is on its way to the blocking pool, and would leave a change to its OS thread behind.
+    const DEPARTING: Self = Self(1 << 12);
+
     /// Those that make work at a switch.
-    const SWITCHED: Self = Self(!0 << 3);
+    const SWITCHED: Self = Self(!0 << 3 & !Self::DEPARTING.0);
     /// Those that its children get.
     const INHERITED: Self = Self(Self::MASK.0 | Self::FLOAT.0);
     const ANY: Self = Self(!0);
@@ -118,6 +123,12 @@ impl KernelState {
         self.has(Flags::INHERITED)
     }
 
+    /// Whether the thread's state is loaded. A signal handler may find it in the middle of a switch,
+    /// when its thread-locals still name the worker that it had last.
+    fn has_arrived(&self) -> bool {
+        self.os_thread.load(Relaxed) > 0
+    }
+
     /// Says that the thread is on this OS thread, or for zero that it is leaving one. Returns whether
     /// the thread must now call [`carried::arrive`] or [`carried::depart`].
     #[inline(always)]
@@ -149,6 +160,7 @@ impl Header {
             if let Some(record) = thread.record() {
                 record.shut();
                 if is_mounted {
+                    mask::read_back(thread, record);
                     signals::take_back(thread, record);
                     carried::unload(thread, record);
                 }
@@ -164,7 +176,7 @@ impl Header {
             }
         }
 
-        let is_mounted = self.kernel.os_thread.load(Relaxed) > 0;
+        let is_mounted = self.kernel.has_arrived();
         if self.kernel.announce(ENDED, Flags::ANY) || self.kernel.stays() {
             end(self, is_mounted);
         }

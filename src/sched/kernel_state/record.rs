@@ -6,7 +6,7 @@
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 use allocator_api2::alloc::Allocator;
 
@@ -33,6 +33,8 @@ pub(super) struct Record {
     pub(super) pending: AtomicU64,
     /// Signals that have been sent to its present OS thread for it.
     pub(super) sent: AtomicU64,
+    /// Its place in the list of threads to rouse, or zero. It belongs to that list.
+    pub(super) listed_before: AtomicI32,
     pub(super) mask: AtomicU64,
     /// Null, or a reference to the masks among which that one is counted.
     pub(super) counted_in: AtomicPtr<Masks>,

@@ -5,6 +5,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use super::identity::Visit;
 use super::record::Record;
@@ -51,6 +52,8 @@ pub(crate) fn before_raise(me: &Me, signal: c_int) -> Result<(), c_int> {
 /// is one that a handler ends, this ends it first and leaves them for `raise_held`, as the kernel
 /// does with its own calls. So a handler may jump out of the call.
 pub(super) fn deliver(me: &Header, record: &Record, wait: OnSignal) {
+    // Only the first visitor fences for the thread, which has just said where it is.
+    fence(SeqCst);
     let pending = record.pending.load(SeqCst);
     if pending == 0 || me.kernel.is_signalled() {
         return;

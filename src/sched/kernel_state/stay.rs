@@ -43,6 +43,7 @@ pub(crate) fn is_bound() -> bool {
 /// Call this before changing what the kernel keeps for the calling OS thread.
 pub(crate) fn before_change() -> Result<(), c_int> {
     match current::virtual_thread() {
+        Some(me) if me.kernel.has(Flags::BOUND) => Ok(()),
         // The child of a `vfork` runs on its parent's stack and thread-locals.
         _ if fork::is_other_process() => Ok(()),
         Some(me) => bind(&me),
@@ -94,10 +95,30 @@ pub(in crate::sched) fn forget_pool_thread(me: &Header) {
 }
 
 /// Binds the caller, `me`, if another thread has asked for that.
-pub(in crate::sched) fn bind_if_wanted(me: &Header) {
+pub(super) fn bind_if_wanted(me: &Header) {
     if me.kernel.has(Flags::WANTED) {
         // If this OS thread cannot be spared, the thread tries again at its next switch.
         let _ = bind_by(me, retire_in_place);
+    }
+}
+
+/// Keeps visitors from changing the caller's OS thread, until the caller is on the pool or drops this.
+pub(in crate::sched) struct Departure<'a>(&'a Header);
+
+impl<'a> Departure<'a> {
+    /// `None` if the caller, `me`, must stay where it is.
+    pub(in crate::sched) fn begin(me: &'a Header) -> Option<Self> {
+        // The two flags share a word, so this sees a visitor's or the visitor sees this one.
+        me.kernel.set(Flags::DEPARTING);
+        let departure = Self(me);
+        bind_if_wanted(me);
+        (!me.kernel.stays()).then_some(departure)
+    }
+}
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        self.0.kernel.take(Flags::DEPARTING);
     }
 }
 
@@ -115,7 +136,9 @@ pub(crate) fn change_other(id: i32, change: impl FnOnce(i32) -> Reply) -> Reply 
             return Err(libc::ENOTSUP);
         }
         // A thread that is running binds itself before it would leave.
-        if let Some(os_thread) = visit.locate(Flags::WANTED) {
+        if let Some(os_thread) = visit.locate(Flags::WANTED)
+            && !visit.thread().kernel.has(Flags::DEPARTING)
+        {
             return change(os_thread);
         }
         visit.rouse();
