@@ -100,8 +100,15 @@ fn find(place: &AtomicPtr<c_void>, name: &str) -> Option<*mut c_void> {
 
 #[inline(always)]
 fn next(place: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
-    let known = Some(place.load(Relaxed)).filter(|address| !address.is_null());
-    known.or_else(|| find(place, name)).unwrap_or_else(|| fatal(format_args!("libc has no {name}")))
+    #[cold]
+    #[inline(never)]
+    fn require(place: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
+        let bare = name.trim_end_matches('\0');
+        find(place, name).unwrap_or_else(|| fatal(format_args!("libc has no {bare}")))
+    }
+
+    let known = place.load(Relaxed);
+    if known.is_null() { require(place, name) } else { known }
 }
 
 /// Whether `mutex` is robust, inherits or protects a priority, or is shared and checks its owner.
@@ -117,8 +124,13 @@ unsafe fn is_known_outside(mutex: Mutex) -> bool {
 
     // SAFETY: the caller's promise.
     let kind = unsafe { AtomicI32::from_ptr(mutex.byte_add(KIND).cast()) }.load(Relaxed);
-    let checks = matches!(kind & 3, libc::PTHREAD_MUTEX_RECURSIVE | libc::PTHREAD_MUTEX_ERRORCHECK);
-    kind & (KERNELS | SHARED) != 0 && (kind & KERNELS != 0 || checks)
+    kind & (KERNELS | SHARED) != 0 && (kind & KERNELS != 0 || checks_its_owner(kind))
+}
+
+/// Cold, so that a private mutex pays for one test.
+#[cold]
+fn checks_its_owner(kind: c_int) -> bool {
+    matches!(kind & 3, libc::PTHREAD_MUTEX_RECURSIVE | libc::PTHREAD_MUTEX_ERRORCHECK)
 }
 
 /// Makes libc's `call` as the caller's OS thread. `owes` says from its result how many reasons to
