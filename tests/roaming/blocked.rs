@@ -169,8 +169,11 @@ fn a_child_outlives_the_idleness_of_the_spare_that_forked_it() {
         let (runtime, (sender, receiver)) = (runtime(1), mpsc::channel());
         let fork = move || {
             let mut command = Command::new("cat");
-            // SAFETY: the call is safe in the child of a fork.
-            let ask = || Ok(_ = unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) });
+            let ask = || {
+                // SAFETY: the call is safe in the child of a fork.
+                unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+                Ok(())
+            };
             // SAFETY: as above.
             unsafe { command.stdin(Stdio::piped()).pre_exec(ask) };
             sender.send(command.spawn().unwrap()).unwrap();

@@ -128,16 +128,12 @@ pub(crate) fn retire() -> Result<(), Errno> {
             && !fork::forked()
             && (worker.hosts_others() || sys::thread::has_children())
     };
-    match current::virtual_thread() {
-        Some(me) if current::with_worker(is_needed) == Some(true) => {
-            if me.has_block() && me.can_unmount() {
-                move_away(&me);
-            }
-        }
-        Some(_) if current::with_worker(|_| ()).is_none() => return retire_pool_thread(),
-        _ => {}
+    if let Some(me) = current::virtual_thread().filter(|me| me.has_block() && me.can_unmount())
+        && current::with_worker(is_needed) == Some(true)
+    {
+        move_away(&me);
     }
-    current::with_worker(|worker| worker.retire()).unwrap_or(Ok(()))
+    current::with_worker(|worker| worker.retire()).unwrap_or_else(retire_pool_thread)
 }
 
 /// Returns on a new OS thread that has retired already, or on the same if the system refuses one.
