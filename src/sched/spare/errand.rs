@@ -4,6 +4,7 @@
 //! every thread, so a changed OS thread must not create them. It asks its monitor, on which no
 //! user's code ever runs. The monitor may not allocate, so it starts an OS thread for the errand.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -15,7 +16,7 @@ use super::Retirement;
 use crate::sched::kernel_state::stay;
 use crate::sched::{Sched, current};
 use crate::sys::thread::Errand;
-use crate::sys::{self, Deadline, Event, Mutex, fork};
+use crate::sys::{self, Deadline, Event, Mutex, fork, os_thread_local};
 
 /// Takes one errand at a time.
 pub(super) struct Errands {
@@ -34,9 +35,24 @@ impl Errands {
     }
 }
 
+os_thread_local! {
+    static PASSES_ON: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `start`, whose OS threads are the caller's own and so inherit what it has changed.
+pub(crate) fn inheriting<R>(start: impl FnOnce() -> R) -> R {
+    let before = PASSES_ON.with(|flag| flag.replace(true));
+    let result = start();
+    PASSES_ON.with(|flag| flag.set(before));
+    result
+}
+
 /// The scheduler that starts OS threads for the caller, if the caller's own has changed: it has
 /// retired, holds something of its thread's for the moment, or is the child of one that has retired.
 pub(in crate::sched) fn starter() -> Option<Arc<Sched>> {
+    if PASSES_ON.with(Cell::get) {
+        return None;
+    }
     Retirement::sched().or_else(|| {
         let me =
             current::known_thread().filter(|me| me.scheduler().is_none() && !fork::forked())?;

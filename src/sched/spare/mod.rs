@@ -40,6 +40,7 @@ use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::{self, Backoff, Deadline, atomic};
 
 pub(super) use courtesy::GaveWay;
+pub(crate) use errand::inheriting;
 pub(super) use errand::{delegate, starter};
 pub(super) use retire::{Retirement, retire, retire_pool_thread, run_for_life};
 use roster::{IDLE, Refusal, VACANT, WORKING};
@@ -278,8 +279,9 @@ fn work_overtime(event_loop: &mut EventLoop<'_>, worker: &Worker<'_>) {
     }
 }
 
-/// Starts the OS threads that others have asked the monitor for.
+/// Makes the wakes, and starts the OS threads, that others have asked the monitor for.
 pub(super) fn serve_requests(sched: &Arc<Sched>, now: Deadline) {
+    super::kernel_state::rouse_listed();
     errand::serve(sched);
     retire::fill_vacancies(sched, now);
 }
