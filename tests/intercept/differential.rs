@@ -215,6 +215,11 @@ impl Script {
         c!(lseek(from, offset.max(0), libc::SEEK_SET)).unwrap();
         let place = self.pick(&[&raw mut offset, null_mut()]);
         let result = c!(sendfile(fd, from, place, len));
+        // A copy takes more of the socket's room than the kernel's reference to a page does.
+        for other in self.ends.iter().map(AsRawFd::as_raw_fd).filter(|&other| other != fd) {
+            let start = self.bytes.as_mut_ptr().cast();
+            while matches!(c!(recv(other, start, self.bytes.len(), MSG_DONTWAIT)), Ok(1..)) {}
+        }
         format!("sendfile = {result:?} {offset} {:?}", c!(lseek(from, 0, libc::SEEK_CUR)))
     }
 
