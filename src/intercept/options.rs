@@ -19,6 +19,10 @@ entry_points! {
     }
 }
 
+/// From the kernel's `asm-generic/socket.h`. The `libc` crate lacks them for musl.
+const SO_RCVTIMEO_NEW: c_int = 66;
+const SO_SNDTIMEO_NEW: c_int = 67;
+
 /// Whether any socket has been given `SO_RCVLOWAT`.
 static HAS_LOW_MARKS: AtomicBool = AtomicBool::new(false);
 
@@ -40,9 +44,6 @@ unsafe fn set(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let status = unsafe { next(fd, level, name, value, size) };
-    /// From the kernel's `asm-generic/socket.h`. The `libc` crate lacks them for musl.
-    const SO_RCVTIMEO_NEW: c_int = 66;
-    const SO_SNDTIMEO_NEW: c_int = 67;
     let direction = match (status, level, name) {
         (0, libc::SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => Direction::Read,
         (0, libc::SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => Direction::Write,

@@ -100,11 +100,11 @@ unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<R
         // Descriptors came with these bytes, and there was no room for them.
         Ok((got, is_unix && (*header).msg_flags & libc::MSG_CTRUNC != 0))
     };
-    let mut done = 0;
+    let (mut done, is_at_mark) = (0, || count(fd, SIOCATMARK) == Some(1));
     let reply = descriptor::run(fd, Read, Kind::Socket, |call| {
         // After a hang-up another attempt would use up the error, which belongs to the next call.
         let has_ended = || call.confirms(POLLHUP) && count(fd, libc::FIONREAD as _) == Some(0);
-        if done > 0 && (has_ended() || count(fd, SIOCATMARK) == Some(1)) {
+        if done > 0 && (has_ended() || is_at_mark()) {
             return Ok(Ok(done));
         }
         let outcome = match done {
@@ -113,7 +113,7 @@ unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<R
         };
         done += outcome.map_or(0, |(got, _)| got);
         match outcome {
-            Ok((1.., false)) if done < buffers.len() => Err(call.after_progress()),
+            Ok((1.., false)) if done < buffers.len() && !is_at_mark() => Err(call.after_progress()),
             Err(EAGAIN) => Err(call.after_failure()),
             _ => Ok(outcome.map(|(got, _)| got)),
         }

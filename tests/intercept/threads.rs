@@ -244,16 +244,17 @@ fn a_name_is_resolved_off_the_carrier() {
     let resolve = || ("localhost", 80).to_socket_addrs().unwrap().collect::<Vec<SocketAddr>>();
     let expected = resolve();
     crate::bounded::on_os_thread(move || {
-        let builder = parkway::Runtime::builder().carriers(1).max_blocking_threads(1);
+        let builder =
+            parkway::Runtime::builder().carriers(1).roaming(false).max_blocking_threads(1);
         builder.build().unwrap().run(|| {
-            // The pool's only thread is kept until the carrier has ticked.
+            // The pool's only thread is kept meanwhile.
             let (held, is_held) = mpsc::channel();
             let (release, released) = mpsc::channel();
             let hold = move || held.send(()).map(|()| released.recv());
             parkway::thread::spawn(|| parkway::blocking(hold));
             is_held.recv().unwrap();
-            Stage::Roaming.later(move || release.send(()));
             assert_eq!(unmounts(resolve), (true, expected));
+            release.send(()).unwrap();
         });
     });
 }

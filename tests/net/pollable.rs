@@ -15,7 +15,7 @@ use parkway::io::{Interest, Pollable, wait_ready};
 use parkway::net::unix::UnixStream;
 use parkway::thread;
 
-use crate::bounded::on_carriers;
+use crate::bounded::{on_carriers, on_os_thread};
 use crate::support::{FLOOD, MOMENT, assert_times_out, everywhere, kind, noise, until_parked};
 
 fn is_nonblocking(fd: impl AsFd) -> bool {
@@ -118,28 +118,32 @@ fn channels() -> [(File, File); 5] {
 
 #[test]
 fn other_holders_find_a_descriptor_as_it_was() {
-    on_carriers(1, || {
-        for (reader, writer) in channels() {
-            let (mut input, mut output) =
-                (Pollable::new(&reader).unwrap(), Pollable::new(&writer).unwrap());
-            thread::scope(|scope| {
-                let waiter = scope.spawn(|| {
-                    (&input).read_exact(&mut [0]).unwrap();
-                    input.read_with(|&(mut file)| file.read(&mut [0])).unwrap()
+    // With no spare to run the waiter, the flag is never looked at during its closure.
+    let runtime = parkway::Runtime::builder().carriers(1).roaming(false).build().unwrap();
+    on_os_thread(move || {
+        runtime.run(|| {
+            for (reader, writer) in channels() {
+                let (mut input, mut output) =
+                    (Pollable::new(&reader).unwrap(), Pollable::new(&writer).unwrap());
+                thread::scope(|scope| {
+                    let waiter = scope.spawn(|| {
+                        (&input).read_exact(&mut [0]).unwrap();
+                        input.read_with(|&(mut file)| file.read(&mut [0])).unwrap()
+                    });
+                    for _ in 0..2 {
+                        thread::sleep(MOMENT);
+                        until_parked(waiter.thread());
+                        assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
+                        output.write_all(b"a").unwrap();
+                    }
                 });
-                for _ in 0..2 {
-                    thread::sleep(MOMENT);
-                    until_parked(waiter.thread());
-                    assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
-                    output.write_all(b"a").unwrap();
-                }
-            });
-            input.set_read_timeout(Some(MOMENT)).unwrap();
-            output.set_write_timeout(Some(MOMENT)).unwrap();
-            assert_times_out(MOMENT, || input.read(&mut [0]));
-            assert_times_out(MOMENT, || output.write_all(&noise(FLOOD)));
-            assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
-        }
+                input.set_read_timeout(Some(MOMENT)).unwrap();
+                output.set_write_timeout(Some(MOMENT)).unwrap();
+                assert_times_out(MOMENT, || input.read(&mut [0]));
+                assert_times_out(MOMENT, || output.write_all(&noise(FLOOD)));
+                assert!(!is_nonblocking(&reader) && !is_nonblocking(&writer));
+            }
+        })
     });
 }
 

@@ -108,20 +108,21 @@ fn a_socket_that_is_always_ready_lets_others_run() {
 }
 
 #[test]
-fn only_names_are_resolved_in_the_blocking_pool() {
+fn only_names_are_resolved_off_the_carrier_and_not_behind_the_blocking_pool() {
     on_os_thread(|| {
-        let runtime = Runtime::builder().carriers(1).max_blocking_threads(1).build().unwrap();
-        runtime.run(|| {
+        let builder = Runtime::builder().carriers(1).roaming(false).max_blocking_threads(1);
+        builder.build().unwrap().run(|| {
             let (release, gate) = std::sync::mpsc::channel::<()>();
             let hog = thread::spawn(move || parkway::blocking(move || gate.recv()));
             until_parked(hog.thread());
+            let witness = thread::spawn(|| ());
             assert_eq!("127.0.0.1:80".to_socket_addrs().unwrap().count(), 1);
             assert_eq!(("::1", 80).to_socket_addrs().unwrap().count(), 1);
 
-            let lookup = thread::spawn(|| "localhost:80".to_socket_addrs().unwrap().count());
-            until_parked(lookup.thread());
+            assert!(!witness.is_finished());
+            assert!("localhost:80".to_socket_addrs().unwrap().count() > 0);
+            assert!(witness.is_finished());
             release.send(()).unwrap();
-            assert!(lookup.join().unwrap() > 0);
         });
     });
 }
