@@ -16,7 +16,7 @@ fn dirty_stack() -> Stack {
 
 #[inline(never)]
 fn users_inner_function() -> backtrace::Backtrace {
-    black_box(backtrace::Backtrace::new())
+    black_box(backtrace::Backtrace::new_unresolved())
 }
 
 #[inline(never)]
@@ -35,12 +35,30 @@ fn latest_resumer<T>(c: &mut Continuation<(), (), T>) -> T {
     black_box(c.resume(())).done().expect("it suspends once")
 }
 
+fn addresses(trace: &backtrace::Backtrace) -> Vec<usize> {
+    trace.frames().iter().map(|frame| frame.ip().addr()).filter(|&address| address != 0).collect()
+}
+
+/// Only for the program's own frames. Reading libc's debugging information is slow under valgrind.
 fn names(trace: &backtrace::Backtrace) -> Vec<String> {
-    let frames = trace.frames().iter().filter(|frame| !frame.ip().is_null());
-    let name = |frame: &backtrace::BacktraceFrame| {
-        frame.symbols().last().and_then(|symbol| symbol.name()).map(|name| name.to_string())
+    let object = |address: usize| {
+        // SAFETY: zeros are a valid `Dl_info`, which is all that the call writes.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address as _, &mut info);
+            info.dli_fbase
+        }
     };
-    frames.map(|frame| name(frame).unwrap_or_default()).collect()
+    let name = |address: usize| {
+        let mut outermost = String::new();
+        if object(address) == object(names as *const () as usize) {
+            backtrace::resolve(address as _, |symbol| {
+                outermost = symbol.name().map(|name| name.to_string()).unwrap_or_default();
+            });
+        }
+        outermost
+    };
+    addresses(trace).into_iter().map(name).collect()
 }
 
 #[track_caller]
@@ -51,11 +69,11 @@ fn assert_in_order(names: &[String], parts: &[&str]) {
     }
 }
 
-fn trace_through_a_resumer() -> Vec<String> {
+fn trace_through_a_resumer() -> backtrace::Backtrace {
     let mut c =
         Continuation::with_stack(dirty_stack(), |yielder, ()| users_outer_function(yielder));
     first_resumer(&mut c);
-    names(&latest_resumer(&mut c))
+    latest_resumer(&mut c)
 }
 
 const INSIDE: [&str; 4] =
@@ -63,21 +81,20 @@ const INSIDE: [&str; 4] =
 
 #[test]
 fn a_backtrace_on_a_dirty_stack_shows_the_users_frames_and_goes_on_into_the_latest_resumer() {
-    let trace: Vec<String> = trace_through_a_resumer();
+    let inside = trace_through_a_resumer();
+    let trace: Vec<String> = names(&inside);
     assert_in_order(&trace, &INSIDE);
     assert!(!trace.iter().any(|name| name.contains("first_resumer")), "{trace:#?}");
-    let outside: Vec<String> = names(&backtrace::Backtrace::new());
-    assert!(trace.ends_with(&outside[outside.len() - 5..]), "{trace:#?}");
+    let outside: Vec<usize> = addresses(&backtrace::Backtrace::new_unresolved());
+    assert!(addresses(&inside).ends_with(&outside[outside.len() - 5..]), "{trace:#?}");
 }
 
 #[test]
 fn a_backtrace_goes_through_nested_continuations_and_ends_at_the_start_of_a_virtual_thread() {
-    limit::on_kinds(&[limit::Kind::Sharing], 1, || {
-        let mut outer = Continuation::new(|_: &Plain, ()| trace_through_a_resumer());
-        let trace: Vec<String> = latest_resumer(&mut outer);
-        assert_in_order(&trace, &[&INSIDE[..], &INSIDE[2..]].concat());
-        assert!(trace.last().unwrap().contains("parkway_launch"), "{trace:#?}");
-    });
+    let nested = || latest_resumer(&mut Continuation::new(|_, ()| trace_through_a_resumer()));
+    let trace = names(&limit::limited(move || limit::Kind::Sharing.runtime(1).run(nested)));
+    assert_in_order(&trace, &[&INSIDE[..], &INSIDE[2..]].concat());
+    assert!(trace.last().unwrap().contains("parkway_launch"), "{trace:#?}");
 }
 
 #[test]
