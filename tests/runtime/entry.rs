@@ -58,7 +58,12 @@ fn a_panic_comes_out_of_run_under_the_callers_name() {
 
 #[test]
 fn exit_inside_run_flushes_and_gives_its_code() {
-    let outcome = child::run(|| parkway::run(|| (print!("unfinished line"), process::exit(7)).0));
+    let outcome = child::run(|| {
+        parkway::run(|| {
+            print!("unfinished line");
+            process::exit(7)
+        })
+    });
     assert!(outcome.assert_exit(7).stdout.ends_with("unfinished line"));
 }
 
