@@ -4,11 +4,12 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 use std::{fs, panic, ptr, thread as os};
 
 use parkway::thread;
 
-use crate::{child, relayed, runtime};
+use crate::{PATIENCE, block_for, child, relayed, runtime};
 
 /// A line of each OS thread's status, such as `Uid`.
 fn in_each_os_thread(name: &str) -> Vec<Vec<u32>> {
@@ -26,10 +27,17 @@ fn in_each_os_thread(name: &str) -> Vec<Vec<u32>> {
 #[track_caller]
 fn assert_applied(status: c_int, name: &str, ids: &[u32]) {
     assert_eq!(status, 0, "{}", std::io::Error::last_os_error());
-    let all = in_each_os_thread(name);
-    // An emulator has one thread of its own.
-    let others = all.iter().filter(|found| *found != ids).count();
-    assert!(others <= usize::from(child::is_emulated()), "{name} should be {ids:?}: {all:?}");
+    // libc passes over a thread that is exiting, as an idle spare may be, so that has time to go.
+    let start = Instant::now();
+    loop {
+        let all = in_each_os_thread(name);
+        // An emulator has one thread of its own.
+        if all.iter().filter(|found| *found != ids).count() <= usize::from(child::is_emulated()) {
+            return;
+        }
+        assert!(start.elapsed() < PATIENCE, "{name} should be {ids:?}: {all:?}");
+        block_for(Duration::from_millis(10));
+    }
 }
 
 /// Whether the tests may change ids. It says so if they may not.
