@@ -99,6 +99,33 @@ fn a_parked_thread_handles_a_signal_and_goes_on_waiting() {
 }
 
 #[test]
+fn a_handler_can_pass_its_signal_on_whatever_it_has_interrupted() {
+    static TARGET: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn pass_on(_: c_int) {
+        change_mask(libc::SIG_BLOCK, libc::SIGWINCH);
+        kill(TARGET.load(SeqCst), libc::SIGUSR1);
+    }
+    let body = || {
+        let (target, carrier) = (Bystander::new(), os_thread());
+        let (thread, count) = target.ask(|| listen(libc::SIGUSR1));
+        TARGET.store(thread, SeqCst);
+        unsafe { libc::signal(libc::SIGUSR2, pass_on as *const () as usize) };
+        let sender = std::thread::spawn(move || {
+            for round in 1..=50 {
+                assert_eq!(unsafe { libc::tgkill(libc::getpid(), carrier, libc::SIGUSR2) }, 0);
+                until(|| count.load(SeqCst) == round);
+            }
+        });
+        while !sender.is_finished() {
+            assert!(!target.ask(|| is_blocked(libc::SIGWINCH)));
+        }
+        sender.join().unwrap();
+    };
+    // An anchored thread is never on a spare, which might exit.
+    child::run(|| limit::on_kinds(&[limit::Kind::Anchored], 1, body)).assert_success();
+}
+
+#[test]
 fn a_number_that_is_no_signal_is_refused() {
     alone(|| {
         let other = Bystander::new();

@@ -9,7 +9,7 @@ use std::sync::atomic::fence;
 
 use super::identity::Visit;
 use super::record::Record;
-use super::{Flags, KernelState, mask, stay};
+use super::{Flags, KernelState, mask, rousing, stay};
 use crate::sched::Header;
 use crate::sched::current::Me;
 use crate::sched::wait::OnSignal;
@@ -30,7 +30,7 @@ pub(crate) fn send(id: i32, signal: c_int) -> Result<(), c_int> {
             signals::send(os_thread, signal);
         }
         Some(_) => {}
-        None => visit.rouse(),
+        None => rousing::rouse_soon(visit, id),
     }
     Ok(())
 }
