@@ -1,5 +1,7 @@
 //! What each system call means for a virtual thread.
 
+#![allow(non_upper_case_globals, reason = "libc names the system calls")]
+
 use std::ffi::{c_int, c_long};
 
 use libc::*;

@@ -308,10 +308,10 @@ unsafe fn leave(me: NonNull<Header>, note: Note) {
 /// The caller is `me`, in [`leave`].
 #[inline(always)]
 unsafe fn on_signal(me: &Header, note: Note) -> OnSignal {
-    // SAFETY: a thread that parks has said what it waits for, and that wait has not returned.
     if matches!(note, Note::Yielding) {
         OnSignal::GoOn
     } else {
+        // SAFETY: a thread that parks has said what it waits for, and that wait has not returned.
         unsafe { (*me.waiting.get()).on_signal }
     }
 }

@@ -186,8 +186,8 @@ pub(crate) unsafe fn signal_stack(me: &Me, new: *const [u64; 3], old: *mut [u64;
         let shown = record.shown_stack.load(Relaxed);
         let puts_back = new.as_ref().is_some_and(|new| new[0] == shown && shown != 0);
         let outer = record.signal_stacks[OUTER].each_ref().map(|word| word.load(Relaxed));
-        let new =
-            if !puts_back { new } else { has_own.then_some(&raw const outer).unwrap_or_default() };
+        let put_back = if has_own { &raw const outer } else { std::ptr::null() };
+        let new = if puts_back { put_back } else { new };
         kernel::call(libc::SYS_sigaltstack, [new as usize, &raw mut before as usize])?;
         if !has_own {
             record.shown_stack.store(before[0], Relaxed);

@@ -165,7 +165,7 @@ pub(crate) unsafe fn id_of(pthread: libc::pthread_t) -> Option<i32> {
             let (state, _presence) = (&thread.as_ref().kernel, Presence::new(record));
             state.id.store(id, Relaxed);
             state.set(Flags::RECORD);
-            if !current::virtual_thread().is_some_and(|me| me.as_raw() == thread) {
+            if current::virtual_thread().is_none_or(|me| me.as_raw() != thread) {
                 kernel::fence_everywhere();
             }
             if state.os_thread.load(SeqCst) != ENDED {

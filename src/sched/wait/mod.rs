@@ -13,7 +13,9 @@ mod wakeups;
 pub(crate) use crate::sched::current::thread_id;
 pub(crate) use crate::sched::give_way;
 pub use interrupted::Interrupted;
-pub(crate) use park_loop::{check_interrupt, park, sleep, sleep_as};
+#[cfg(feature = "intercept")]
+pub(crate) use park_loop::sleep_as;
+pub(crate) use park_loop::{check_interrupt, park, sleep};
 pub(crate) use queue::{Locked, WaitQueue};
 pub(crate) use set::WaitSet;
 pub(crate) use signal::Signal;
