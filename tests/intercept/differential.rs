@@ -144,7 +144,9 @@ impl Script {
             false => self.flags(&[MSG_NOSIGNAL, MSG_DONTWAIT, libc::MSG_EOR]),
         };
         let flags = flags | if self.random.u8(..30) == 0 { MSG_OOB } else { 0 };
-        let (start, cut) = (self.rarely_bad(start), self.random.usize(..=len));
+        let (maybe_bad, cut) = (self.rarely_bad(start), self.random.usize(..=len));
+        // QEMU takes a bad buffer in a list for an empty one, which no kernel does.
+        let start = if child::is_emulated() { start } else { maybe_bad };
         let mut list = [(0, cut), (cut, 0), (cut, len - cut)]
             .map(|(at, iov_len)| iovec { iov_base: start.wrapping_byte_add(at), iov_len });
         let (list, count) =
