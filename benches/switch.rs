@@ -10,7 +10,8 @@ use corosensei::{Coroutine, CoroutineResult};
 use parkway::{Continuation, SendContinuation, Stack, Step, Yielder};
 
 const STACK_SIZE: usize = 256 << 10;
-const ROUNDS: usize = 31;
+/// Many short samples, so that most fall between two turns of other processes.
+const ROUNDS: usize = 201;
 const DEPTH: u32 = 4;
 
 /// Calls `f` from `depth` frames further down, each of which is returned through.
@@ -116,17 +117,17 @@ fn compare(title: &str, count: usize, subjects: [fn(usize) -> f64; 2]) {
 
 fn main() {
     common::heading("ns", &["parkway", "corosensei", "ratio"]);
-    compare("Round trip", 2_000_000, [round_trip, their_round_trip]);
-    compare("Round trip, 4 calls deep", 200_000, [at_depth, theirs_at_depth]);
-    compare("Round trip, `SendContinuation`", 200_000, [sendable_round_trip, their_round_trip]);
+    compare("Round trip", 100_000, [round_trip, their_round_trip]);
+    compare("Round trip, 4 calls deep", 5_000, [at_depth, theirs_at_depth]);
+    compare("Round trip, `SendContinuation`", 5_000, [sendable_round_trip, their_round_trip]);
     compare(
         "Create and finish, on a reused stack",
-        500_000,
+        20_000,
         [on_reused_stack, theirs_on_reused_stack],
     );
     compare(
         "Create and finish, on the default stack",
-        2_000,
+        100,
         [on_default_stack, theirs_on_default_stack],
     );
 }
