@@ -10,10 +10,8 @@ unsafe extern "C" {
 #[test]
 fn code_on_a_block_is_told_that_it_has_no_area() {
     // SAFETY: nothing writes the variable once there is a block.
-    child::run(|| {
-        assert_eq!(runtime(1).run(|| unsafe { (&raw const __rseq_size).read_volatile() }), 0)
-    })
-    .assert_success();
+    let size = || unsafe { (&raw const __rseq_size).read_volatile() };
+    child::run(|| assert_eq!(runtime(1).run(size), 0)).assert_success();
 }
 
 #[cfg(not(target_feature = "crt-static"))]
