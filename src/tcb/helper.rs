@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::{io, ptr};
 
-use super::{at, create_os_thread, set_mask, slots};
+use super::{at, set_mask, slots};
 use crate::sys::abort_on_panic;
 
 /// The stack of a helper, which may run an allocator's destructors.
@@ -56,7 +56,7 @@ pub(super) unsafe fn start<F: Fn() + Sync>(
             None => libc::pthread_attr_setstacksize(attributes, size),
         };
         if status == 0 {
-            status = create_os_thread(thread.as_mut_ptr(), attributes, call::<F>, body);
+            status = super::host::create_helper(thread.as_mut_ptr(), attributes, call::<F>, body);
         }
         libc::pthread_attr_destroy(attributes);
         status

@@ -38,11 +38,26 @@ pub(crate) unsafe extern "C" fn create_os_thread(
     routine: Routine,
     argument: *mut c_void,
 ) -> c_int {
+    super::Lineage::pass_on(routine, argument, |routine, argument| {
+        // SAFETY: the caller's promise.
+        unsafe { create_helper(thread, attributes, routine, argument) }
+    })
+}
+
+/// As [`create_os_thread`], for one that runs no user's code and so needs no lineage. Passing that
+/// on calls `malloc`, after which no two donors' blocks would be alike.
+///
+/// # Safety
+/// As for `pthread_create`.
+pub(super) unsafe fn create_helper(
+    thread: *mut libc::pthread_t,
+    attributes: *const libc::pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
     let Some(create) = Libc::own_create() else {
         fatal(format_args!("cannot find libc's own pthread_create"))
     };
-    super::Lineage::pass_on(routine, argument, |routine, argument| {
-        // SAFETY: the caller's promise. The call does not unmount, and the host is not inside it.
-        unsafe { on_host(|| create(thread, attributes, routine, argument)) }
-    })
+    // SAFETY: the caller's promise. The call does not unmount, and the host is not inside it.
+    unsafe { on_host(|| create(thread, attributes, routine, argument)) }
 }
