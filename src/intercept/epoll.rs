@@ -27,7 +27,7 @@ const RANGE: usize = 2048;
 static SENTRIES: [Sentry; 512] = [const { Sentry::new() }; _];
 
 /// By descriptor. A waiter that is woken for another's only looks again.
-static WAITERS: [WaitQueue<()>; 4096] = [const { WaitQueue::new(()) }; _];
+static WAITERS: [WaitQueue<(), usize>; 4096] = [const { WaitQueue::new(()) }; _];
 
 /// A wait until a descriptor is readable, and the limits of that wait.
 pub(super) struct Readable(pub(super) RawFd, pub(super) Wait<'static>);
@@ -41,20 +41,29 @@ impl Target for Readable {
         let fd = self.0 as usize;
         let sentry = SENTRIES.get(fd / RANGE)?;
         let bell = sentry.bell.get().copied().or_else(|| sentry.start(fd - fd % RANGE))?;
+        let line = &WAITERS[fd % WAITERS.len()];
         let woken = Signal::with(|signal| {
             let ask_and_wait = || {
                 sentry.watch(fd % RANGE, bell);
                 signal.wait(wait)
             };
-            WAITERS[fd % WAITERS.len()].lock().enqueue(0, &mut (), signal, ask_and_wait).0
+            line.lock().enqueue(0, &mut { fd }, signal, ask_and_wait).0
         });
+        // `poll` keeps a file open, and the next to have this number may be a socket or a pipe
+        // whose peer waits for it to close. Under the lock, so that a later waiter's bit stays.
+        let mut waiters = line.lock();
+        let is_left_over = !waiters.any(0, |&other| other == fd) && sentry.forget(fd % RANGE);
+        drop(waiters);
+        if is_left_over {
+            sentry.ring(bell);
+        }
         Some(woken.map_err(Stop::Cancelled))
     }
 }
 
 struct Sentry {
     /// A bit for each number. A waiter sets it once it is in line, and the sentry clears it before
-    /// it wakes the line. One that a timeout leaves set goes at the descriptor's next event.
+    /// it wakes the line. If there has been no event, the last waiter to leave clears it.
     wanted: [AtomicU64; RANGE / 64],
     /// An eventfd that ends the sentry's wait. It is here once the thread has been started.
     bell: OnceLock<RawFd>,
@@ -85,7 +94,17 @@ impl Sentry {
     /// This rings even if the bit was set, because the number may have had another file then.
     fn watch(&self, index: usize, bell: RawFd) {
         self.wanted[index / 64].fetch_or(1 << (index % 64), SeqCst);
-        // Pairs with the store in `run`: either the sentry sees the bit, or this rings.
+        self.ring(bell);
+    }
+
+    /// Returns whether the bit was set.
+    fn forget(&self, index: usize) -> bool {
+        let bit = 1 << (index % 64);
+        self.wanted[index / 64].fetch_and(!bit, SeqCst) & bit != 0
+    }
+
+    fn ring(&self, bell: RawFd) {
+        // Pairs with the store in `run`: either the sentry sees the new bits, or this rings.
         if !self.is_rung.swap(true, SeqCst) {
             ring_or_silence(libc::SYS_write, bell);
         }
@@ -119,7 +138,7 @@ impl Sentry {
             }
             for entry in entries[1..count].iter().filter(|entry| has_failed || entry.revents != 0) {
                 let fd = entry.fd as usize;
-                self.wanted[fd % RANGE / 64].fetch_and(!(1 << (fd % 64)), SeqCst);
+                self.forget(fd % RANGE);
                 WAITERS[fd % WAITERS.len()].lock().notify_all(0);
             }
         }

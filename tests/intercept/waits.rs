@@ -140,6 +140,22 @@ fn epoll_gains_an_entry(stage: Stage) {
     adder.join().unwrap().unwrap();
 }
 
+/// Whatever watched the instance must not keep open the next file to have its number.
+#[test]
+fn a_pipe_that_takes_the_number_of_an_epoll_instance_still_closes() {
+    child::run(|| {
+        roam(1, || {
+            let (old, other, (mut reader, writer)) = (new_epoll(), new_epoll(), pipe());
+            assert_eq!(next_event(&old, MILLIS), None);
+            c!(dup2(writer.as_raw_fd(), old.0.as_raw_fd())).unwrap();
+            drop(writer);
+            assert_eq!(next_event(&other, MILLIS), None);
+            drop(old);
+            assert_eq!(reader.read(&mut [0]).unwrap(), 0);
+        });
+    });
+}
+
 /// The kernel would refuse the shared file long before the end if the instances were nested in the
 /// carrier's. The threads are anchored, so one that blocked would stop the others.
 #[test]
