@@ -26,7 +26,7 @@ fn result(status: c_int) -> c_int {
 
 macro_rules! forward {
     ($(fn $name:ident($($argument:ident: $type:ty),*) = $pthread:path;)*) => {$(
-        #[cfg_attr(all(target_env = "gnu", not(target_feature = "crt-static")), unsafe(no_mangle))]
+        #[cfg_attr(all(target_env = "gnu", not(any(target_feature = "crt-static", parkway_asan, parkway_tsan))), unsafe(no_mangle))]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
             // SAFETY: the two functions ask the same of their callers.
             result(unsafe { $pthread($($argument),*) })

@@ -131,8 +131,9 @@ fn is_reached(name: &CStr) -> bool {
 
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 crate::sys::interpose::at_load!({
-    // In a library that `dlopen` loads, other libraries' releases would go straight to libc.
-    if is_reached(c"pthread_cond_signal")
+    // Other libraries' releases must not go straight to libc. All would if `dlopen` has loaded this
+    // one, and a mutex's would in any shared library, since those export no weak definition.
+    if [c"pthread_cond_signal", c"pthread_mutex_unlock"].into_iter().all(is_reached)
         && let Some(layout) = Layout::find()
     {
         let _ = LAYOUT.set(layout);
