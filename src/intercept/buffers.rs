@@ -7,10 +7,11 @@ use std::os::fd::RawFd;
 use libc::{SYS_preadv2, SYS_pwritev2, SYS_readv, SYS_recvmsg, SYS_sendmsg, SYS_writev};
 use libc::{iovec, msghdr};
 
-use super::{Reply, memory, raw};
+use super::memory;
 use crate::io::Direction;
 use crate::io::nowait::is_flag_heeded;
 use crate::io::scratch::Scratch;
+use crate::sys::kernel::{self, Reply};
 
 /// Memory that the kernel may fill, for a read, or copy from, for a write. The list is the
 /// caller's, and is never written to.
@@ -102,7 +103,7 @@ impl<'a> Buffers<'a> {
         let (list, no_offset, flags) = (self.0.as_ptr() as usize, usize::MAX, libc::RWF_NOWAIT);
         let arguments = [fd as usize, list, self.0.len(), no_offset, 0, flags as usize];
         // SAFETY: the buffers are valid in this direction. The plain calls take three arguments.
-        unsafe { raw(numbers[self.1 as usize], arguments) }
+        unsafe { kernel::call(numbers[self.1 as usize], arguments) }
     }
 
     /// `recvmsg` or `sendmsg`, with no address and no control data.
@@ -110,7 +111,7 @@ impl<'a> Buffers<'a> {
         let mut header = self.header();
         let arguments = [fd as usize, &raw mut header as usize, flags as usize];
         // SAFETY: the buffers are valid in this direction.
-        unsafe { raw([SYS_recvmsg, SYS_sendmsg][self.1 as usize], arguments) }
+        unsafe { kernel::call([SYS_recvmsg, SYS_sendmsg][self.1 as usize], arguments) }
     }
 
     /// A message of these buffers and nothing else.

@@ -7,7 +7,6 @@ use std::os::fd::RawFd;
 use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, addrinfo, sockaddr, socklen_t};
 
 use super::descriptor::{self, Blocking, Kind, check_blocking};
-use super::{Reply, raw};
 use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
 use crate::io::exclusive::try_accept;
@@ -15,6 +14,7 @@ use crate::io::file::{self, Identity, readiness};
 use crate::io::socket_option::{is_unix_socket, option};
 use crate::io::turn::InTurn;
 use crate::sched::Sched;
+use crate::sys::kernel::{self, Reply};
 
 /// # Safety
 /// The arguments are valid for `accept4`.
@@ -31,7 +31,8 @@ pub(super) unsafe fn accept(
     let listener = Identity::of_socket(fd);
     let arguments = [fd as usize, peer as usize, size as usize, flags as usize];
     // SAFETY: the caller's promise.
-    let accept = || unsafe { raw(libc::SYS_accept4, arguments) }.map_err(nix::Error::from_raw);
+    let accept =
+        || unsafe { kernel::call(libc::SYS_accept4, arguments) }.map_err(nix::Error::from_raw);
     let target = InTurn::new(Blocking::new(fd, Read, Kind::Socket), Some(listener));
     Some(descriptor::run_on(target, |call| {
         Ok(try_accept(fd, listener, call.limits.is_none(), accept)?.map_err(|errno| errno as c_int))
@@ -49,7 +50,8 @@ pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) 
         return None;
     }
     // SAFETY: the caller's promise.
-    let connect = || unsafe { raw(libc::SYS_connect, [fd as usize, peer as usize, size as usize]) };
+    let connect =
+        || unsafe { kernel::call(libc::SYS_connect, [fd as usize, peer as usize, size as usize]) };
     // What the kernel said as the connection began, which is also its error for a timeout.
     let mut in_progress = None;
     let reply = descriptor::run(fd, Write, Kind::Socket, |call| {

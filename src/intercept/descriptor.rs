@@ -9,7 +9,7 @@ use std::os::fd::RawFd;
 
 use libc::{EAGAIN, POLLERR, POLLOUT};
 
-use super::{Errno, Reply, options, raw};
+use super::{Errno, options};
 use crate::io::Direction;
 use crate::io::call::{COST, Call, Retry, Stop, Target};
 use crate::io::file::{flags, interest, readiness};
@@ -17,6 +17,7 @@ use crate::io::oneshot;
 use crate::io::socket_option::{is_unix_socket, option, timeout};
 use crate::sched::wait::{Blocker, OnSignal, Wait, give_way};
 use crate::sys::Deadline;
+use crate::sys::kernel::{self, Reply};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -29,7 +30,8 @@ pub(super) enum Kind {
 pub(super) fn count(fd: RawFd, request: usize) -> Option<c_int> {
     let mut value: c_int = 0;
     // SAFETY: the callers' requests write one integer.
-    unsafe { raw(libc::SYS_ioctl, [fd as usize, request, &raw mut value as usize]) }.ok()?;
+    unsafe { kernel::call(libc::SYS_ioctl, [fd as usize, request, &raw mut value as usize]) }
+        .ok()?;
     Some(value)
 }
 

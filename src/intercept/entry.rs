@@ -45,7 +45,7 @@ macro_rules! entry_points {
                         if gate::may_unmount() && let Some(result) = park($($argument),*) {
                             return result;
                         }
-                        transmute::<*mut (), Function>(NEXT.get().cast())($($argument),*)
+                        transmute::<*mut (), Function>(NEXT.require().cast())($($argument),*)
                     }
                 }
 
@@ -76,7 +76,7 @@ macro_rules! entry_points {
                 type Function = unsafe extern $abi fn($($type),*) -> $result;
                 // SAFETY: the caller owes this function what it owes libc's, which has this type.
                 unsafe {
-                    let next = ::std::mem::transmute::<*mut ::std::ffi::c_void, Function>(NEXT.get());
+                    let next = ::std::mem::transmute::<*mut ::std::ffi::c_void, Function>(NEXT.require());
                     $wrap(next, $($argument),*)
                 }
             }
@@ -85,20 +85,11 @@ macro_rules! entry_points {
 
     // The definition that a row hides, which is looked up as the program is loaded.
     (@next $name:ident) => {
-        static NEXT: $crate::intercept::gate::Next =
-            $crate::intercept::gate::Next::new(concat!(stringify!($name), "\0"));
+        static NEXT: $crate::sys::interpose::Next =
+            $crate::sys::interpose::Next::new(concat!(stringify!($name), "\0"));
 
-        #[used]
-        #[cfg_attr(
-            all(target_env = "gnu", not(target_feature = "crt-static")),
-            unsafe(link_section = ".init_array")
-        )]
-        static FIND: extern "C" fn() = {
-            extern "C" fn find() {
-                NEXT.find();
-            }
-            find
-        };
+        #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+        $crate::sys::interpose::at_load!(NEXT.find());
     };
 
     ($($section:ident { $($rows:tt)* })*) => {

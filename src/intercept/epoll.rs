@@ -15,10 +15,9 @@ use std::time::Duration;
 use libc::{POLLIN, pollfd};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::raw;
 use crate::io::call::{Stop, Target};
 use crate::sched::wait::{Signal, Wait, WaitQueue};
-use crate::sys::{self, Mutex, fatal};
+use crate::sys::{self, Mutex, fatal, kernel};
 
 /// How many numbers one sentry has.
 const RANGE: usize = 2048;
@@ -124,11 +123,12 @@ impl Sentry {
                 }
             }
             // SAFETY: there are that many entries, and there is no timeout and no signal mask.
-            let has_failed =
-                match unsafe { raw(libc::SYS_ppoll, [entries.as_mut_ptr() as usize, count]) } {
-                    Err(libc::EINTR) => continue,
-                    reply => reply.is_err(),
-                };
+            let has_failed = match unsafe {
+                kernel::call(libc::SYS_ppoll, [entries.as_mut_ptr() as usize, count])
+            } {
+                Err(libc::EINTR) => continue,
+                reply => reply.is_err(),
+            };
             if has_failed {
                 // Memory or the limit on descriptors is too low, so the waiters look for themselves.
                 std::thread::sleep(Duration::from_millis(20));
@@ -149,7 +149,9 @@ impl Sentry {
 fn ring_or_silence(number: libc::c_long, bell: RawFd) {
     let mut count = 1_u64;
     // SAFETY: the kernel reads or writes the eight bytes of `count`.
-    if unsafe { raw(number, [bell as usize, &raw mut count as usize, 8]) } == Err(libc::EBADF) {
+    if unsafe { kernel::call(number, [bell as usize, &raw mut count as usize, 8]) }
+        == Err(libc::EBADF)
+    {
         fatal(format_args!("a descriptor of `intercept` has gone; did other code close it?"));
     }
 }

@@ -13,12 +13,12 @@ use libc::{WNOHANG, id_t, idtype_t, pid_t, siginfo_t};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::descriptor::check_blocking;
-use super::{Reply, raw};
 use crate::io::Direction::Read;
 use crate::io::call::{Call, LONGEST_PAUSE, Retry, Stop, Target};
 use crate::io::file::readiness;
 use crate::io::oneshot;
 use crate::sched::wait::{Blocker, OnSignal, Wait};
+use crate::sys::kernel::{self, Reply};
 
 /// Changes of state other than the end, which a process's descriptor does not announce.
 const UNANNOUNCED: c_int = libc::WSTOPPED | libc::WCONTINUED;
@@ -72,8 +72,9 @@ fn open_child(pid: pid_t) -> Option<(OwnedFd, Counted)> {
     let (allowed, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
     let counted = Counted::new(&DESCRIPTORS, MOST_DESCRIPTORS.min(allowed / SHARE))?;
     // SAFETY: the call takes integers, and returns a new descriptor.
-    let fd =
-        unsafe { OwnedFd::from_raw_fd(raw(libc::SYS_pidfd_open, [pid as usize]).ok()? as RawFd) };
+    let fd = unsafe {
+        OwnedFd::from_raw_fd(kernel::call(libc::SYS_pidfd_open, [pid as usize]).ok()? as RawFd)
+    };
     // A high number means that the program is running short.
     ((fd.as_raw_fd() as u64) < allowed / 2).then_some((fd, counted))
 }
@@ -97,7 +98,7 @@ pub(super) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
     }
     let arguments = [pid as usize, status as usize, (options | WNOHANG) as usize];
     // SAFETY: the caller's promise.
-    let attempt = || unsafe { raw(libc::SYS_wait4, arguments) };
+    let attempt = || unsafe { kernel::call(libc::SYS_wait4, arguments) };
     Some(attempt().and_then(|found| {
         if found != 0 {
             return Ok(found);
@@ -117,7 +118,10 @@ pub(super) fn waitid(kind: idtype_t, id: id_t, options: c_int) -> Option<Reply> 
     let peek = || unsafe {
         let mut info: siginfo_t = mem::zeroed();
         let options = (options | WNOHANG | libc::WNOWAIT) as usize;
-        raw(libc::SYS_waitid, [kind as usize, id as usize, &raw mut info as usize, options])?;
+        kernel::call(
+            libc::SYS_waitid,
+            [kind as usize, id as usize, &raw mut info as usize, options],
+        )?;
         Ok(info.si_pid() as usize)
     };
     if peek() == Ok(0) {

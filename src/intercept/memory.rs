@@ -3,8 +3,8 @@
 
 use std::slice;
 
-use super::raw;
 use crate::stack::chain;
+use crate::sys::kernel;
 
 /// No architecture has smaller ones.
 const PAGE: usize = 4096;
@@ -42,5 +42,7 @@ fn is_on_stack(start: usize, end: usize) -> bool {
 fn is_readable(address: usize) -> bool {
     let (word, operation) = (address & !3, libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG);
     // SAFETY: the kernel reads the word, and wakes and moves no waiter.
-    unsafe { raw(libc::SYS_futex, [word, operation as usize, 0, 0, word]) != Err(libc::EFAULT) }
+    unsafe {
+        kernel::call(libc::SYS_futex, [word, operation as usize, 0, 0, word]) != Err(libc::EFAULT)
+    }
 }

@@ -28,7 +28,7 @@
 // |---|---|
 // | `entry` | Defining an entry point. |
 // | `calls`, `locks`, `pthread` | The entry points. |
-// | `gate` | Who may unmount, and the way on to libc for the rest. |
+// | `gate` | Who may unmount. |
 // | `signal` | Marking signal handlers, which must not. |
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
@@ -36,6 +36,8 @@
 // | `epoll` | Waiting for an epoll instance. |
 // | `memory`, `buffers` | Reading the arguments, which may be bad. |
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `join` | The calls. |
+//
+// Where a `Reply` is in an `Option`, `None` leaves the whole call to libc.
 
 mod allocator;
 mod buffers;
@@ -60,9 +62,5 @@ mod splice;
 mod transfer;
 
 pub use allocator::Allocator;
-
-// Where a reply is in an `Option`, `None` leaves the whole call to libc.
-pub(crate) use crate::sys::kernel::Reply;
-use crate::sys::kernel::call as raw;
 
 pub(crate) type Errno = std::ffi::c_int;

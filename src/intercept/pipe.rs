@@ -11,12 +11,13 @@ use libc::{EAGAIN, EOPNOTSUPP, PIPE_BUF, S_IFIFO, S_IFSOCK, iovec};
 
 use super::buffers::Buffers;
 use super::descriptor::{self, Kind, check_blocking};
-use super::{Reply, raw, transfer};
+use super::transfer;
 use crate::io::Direction::{self, Read, Write};
 use crate::io::exclusive;
 use crate::io::file::{Identity, status};
 use crate::io::nowait::is_refusal;
 use crate::io::socket_option::option;
+use crate::sys::kernel::{self, Reply};
 
 /// Which numbers were last seen as sockets. A wrong guess costs one system call, as a right one saves.
 static WAS_SOCKET: [AtomicBool; 1 << 14] = [const { AtomicBool::new(false) }; _];
@@ -130,6 +131,8 @@ pub(super) fn is_told_by_poll(fd: RawFd) -> bool {
     let _always_fits = write!(&mut path[..], "/proc/self/fd/{fd}");
     let (from, to) = (path.as_ptr() as usize, name.as_mut_ptr() as usize);
     // SAFETY: the path ends with a zero, and the kernel writes no more than there is room for.
-    let _ = unsafe { raw(libc::SYS_readlinkat, [libc::AT_FDCWD as usize, from, to, name.len()]) };
+    let _ = unsafe {
+        kernel::call(libc::SYS_readlinkat, [libc::AT_FDCWD as usize, from, to, name.len()])
+    };
     KNOWN.iter().any(|known| name.starts_with(known.as_bytes()))
 }

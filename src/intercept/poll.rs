@@ -10,13 +10,14 @@ use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
 use super::epoll::Readable;
-use super::{Reply, memory, raw, sleep};
+use super::{memory, sleep};
 use crate::io::call::{COST, Call, Retry, Stop, Target};
 use crate::io::file::status;
 use crate::io::oneshot;
 use crate::io::scratch::Scratch;
 use crate::sched::wait::{Blocker, Cancel, OnSignal, Wait, give_way};
 use crate::sys::Deadline;
+use crate::sys::kernel::{self, Reply};
 
 const ZERO: timespec = timespec { tv_sec: 0, tv_nsec: 0 };
 
@@ -90,7 +91,7 @@ pub(super) unsafe fn poll(entries: *mut pollfd, count: nfds_t, end: Deadline) ->
     Some(until_found(AnyOf::new(wanted, limits("poll", end)), || {
         let mut zero = ZERO;
         // SAFETY: the caller's promise, and there is no signal mask.
-        unsafe { raw(libc::SYS_ppoll, [entries as usize, count, &raw mut zero as usize]) }
+        unsafe { kernel::call(libc::SYS_ppoll, [entries as usize, count, &raw mut zero as usize]) }
     }))
 }
 
@@ -122,7 +123,9 @@ pub(super) unsafe fn pselect(count: c_int, sets: [*mut fd_set; 3], end: Deadline
         let (start, mut zero) = (found.as_mut_ptr() as usize, ZERO);
         let [read, write, except] = [0, 1, 2].map(|set| start + set * words * size_of::<u64>());
         // SAFETY: each set has room for `count` descriptors, and there is no signal mask.
-        unsafe { raw(libc::SYS_pselect6, [count, read, write, except, &raw mut zero as usize]) }
+        unsafe {
+            kernel::call(libc::SYS_pselect6, [count, read, write, except, &raw mut zero as usize])
+        }
     });
     // A set may be shorter than `count` says, if the process has no such descriptors.
     for at in (0..3 * words).filter(|&at| reply.is_ok() && found[at] != asked[at]) {
@@ -168,7 +171,7 @@ pub(super) unsafe fn epoll_wait(
     let no_time = if number == libc::SYS_epoll_pwait { 0 } else { &raw const zero as usize };
     Some(until_found(Readable(epoll, limits("epoll_wait", end)), || {
         // SAFETY: the caller's promise, and there is no signal mask.
-        unsafe { raw(number, [epoll as usize, events as usize, room as usize, no_time]) }
+        unsafe { kernel::call(number, [epoll as usize, events as usize, room as usize, no_time]) }
     }))
 }
 

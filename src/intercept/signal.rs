@@ -13,9 +13,9 @@ use std::{mem, ptr};
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::entry::entry_points;
-use super::{gate, raw};
+use super::gate;
 use crate::stack::remaining_stack;
-use crate::sys::Critical;
+use crate::sys::{Critical, kernel};
 
 entry_points! {
     wrapping {
@@ -59,7 +59,8 @@ unsafe extern "C-unwind" fn trampoline<const KIND: usize>(
 fn is_on_signal_stack() -> bool {
     let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: the call only writes `stack`.
-    let _ = unsafe { raw(libc::SYS_sigaltstack, [0, (&raw mut stack).expose_provenance()]) };
+    let _ =
+        unsafe { kernel::call(libc::SYS_sigaltstack, [0, (&raw mut stack).expose_provenance()]) };
     stack.ss_flags & libc::SS_ONSTACK != 0
 }
 

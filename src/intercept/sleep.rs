@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, TIMER_ABSTIME, clockid_t, timespec};
 
-use super::{Reply, memory};
+use super::memory;
 use crate::sched;
 use crate::sched::wait::{Blocker, OnSignal, Wait, sleep_as};
 use crate::sys::Deadline;
+use crate::sys::kernel::Reply;
 
 /// `None` if the kernel would refuse `time`.
 pub(super) fn deadline(time: &timespec, is_absolute: bool) -> Option<Deadline> {

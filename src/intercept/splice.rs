@@ -6,11 +6,12 @@ use std::os::fd::RawFd;
 use libc::{S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, SEEK_CUR, SEEK_SET, SYS_lseek, loff_t};
 
 use super::descriptor::{self, Kind, check_blocking};
-use super::{Reply, memory, options, pipe, raw, transfer};
+use super::{memory, options, pipe, transfer};
 use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
 use crate::io::file::{flags, readiness, status};
 use crate::io::socket_option::option;
+use crate::sys::kernel::{self, Reply};
 
 /// With any other flag, the call is invalid or asks not to wait.
 const HINTS: c_uint = libc::SPLICE_F_MOVE | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
@@ -72,8 +73,9 @@ pub(super) unsafe fn send_file(
     check_blocking(to, Write).ok()?;
     let size = status(from).filter(|it| it.st_mode & S_IFMT == S_IFREG)?.st_size as usize;
     // SAFETY: the call takes integers.
-    let seek =
-        |by: usize, origin: c_int| unsafe { raw(SYS_lseek, [from as usize, by, origin as usize]) };
+    let seek = |by: usize, origin: c_int| unsafe {
+        kernel::call(SYS_lseek, [from as usize, by, origin as usize])
+    };
     let start = match offset.is_null() {
         true => seek(0, SEEK_CUR).ok()?,
         // SAFETY: any bits make an integer.
@@ -110,9 +112,10 @@ fn send_mapped(to: RawFd, from: RawFd, at: usize, len: usize, flags: c_int) -> R
     let arguments = [0, skip + len, access, libc::MAP_PRIVATE as usize, from as usize, at - skip];
     // SAFETY: the kernel chooses the address, and nothing else knows of the mapping.
     unsafe {
-        let Ok(start) = raw(libc::SYS_mmap, arguments) else { return Ok(0) };
-        let reply = raw(libc::SYS_sendto, [to as usize, start + skip, len, flags as usize]);
-        let _ = raw(libc::SYS_munmap, [start, skip + len]);
+        let Ok(start) = kernel::call(libc::SYS_mmap, arguments) else { return Ok(0) };
+        let reply =
+            kernel::call(libc::SYS_sendto, [to as usize, start + skip, len, flags as usize]);
+        let _ = kernel::call(libc::SYS_munmap, [start, skip + len]);
         reply
     }
 }

@@ -11,9 +11,10 @@ use libc::{
 
 use super::buffers::Buffers;
 use super::descriptor::{self, Kind, count};
-use super::{Reply, memory, options, raw};
+use super::{memory, options};
 use crate::io::Direction::{self, Read, Write};
 use crate::io::socket_option::{is_unix_socket, option};
+use crate::sys::kernel::{self, Reply};
 
 /// Asks whether the next byte is where urgent data was.
 const SIOCATMARK: usize = 0x8905;
@@ -94,8 +95,10 @@ unsafe fn receive_all(fd: RawFd, message: *mut msghdr, flags: c_int) -> Option<R
     }
     // SAFETY: each header is the caller's, or has only a part of its buffers.
     let attempt = |header: *mut msghdr| unsafe {
-        let got =
-            raw(SYS_recvmsg, [fd as usize, header as usize, (flags | MSG_DONTWAIT) as usize])?;
+        let got = kernel::call(
+            SYS_recvmsg,
+            [fd as usize, header as usize, (flags | MSG_DONTWAIT) as usize],
+        )?;
         (*message).msg_flags |= (*header).msg_flags;
         // Descriptors came with these bytes, and there was no room for them.
         Ok((got, is_unix && (*header).msg_flags & libc::MSG_CTRUNC != 0))
@@ -185,7 +188,7 @@ pub(super) unsafe fn recv(
     let nowait = (flags | MSG_DONTWAIT) as usize;
     let arguments = [fd as usize, buf as usize, len, nowait, peer as usize, size as usize];
     // SAFETY: the caller's promise.
-    receive(fd, flags, || len > 0, || unsafe { raw(SYS_recvfrom, arguments) })
+    receive(fd, flags, || len > 0, || unsafe { kernel::call(SYS_recvfrom, arguments) })
 }
 
 /// # Safety
@@ -203,7 +206,7 @@ pub(super) unsafe fn send(
         let (rest, flags) = (buf as usize + done, sending(flags, done) as usize);
         let arguments = [fd as usize, rest, len - done, flags, peer as usize, size as usize];
         // SAFETY: the caller's promise.
-        unsafe { raw(SYS_sendto, arguments) }
+        unsafe { kernel::call(SYS_sendto, arguments) }
     };
     can_be_split(flags).then(|| transmit(fd, Kind::Socket, len, attempt))
 }
@@ -217,7 +220,7 @@ pub(super) unsafe fn recv_message(fd: RawFd, message: *mut msghdr, flags: c_int)
         let has_room = || buffers_of(message, Read).is_some_and(|(_, buffers)| buffers.len() > 0);
         match wants_all(fd, flags) {
             true => receive_all(fd, message, flags),
-            false => receive(fd, flags, has_room, || raw(SYS_recvmsg, arguments)),
+            false => receive(fd, flags, has_room, || kernel::call(SYS_recvmsg, arguments)),
         }
     }
 }
@@ -236,7 +239,7 @@ pub(super) unsafe fn send_message(
         let (_, buffers) = buffers_of(message, Write).filter(|_| can_be_split(flags))?;
         let whole = [fd as usize, message as usize, sending(flags, 0) as usize];
         Some(transmit(fd, Kind::Socket, buffers.len(), |done| match done {
-            0 => raw(SYS_sendmsg, whole),
+            0 => kernel::call(SYS_sendmsg, whole),
             _ => buffers.after(done, |rest| rest.socket_call(fd, sending(flags, done))),
         }))
     }

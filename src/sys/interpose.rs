@@ -124,12 +124,28 @@ impl Next {
         Self { name, address: AtomicPtr::new(ptr::null_mut()), is_missing: AtomicBool::new(false) }
     }
 
+    /// Calls nothing, so that a caller which only jumps there needs no frame.
+    #[inline(always)]
+    pub(crate) fn known(&self) -> Option<*mut c_void> {
+        Some(self.address.load(Relaxed)).filter(|address| !address.is_null())
+    }
+
     /// Looks it up only for a call from a constructor that runs before this crate's.
     #[inline(always)]
     pub(crate) fn get(&self) -> Option<*mut c_void> {
-        Some(self.address.load(Relaxed))
-            .filter(|address| !address.is_null())
-            .or_else(|| self.find())
+        self.known().or_else(|| self.find())
+    }
+
+    /// The same, for a caller that cannot go on without it.
+    #[cfg(feature = "intercept")]
+    #[inline(always)]
+    pub(crate) fn require(&self) -> *mut c_void {
+        #[cold]
+        fn find_or_end(next: &Next) -> *mut c_void {
+            next.find().unwrap_or_else(|| super::fatal(format_args!("libc has no {:?}", next.name)))
+        }
+
+        self.known().unwrap_or_else(|| find_or_end(self))
     }
 
     /// Done at load, since `dlsym` is not for signal handlers and waits for the loader's lock.

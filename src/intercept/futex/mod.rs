@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_WAKE_OP};
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, SYS_futex};
 
-use super::{Reply, gate, raw, relay, sleep};
+use super::{gate, relay, sleep};
 use crate::sched::wait::{Blocker, Wait};
 use crate::sys::Deadline;
-use crate::sys::kernel::conclude;
+use crate::sys::kernel::{self, Reply, conclude};
 use lookout::Watch;
 use table::{ANY, Waiter, bucket, wake_parked};
 
@@ -66,7 +66,7 @@ impl Request {
     #[inline(always)]
     fn pass_on(self) -> Reply {
         // SAFETY: a request's arguments are valid.
-        unsafe { raw(SYS_futex, self.0) }
+        unsafe { kernel::call(SYS_futex, self.0) }
     }
 
     #[inline]

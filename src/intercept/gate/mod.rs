@@ -1,16 +1,12 @@
-//! Who may unmount in a call into libc, and the way on to libc for everybody else.
+//! Who may unmount in a call into libc.
 
 pub(crate) mod child;
 
-use std::ffi::{CStr, c_void};
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-
-use super::Reply;
 use crate::sched::current;
 use crate::sched::kernel_state::signals;
 use crate::sched::state::State;
-use crate::sys::{Critical, fatal, fork, interpose};
+use crate::sys::kernel::Reply;
+use crate::sys::{Critical, fork};
 
 /// The one test that an OS thread pays for.
 #[inline(always)]
@@ -68,46 +64,5 @@ fn setting_errno(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
         let reply = call();
         *errno = reply.and_then(Result::err).unwrap_or(before);
         reply
-    }
-}
-
-/// The definition that one of ours hides: libc's, or that of a library which is preloaded.
-pub(super) struct Next {
-    name: &'static CStr,
-    address: AtomicPtr<c_void>,
-}
-
-impl Next {
-    /// `name` ends with a zero.
-    pub(super) const fn new(name: &'static str) -> Self {
-        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("not a C string") };
-        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
-    }
-
-    #[inline(always)]
-    pub(super) fn known(&self) -> Option<*mut c_void> {
-        Some(self.address.load(Relaxed)).filter(|address| !address.is_null())
-    }
-
-    #[inline(always)]
-    pub(super) fn get(&self) -> *mut c_void {
-        self.known().unwrap_or_else(|| self.require())
-    }
-
-    /// Done as the program is loaded, since a signal handler must not call `dlsym`.
-    pub(super) fn find(&self) -> *mut c_void {
-        let address = interpose::look_up(libc::RTLD_NEXT, self.name).unwrap_or_default();
-        self.address.store(address, Relaxed);
-        address
-    }
-
-    /// For a call from a constructor that runs before ours.
-    #[cold]
-    fn require(&self) -> *mut c_void {
-        let address = self.find();
-        if address.is_null() {
-            fatal(format_args!("`intercept` cannot find libc's own {:?}", self.name));
-        }
-        address
     }
 }

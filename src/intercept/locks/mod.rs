@@ -34,9 +34,10 @@ use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, ETIMEDOUT, clockid_t, timespec};
 use nix::time::ClockId;
 
 use super::futex::table::{self, ANY, Waiter};
-use super::{Reply, gate, relay, sleep};
+use super::{gate, relay, sleep};
 use crate::sched::wait::{Blocker, Cancel, OnSignal, Signal, Wait};
 use crate::sys::Deadline;
+use crate::sys::kernel::Reply;
 
 /// The time that a call was given, if any, and its clock, if any.
 type Until = Option<(Option<clockid_t>, *const timespec)>;

@@ -6,8 +6,8 @@ use libc::{CLOCK_REALTIME, EBUSY, EDEADLK, clockid_t, pthread_rwlock_t, timespec
 
 use super::layout::Layout;
 use super::{Attempt, Limit, Line, as_reply};
-use crate::intercept::Reply;
 use crate::intercept::entry::entry_points;
+use crate::sys::kernel::Reply;
 
 type Lock = *mut pthread_rwlock_t;
 

@@ -6,9 +6,9 @@ use libc::{CLOCK_REALTIME, clockid_t, sem_t, timespec};
 
 use super::layout::Layout;
 use super::{Attempt, Limit, Line};
-use crate::intercept::Reply;
 use crate::intercept::entry::entry_points;
 use crate::sched::wait::OnSignal;
+use crate::sys::kernel::Reply;
 
 entry_points! {
     parking {

@@ -6,6 +6,7 @@ use std::ptr;
 use libc::{pthread_t, timespec};
 
 use crate::intercept::entry::entry_points;
+use crate::sys::kernel::Reply;
 use crate::tcb::Routine;
 
 entry_points! {
@@ -67,7 +68,7 @@ unsafe fn exit<Libc>(_: Libc, value: c_int) -> ! {
 }
 
 /// Gives -1 if a signal has cut the sleep short, and -2 for any other failure.
-unsafe fn sleep(time: *const timespec, left: *mut timespec) -> Option<crate::intercept::Reply> {
+unsafe fn sleep(time: *const timespec, left: *mut timespec) -> Option<Reply> {
     // SAFETY: the caller's promise.
     let status = match unsafe { libc::clock_nanosleep(libc::CLOCK_REALTIME, 0, time, left) } {
         0 => 0,
