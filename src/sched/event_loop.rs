@@ -26,6 +26,9 @@ const PRIORITY: Duration = Duration::from_micros(200);
 /// How long an idle carrier spins, when another OS thread has lately been waking it straight away.
 const SPIN: Duration = Duration::from_micros(30);
 
+/// The most spins that are left out after one that was in vain.
+const MAX_SKIPS: u32 = 1024;
+
 /// A watcher that finds nothing to steal looks half as often each time, down to this.
 const LONGEST_WATCH: Duration = Duration::from_micros(800);
 
@@ -44,6 +47,30 @@ pub(crate) fn run_carrier(sched: &Sched, index: usize) {
     spare::Retirement::finish();
 }
 
+/// Backs off from spinning. A spin is in vain if the waker has no core meanwhile, and then the wake
+/// comes as soon as the spinner sleeps, which looks like a reason to spin again.
+#[derive(Default)]
+struct Skips {
+    left: u32,
+    /// How many follow the next spin that is in vain.
+    penalty: u32,
+}
+
+impl Skips {
+    fn is_over(&mut self) -> bool {
+        self.left.checked_sub(1).map(|left| self.left = left).is_none()
+    }
+
+    fn note(&mut self, has_paid: bool) {
+        if has_paid {
+            self.penalty = self.penalty.saturating_sub(1 + self.penalty / 16);
+        } else {
+            self.left = self.penalty;
+            self.penalty = (2 * self.penalty + 1).min(MAX_SKIPS);
+        }
+    }
+}
+
 /// The state of the loop, which lives at the base.
 pub(super) struct EventLoop<'a> {
     worker: &'a Worker<'a>,
@@ -59,6 +86,7 @@ pub(super) struct EventLoop<'a> {
     comparisons: usize,
     /// The last sleep was so short that spinning would have been cheaper.
     spins: bool,
+    skips: Skips,
     /// Sockets are busy, so it is worth polling before telling other carriers that this one is idle.
     polls_first: bool,
     /// The sum of the other carriers' pushes at the last look.
@@ -81,6 +109,7 @@ impl<'a> EventLoop<'a> {
             balanced,
             comparisons,
             spins,
+            skips: Skips::default(),
             polls_first,
             pushes,
         }
@@ -170,7 +199,7 @@ impl<'a> EventLoop<'a> {
             self.polls_first = carrier.poller.poll(&mut self.events, Deadline::PAST);
             self.polled = now;
         }
-        if worker.has_work() || self.spins && self.spin(now) {
+        if worker.has_work() || self.spins && self.spin_unless_skipped(now) {
             return Some(Deadline::now());
         }
         let woken_at = self.sleep(now, goes_on);
@@ -189,6 +218,14 @@ impl<'a> EventLoop<'a> {
 
     fn can_steal(&self) -> bool {
         self.worker.role() == Role::Carrier && self.worker.sched.carriers.len() > 1
+    }
+
+    fn spin_unless_skipped(&mut self, now: Deadline) -> bool {
+        self.skips.is_over() && {
+            let has_paid = self.spin(now);
+            self.skips.note(has_paid);
+            has_paid
+        }
     }
 
     /// Returns whether work came.
@@ -267,4 +304,15 @@ impl<'a> EventLoop<'a> {
         let volunteers = std::mem::replace(&mut self.pushes, pushes) != pushes;
         sched.idle.enter(worker.index as usize, volunteers, || sched.has_stealable())
     }
+}
+
+#[cfg(test)]
+#[test]
+fn spins_that_never_pay_become_rare_and_those_that_do_come_back() {
+    let mut skips = Skips::default();
+    let mut spins = |has_paid| {
+        (0..100_000).filter(|_| skips.is_over().then(|| skips.note(has_paid)).is_some()).count()
+    };
+    assert!(spins(false) < 120);
+    assert!(spins(true) >= 100_000 - MAX_SKIPS as usize);
 }
