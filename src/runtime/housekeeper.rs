@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::bursts::Bursts;
 use super::watchdog::Watchdog;
 use crate::sched::rest::Sweeper;
 use crate::sched::{Sched, registry};
@@ -42,7 +43,7 @@ fn tick_until_stopped(sched: &Sched, threshold: Option<Duration>) {
     let mut watchdog = threshold.map(|threshold| Watchdog::new(threshold, sched.carriers.len()));
     let (mut trimmer, mut trim_at) = (None, Deadline::NEVER);
     let (mut activity, mut was_called) = (0, false);
-    let mut sweeper = Sweeper::new();
+    let (mut sweeper, mut bursts) = (Sweeper::new(), Bursts::new());
     while !sched.has_stopped() {
         let now = Deadline::now();
         let is_active = mem::replace(&mut activity, sched.activity()) != activity || was_called;
@@ -50,7 +51,8 @@ fn tick_until_stopped(sched: &Sched, threshold: Option<Duration>) {
         let is_dormant = !is_active && sched.housekeeper.go_dormant_if(is_quiet);
 
         if now >= trim_at {
-            let has_more = stack::trim() | tcb::trim() | sweeper.tick(sched);
+            let keeps_pools = bursts.await_next(sched.counts().spawned, now);
+            let has_more = (keeps_pools || stack::trim() | tcb::trim()) | sweeper.tick(sched);
             trim_at = if has_more { Deadline::after(TRIM_PERIOD) } else { Deadline::NEVER };
         }
         if !is_dormant {

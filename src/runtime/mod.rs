@@ -12,6 +12,7 @@
 
 pub(crate) mod blocking;
 mod builder;
+mod bursts;
 mod entry;
 mod global;
 mod handle;
