@@ -20,7 +20,7 @@ const MAX_FUEL: u32 = 64;
 const POLL_DELAY: Duration = Duration::from_micros(10);
 const MAX_POLL_DELAYS: usize = 100;
 
-/// How long joiners and their children may keep going first.
+/// How long waiting parents and their children may keep going first.
 const PRIORITY: Duration = Duration::from_micros(200);
 
 /// How long an idle carrier spins, when another OS thread has lately been waking it straight away.
@@ -80,6 +80,7 @@ pub(super) struct EventLoop<'a> {
     /// When each chore was last done.
     polled: Deadline,
     demoted: Deadline,
+    aged: Deadline,
     flushed: Deadline,
     balanced: Deadline,
     /// How many times this worker has compared its queue with another's.
@@ -96,7 +97,7 @@ pub(super) struct EventLoop<'a> {
 impl<'a> EventLoop<'a> {
     pub(super) fn new(worker: &'a Worker<'a>) -> Self {
         worker.progress.os_thread.store(sys::thread::id(), Relaxed);
-        let [polled, demoted, flushed, balanced] = [Deadline::PAST; 4];
+        let [polled, demoted, aged, flushed, balanced] = [Deadline::PAST; 5];
         let (events, fuel, comparisons, pushes) = (Events::new(), 1, 0, 0);
         let (spins, polls_first) = (false, false);
         Self {
@@ -105,6 +106,7 @@ impl<'a> EventLoop<'a> {
             fuel,
             polled,
             demoted,
+            aged,
             flushed,
             balanced,
             comparisons,
@@ -164,6 +166,10 @@ impl<'a> EventLoop<'a> {
         worker.leave_block_behind(None);
         if now.since(self.demoted) >= PRIORITY && worker.demote_next() {
             self.demoted = now;
+        }
+        if now.since(self.aged) >= PRIORITY {
+            self.aged = now;
+            worker.queue.broods.favour_oldest();
         }
         if worker.sched.has_injected() {
             // Draining frees memory, so it may block. No spare could reach the `next` slot then.

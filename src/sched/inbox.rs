@@ -117,6 +117,11 @@ impl Inbox {
         self.line(line).pop().inspect(|taken| taken.header().claimable_from.store(0, Relaxed))
     }
 
+    #[inline]
+    pub(super) fn pop_back(&mut self, line: Line) -> Option<Runnable> {
+        self.line(line).pop_back().inspect(|taken| taken.header().claimable_from.store(0, Relaxed))
+    }
+
     /// Takes `thread` out of turn, if it is waiting here to start.
     #[inline]
     pub(super) fn claim(&mut self, thread: &Thread) -> Option<Runnable> {

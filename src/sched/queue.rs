@@ -49,6 +49,19 @@ impl Queue {
     }
 
     #[inline]
+    pub(super) fn pop_back(&self) -> Option<Runnable> {
+        // SAFETY: that thread is in this queue.
+        self.list.back().map(|thread| unsafe { self.remove(thread) })
+    }
+
+    /// Turns the last `count` threads round.
+    pub(super) fn reverse_back(&self, count: usize) {
+        let reversed = Self::new();
+        iter::from_fn(|| self.pop_back()).take(count).for_each(|thread| reversed.push(thread));
+        self.append(&reversed);
+    }
+
+    #[inline]
     pub(super) fn front(&mut self) -> Option<&Header> {
         // SAFETY: the thread stays in the queue while that is borrowed exclusively.
         self.list.front().map(|thread| unsafe { thread.as_ref() })

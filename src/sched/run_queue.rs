@@ -16,6 +16,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{iter, mem, ptr};
 
+use super::brood::Broods;
 use super::inbox::{Inbox, Line, Lines};
 use super::queue::Queue;
 use super::ring::Ring;
@@ -45,6 +46,7 @@ pub(super) enum Priority {
 pub(super) struct RunQueue {
     next: Cell<Option<Runnable>>,
     pub(super) anchored: Queue,
+    pub(super) broods: Broods,
     /// How many unstarted threads have run since the last started one, and how many may.
     starts: Cell<u32>,
     max_starts: Cell<u32>,
@@ -60,6 +62,7 @@ impl RunQueue {
         Self {
             next: Cell::new(None),
             anchored: Queue::new(),
+            broods: Broods::default(),
             starts: Cell::new(0),
             max_starts: Cell::new(1),
             roaming_runs: Cell::new(false),
@@ -185,7 +188,7 @@ impl Worker<'_> {
         self.carrier.refill_at.store(ring.end(), Relaxed);
     }
 
-    /// Takes the thread that has waited longest to start, and makes this carrier its home.
+    /// Takes the thread that is to start next, and makes this carrier its home.
     #[inline]
     fn pop_unstarted(&self) -> Option<Runnable> {
         let mut inbox = self.carrier.lock();
@@ -198,7 +201,7 @@ impl Worker<'_> {
         let roaming = !occupied.has(Line::UnstartedAnchored)
             || occupied.has(Line::UnstartedRoaming) && take_turns(&self.queue.roaming_starts);
         let line = if roaming { Line::UnstartedRoaming } else { Line::UnstartedAnchored };
-        let runnable = inbox.pop(line)?;
+        let runnable = self.queue.broods.pop(&mut inbox, line)?;
         inbox.register(&runnable, self.carrier, self.carrier.affinity_for(&runnable));
         Some(runnable)
     }
@@ -222,6 +225,7 @@ impl Worker<'_> {
     #[inline]
     pub(crate) fn push_child(&self, runnable: Runnable) -> usize {
         self.sched.note_start(&runnable);
+        self.queue.broods.note_spawn(self.progress.switches.load(Relaxed));
         let mut inbox = self.carrier.lock();
         let needs_watcher = !inbox.occupied().any_of(Lines::STEALABLE);
         inbox.spawned += 1;
@@ -306,6 +310,14 @@ impl Worker<'_> {
     pub(super) fn favour_unstarted(&self) {
         if self.carrier.occupied().any_of(Lines::UNSTARTED) {
             self.queue.max_starts.set(STARTS_AFTER_YIELD);
+        }
+    }
+
+    /// Lets the children that the mounted thread has just spawned start first. It is about to wait.
+    #[inline]
+    pub(crate) fn favour_children(&self) {
+        if self.queue.broods.favour(self.progress.switches.load(Relaxed)) {
+            self.queue.starts.set(0);
         }
     }
 

@@ -220,3 +220,25 @@ fn a_spare_serves_the_inbox_while_the_carrier_keeps_the_ring_full() {
         check(ids, |ids| ids.contains(&Some(id)))
     });
 }
+
+#[test]
+fn a_receivers_children_start_first_and_in_order_until_the_oldest_is_due() {
+    with_workers(1, |workers| {
+        let worker = workers[0];
+        let brood = |is_favoured: bool| {
+            worker.publish_progress(0);
+            let ids = [(); 3].map(|()| spawn(worker, Kind::Roaming));
+            is_favoured.then(|| worker.favour_children());
+            ids
+        };
+        let start = || next(worker).map_or(0, |thread| thread.header().id);
+        let (old, parents) = (brood(false), brood(true));
+        let mut order = vec![start()];
+        let children = brood(true);
+        order.push(start());
+        worker.queue.broods.favour_oldest();
+        order.extend([(); 7].map(|()| start()));
+        let [[a, b, c], [p, q, r], [x, y, z]] = [old, parents, children];
+        check(order, |order| *order == [p, x, a, y, z, q, r, b, c])
+    });
+}

@@ -56,6 +56,11 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
         self.head.get()
     }
 
+    #[inline]
+    pub(crate) fn back(&self) -> Option<NonNull<T>> {
+        self.front().map(|_| self.tail.get())
+    }
+
     /// # Safety
     /// `node` is in no list of this kind, and stays valid until it is taken out. Until then only
     /// this list touches its links.

@@ -22,6 +22,7 @@ use std::sync::mpsc::{TryRecvError, TrySendError};
 pub use error::{SendInterruptiblyError, SendTimeoutError};
 
 use super::wait_mode::{WaitMode, switch_point};
+use crate::sched::current;
 use crate::sched::wait::{Blocker, Locked, WaitQueue, WaitSet};
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use buffer::{Buffer, Segment};
@@ -229,6 +230,7 @@ impl<T> Channel<T> {
     #[inline]
     pub(super) fn recv(&self, mode: WaitMode) -> Result<T, Failure> {
         self.recv_or(|state| {
+            current::with_worker(|worker| worker.favour_children());
             let mut slot = Slot::new(None);
             let wait = mode.wait_for(Blocker::Other("a message on a channel"));
             state.wait(RECEIVERS, &mut slot, &wait).map_err(|_| Failure::Cancelled)?;
