@@ -41,6 +41,19 @@ impl Queue {
     }
 
     #[inline]
+    pub(super) fn push_front(&self, runnable: Runnable) {
+        self.len.set(self.len() + 1);
+        // SAFETY: as in `push`.
+        unsafe { self.list.push_front(runnable.into_raw()) };
+    }
+
+    #[inline]
+    pub(super) fn front_id(&self) -> Option<u64> {
+        // SAFETY: a queued thread is alive.
+        self.list.front().map(|thread| unsafe { thread.as_ref() }.id)
+    }
+
+    #[inline]
     pub(super) fn pop(&self) -> Option<Runnable> {
         let thread = self.list.pop_front()?;
         self.len.set(self.len() - 1);

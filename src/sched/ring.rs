@@ -8,16 +8,21 @@ use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 
 /// Positions only ever go up. It has no destructor: its owner empties it.
+#[repr(C)]
 pub(super) struct Ring {
     head: AtomicUsize,
     tail: AtomicUsize,
+    /// Null, or a thread that goes before the rest. For its age, it has the position `first_at`.
+    first: AtomicPtr<Header>,
+    first_at: AtomicUsize,
     slots: [AtomicPtr<Header>; Ring::CAPACITY],
 }
 
 impl Default for Ring {
     fn default() -> Self {
         let slots = array::from_fn(|_| AtomicPtr::new(ptr::null_mut()));
-        Self { head: AtomicUsize::new(0), tail: AtomicUsize::new(0), slots }
+        let [head, tail, first_at] = [0; 3].map(AtomicUsize::new);
+        Self { head, tail, first: AtomicPtr::new(ptr::null_mut()), first_at, slots }
     }
 }
 
@@ -27,7 +32,8 @@ impl Ring {
     /// Only a hint, while others use the ring.
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.tail.load(Relaxed).saturating_sub(self.head.load(Relaxed))
+        let in_order = self.tail.load(Relaxed).saturating_sub(self.head.load(Relaxed));
+        in_order + usize::from(!self.first.load(Relaxed).is_null())
     }
 
     #[inline]
@@ -64,6 +70,31 @@ impl Ring {
         Ok(())
     }
 
+    /// Puts the runnable before the rest. Gives it back if there are none, or if the thread at the
+    /// front has been overtaken already, so that at least every other turn is in order.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[inline]
+    pub(super) unsafe fn push_first(&self, runnable: Runnable) -> Result<(), Runnable> {
+        let head = self.head.load(Relaxed);
+        let was_overtaken = self.first_at.load(Relaxed) == head;
+        if was_overtaken || head >= self.end() || !self.first.load(Relaxed).is_null() {
+            return Err(runnable);
+        }
+        self.first_at.store(head, Relaxed);
+        // Release publishes the frozen thread to `pop_first`. Others only ever store null here.
+        self.first.store(runnable.into_raw().as_ptr(), Release);
+        Ok(())
+    }
+
+    #[cold]
+    fn pop_first(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
+        let take = || NonNull::new(self.first.swap(ptr::null_mut(), Acquire));
+        // SAFETY: only one swap gets the runnable that was put there.
+        wanted(self.first_at.load(Relaxed)).then(take)?.map(|it| unsafe { Runnable::from_raw(it) })
+    }
+
     /// Takes every thread, with its position, by one read-modify-write.
     ///
     /// # Safety
@@ -71,6 +102,11 @@ impl Ring {
     #[inline]
     pub(super) unsafe fn drain(&self, mut take: impl FnMut(usize, Runnable)) {
         let tail = self.tail.load(Relaxed);
+        if !self.first.load(Relaxed).is_null()
+            && let Some(first) = self.pop_first(|_| true)
+        {
+            take(self.first_at.load(Relaxed), first);
+        }
         // Acquire is for the next push, as in `push`.
         for position in self.head.swap(tail, Acquire)..tail {
             let thread = self.slots[position % Self::CAPACITY].load(Relaxed);
@@ -87,6 +123,11 @@ impl Ring {
     /// Takes the first thread, if `wanted` agrees to its position.
     #[inline]
     pub(super) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
+        if !self.first.load(Relaxed).is_null()
+            && let Some(first) = self.pop_first(&wanted)
+        {
+            return Some(first);
+        }
         let mut head = self.head.load(Relaxed);
         while head < self.tail.load(Acquire) && wanted(head) {
             let thread = self.slots[head % Self::CAPACITY].load(Relaxed);
@@ -123,8 +164,9 @@ mod loom_tests {
             for address in 1..=4 {
                 stacks[address].bump();
                 let thread = NonNull::new(ptr::without_provenance_mut(address)).unwrap();
+                let push = if address == 4 { Ring::push_first } else { Ring::push };
                 // SAFETY: only this thread pushes, and `number` takes every runnable apart again.
-                if let Err(refused) = unsafe { ring.push(Runnable::from_raw(thread)) } {
+                if let Err(refused) = unsafe { push(&ring, Runnable::from_raw(thread)) } {
                     taken.push(number(refused));
                 }
             }

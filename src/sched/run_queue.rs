@@ -38,6 +38,8 @@ const TLB_ENTRIES: usize = 1024;
 pub(super) enum Priority {
     /// After those that are waiting already.
     Normal,
+    /// Before them, unless the first of them has been overtaken once already.
+    Soon,
     /// Straight after the waker, which is about to leave its carrier.
     Next,
 }
@@ -46,6 +48,8 @@ pub(super) enum Priority {
 pub(super) struct RunQueue {
     next: Cell<Option<Runnable>>,
     pub(super) anchored: Queue,
+    /// The id of the last anchored thread to have been overtaken.
+    overtaken: Cell<u64>,
     pub(super) broods: Broods,
     /// How many unstarted threads have run since the last started one, and how many may.
     starts: Cell<u32>,
@@ -62,6 +66,7 @@ impl RunQueue {
         Self {
             next: Cell::new(None),
             anchored: Queue::new(),
+            overtaken: Cell::new(0),
             broods: Broods::default(),
             starts: Cell::new(0),
             max_starts: Cell::new(1),
@@ -77,6 +82,10 @@ impl RunQueue {
         let found = next.is_some();
         mem::forget(self.next.replace(next));
         found
+    }
+
+    fn may_overtake_anchored(&self) -> bool {
+        self.anchored.front_id().is_some_and(|id| self.overtaken.replace(id) != id)
     }
 
     /// Gives the next turn to a started thread, if there is one.
@@ -246,7 +255,11 @@ impl Worker<'_> {
         let is_next = priority == Priority::Next && !self.queue.has_next();
         if affinity == ptr::from_ref(self.carrier).addr() && self.role() == Role::Carrier {
             if !is_next {
-                self.queue.anchored.push(runnable);
+                if priority == Priority::Soon && self.queue.may_overtake_anchored() {
+                    self.queue.anchored.push_front(runnable);
+                } else {
+                    self.queue.anchored.push(runnable);
+                }
                 self.progress.anchored.store(self.queue.anchored.len(), Relaxed);
                 return Ok(());
             }
@@ -260,8 +273,14 @@ impl Worker<'_> {
             if !self.is_alone_on(self.carrier) || self.sched.idle.needs_watcher() {
                 return Err(runnable);
             }
+            let ring = &self.carrier.ring;
             // SAFETY: this is the carrier's own OS thread.
-            return unsafe { self.carrier.ring.push(runnable) };
+            return unsafe {
+                match priority {
+                    Priority::Soon => ring.push_first(runnable).or_else(|back| ring.push(back)),
+                    _ => ring.push(runnable),
+                }
+            };
         }
         mem::forget(self.queue.next.replace(Some(runnable)));
         Ok(())

@@ -161,6 +161,12 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         self.notify_one_with(line, Priority::Normal)
     }
 
+    /// The same, for a waiter that others are about to queue up behind, and so should run soon.
+    #[inline(never)]
+    pub(crate) fn notify_one_soon(&mut self, line: usize) -> bool {
+        self.notify_one_with(line, Priority::Soon)
+    }
+
     #[inline(always)]
     fn notify_one_with(&mut self, line: usize, priority: Priority) -> bool {
         let Some(node) = self.inner.lines[line].pop_front() else { return false };

@@ -196,7 +196,12 @@ impl<T> Channel<T> {
         let mut state = self.queue.lock();
         if let Some(slot) = claim_first(&mut state, RECEIVERS) {
             slot.message = Some(message);
-            state.notify_one(RECEIVERS);
+            // Behind the other senders, the receiver would leave each to send one message and wait.
+            if state.senders > 1 && state.capacity != UNBOUNDED && state.receivers == 1 {
+                state.notify_one_soon(RECEIVERS);
+            } else {
+                state.notify_one(RECEIVERS);
+            }
         } else if state.receivers == 0 {
             return Err((message, Failure::Disconnected));
         } else if state.buffer.len() != state.capacity && state.buffer.has_room() {
