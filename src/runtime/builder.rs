@@ -105,7 +105,8 @@ impl RuntimeBuilder {
     /// `InvalidInput` if a setting or variable makes no sense, or the system's refusal of a
     /// thread or descriptor.
     pub fn build(self) -> io::Result<Runtime> {
-        let (sched, housekeeper) = startup::start(Settings::resolve(&self)?)?;
+        let settings = Settings::resolve(&self)?;
+        let (sched, housekeeper) = crate::sched::spare::inheriting(|| startup::start(settings))?;
         Ok(Runtime { handle: Handle { sched }, housekeeper: Some(housekeeper) })
     }
 

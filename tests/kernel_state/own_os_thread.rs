@@ -213,6 +213,18 @@ fn a_change_by_pthread_self_counts_on_a_thread_that_has_no_block() {
 }
 
 #[test]
+fn a_runtime_that_a_changed_thread_builds_has_its_change() {
+    alone(|| {
+        let builder = thread::spawn(|| {
+            batch(0);
+            let runtime = Runtime::builder().carriers(1).build().unwrap();
+            runtime.run(|| ([policy(), parkway::blocking(policy)], thread::current().is_virtual()))
+        });
+        assert_eq!(builder.join().unwrap(), ([libc::SCHED_BATCH; 2], true));
+    });
+}
+
+#[test]
 fn an_os_threads_change_reaches_its_children_but_not_a_runtime_that_it_uses() {
     let state = || (policy(), thread::current().is_virtual());
     child::run(|| {
