@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
 use libc::{PRIO_PROCESS, id_t, pid_t};
 
 use super::system_call::call;
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 use crate::sched::stay;
 use crate::sys::interpose::weak;
 use crate::sys::kernel::{Reply, conclude};
