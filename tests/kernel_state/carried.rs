@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use nix::time::ClockId;
@@ -138,9 +138,16 @@ fn own_time() -> Duration {
     time_on(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// Keeps the core, since on a busy machine a thread that gives it away gets little CPU time.
+fn spin_for(span: Duration, clock: ClockId) {
+    let (start, began) = (time_on(clock), Instant::now());
+    while time_on(clock) - start < span {
+        assert!(began.elapsed() < limit::LIMIT / 2, "the clock has stopped");
+    }
+}
+
 fn compute_for(span: Duration) {
-    let start = own_time();
-    limit::hog_until(|| own_time() - start >= span);
+    spin_for(span, ClockId::CLOCK_THREAD_CPUTIME_ID);
 }
 
 #[test]
@@ -170,11 +177,7 @@ fn a_long_run_counts_although_nobody_had_asked_for_the_clock() {
         // Once the child runs, the monitor has noticed this thread.
         thread::spawn(|| RELIEVED.store(true, SeqCst));
         limit::hog_until(|| RELIEVED.load(SeqCst));
-        parkway::pinned(|| {
-            let clock = ClockId::from_raw(!crate::os_thread() << 3 | 6);
-            let start = time_on(clock);
-            limit::hog_until(|| time_on(clock) - start >= ms(30));
-        });
+        spin_for(ms(30), ClockId::from_raw(!crate::os_thread() << 3 | 6));
         thread::sleep(ms(1));
         assert!(own_time() >= ms(30));
     });

@@ -274,7 +274,7 @@ fn threads_that_block_their_os_threads_keep_their_guards_while_the_rest_take_tur
                 meet();
                 if number >= others {
                     blocked.fetch_add(1, SeqCst);
-                    return drop(parkway::pinned(|| over.wait()));
+                    return parkway::pinned(|| _ = over.wait());
                 } else if number == 0 {
                     until(|| blocked.load(SeqCst) == BLOCKED);
                 }

@@ -156,7 +156,8 @@ fn on_lent_stack(memory: &mut [u8], f: fn()) {
 fn frames_below_a_stack_that_lies_in_a_local_array_are_kept() {
     static ALL: std::sync::LazyLock<Barrier> =
         std::sync::LazyLock::new(|| Barrier::new(2 * WAYS.len() + 1));
-    const WAYS: &[fn(&mut [u8], fn())] = &[
+    type Way = fn(&mut [u8], fn());
+    const WAYS: &[Way] = &[
         on_lent_stack,
         #[cfg(target_env = "gnu")]
         on_ucontext,
@@ -165,7 +166,7 @@ fn frames_below_a_stack_that_lies_in_a_local_array_are_kept() {
         return;
     }
     child::run(|| {
-        let start = |(way, nested): (fn(&mut [u8], fn()), bool)| {
+        let start = |(way, nested): (Way, bool)| {
             let carve = move || {
                 let mut memory = [0_u8; 128 * KIB];
                 under_live_frames(&mut || way(&mut memory, || _ = (ALL.wait(), ALL.wait())));
