@@ -153,7 +153,8 @@ fn a_pipe_that_takes_the_number_of_an_epoll_instance_still_closes() {
             drop(old);
             assert_eq!(reader.read(&mut [0]).unwrap(), 0);
         });
-    });
+    })
+    .assert_success();
 }
 
 /// The kernel would refuse the shared file long before the end if the instances were nested in the
