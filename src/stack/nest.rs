@@ -20,7 +20,8 @@ impl Frame {
     }
 
     /// # Safety
-    /// The caller owns the nest, which is frozen.
+    /// The caller owns the nest, which is frozen. This frame's parent is not [`UNGUARDED`], since a
+    /// walk looks one frame ahead.
     unsafe fn for_each_moving_guard(&self, action: unsafe fn(Slot)) {
         // SAFETY: the frames from the innermost to this one are frozen with it.
         let inner = unsafe { chain::walk(self.innermost.get()) };
@@ -40,7 +41,7 @@ impl Frame {
 
     /// # Safety
     /// The caller owns the nest. It has never run, or is frozen as [`note_nest`](Self::note_nest)
-    /// last saw it, or was frozen before guards moved.
+    /// last saw it, or was frozen before guards moved. This frame's parent is valid or null.
     #[cold]
     pub(crate) unsafe fn claim_guards(&self) {
         // SAFETY: passed on.
@@ -67,13 +68,13 @@ impl Frame {
         // SAFETY: the nest is frozen before `run` and after it. The parent is the caller's own, and
         // so is running again when the caller is.
         unsafe {
-            self.claim_guards();
             self.set_parent(chain::top());
+            self.claim_guards();
             let result = run();
             self.note_nest();
             chain::set_top(self.parent());
-            self.set_parent(UNGUARDED);
             self.release_guards();
+            self.set_parent(UNGUARDED);
             result
         }
     }
