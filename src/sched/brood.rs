@@ -33,17 +33,15 @@ impl Broods {
         self.unturned.set(0);
     }
 
-    /// Favours the children that were spawned during `mount`. Returns whether there are any.
+    /// Favours the children that were spawned during `mount`.
     #[inline]
-    pub(super) fn favour(&self, mount: u64) -> bool {
+    pub(super) fn favour(&self, mount: u64) {
         let (last, count) = self.latest.get();
-        let has_any = last == mount && (1..=LARGEST).contains(&count);
-        if has_any {
+        if last == mount && (1..=LARGEST).contains(&count) {
             self.latest.take();
             self.favoured.update(|favoured| favoured + count);
             self.unturned.set(count);
         }
-        has_any
     }
 
     /// Lets the oldest unstarted thread go next, so that newer ones cannot starve it.

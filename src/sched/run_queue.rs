@@ -48,8 +48,8 @@ pub(super) enum Priority {
 pub(super) struct RunQueue {
     next: Cell<Option<Runnable>>,
     pub(super) anchored: Queue,
-    /// The id of the last anchored thread to have been overtaken.
-    overtaken: Cell<u64>,
+    /// The ids of the last anchored thread to have been overtaken, and of the one that did it.
+    overtaking: Cell<[u64; 2]>,
     pub(super) broods: Broods,
     /// How many unstarted threads have run since the last started one, and how many may.
     starts: Cell<u32>,
@@ -66,7 +66,7 @@ impl RunQueue {
         Self {
             next: Cell::new(None),
             anchored: Queue::new(),
-            overtaken: Cell::new(0),
+            overtaking: Cell::new([0; 2]),
             broods: Broods::default(),
             starts: Cell::new(0),
             max_starts: Cell::new(1),
@@ -84,8 +84,10 @@ impl RunQueue {
         found
     }
 
-    fn may_overtake_anchored(&self) -> bool {
-        self.anchored.front_id().is_some_and(|id| self.overtaken.replace(id) != id)
+    /// Overtaking a thread that has itself overtaken would forget the one behind, which could starve.
+    fn may_overtake_anchored(&self, id: u64) -> bool {
+        let front = self.anchored.front_id().filter(|front| !self.overtaking.get().contains(front));
+        front.inspect(|&front| self.overtaking.set([front, id])).is_some()
     }
 
     /// Gives the next turn to a started thread, if there is one.
@@ -255,7 +257,9 @@ impl Worker<'_> {
         let is_next = priority == Priority::Next && !self.queue.has_next();
         if affinity == ptr::from_ref(self.carrier).addr() && self.role() == Role::Carrier {
             if !is_next {
-                if priority == Priority::Soon && self.queue.may_overtake_anchored() {
+                if priority == Priority::Soon
+                    && self.queue.may_overtake_anchored(runnable.header().id)
+                {
                     self.queue.anchored.push_front(runnable);
                 } else {
                     self.queue.anchored.push(runnable);
@@ -333,11 +337,10 @@ impl Worker<'_> {
     }
 
     /// Lets the children that the mounted thread has just spawned start first. It is about to wait.
+    /// Started threads keep their turns, since a line of such children need never end.
     #[inline]
     pub(crate) fn favour_children(&self) {
-        if self.queue.broods.favour(self.progress.switches.load(Relaxed)) {
-            self.queue.starts.set(0);
-        }
+        self.queue.broods.favour(self.progress.switches.load(Relaxed));
     }
 
     /// Whether any thread is waiting that this worker could run.

@@ -70,9 +70,13 @@ fn parked(worker: &Worker<'_>, kind: Kind, count: usize) -> Vec<Runnable> {
 }
 
 fn wake(worker: &Worker<'_>, runnable: Runnable) {
+    wake_with(worker, runnable, Priority::Normal);
+}
+
+fn wake_with(worker: &Worker<'_>, runnable: Runnable, priority: Priority) {
     // A worker at its base would keep the first for itself.
     worker.switch.running.set(Some(runnable.as_raw()));
-    if let Err(runnable) = worker.try_push(runnable, Priority::Normal) {
+    if let Err(runnable) = worker.try_push(runnable, priority) {
         worker.push_roaming(runnable);
     }
     worker.switch.running.set(None);
@@ -241,4 +245,40 @@ fn a_receivers_children_start_first_and_in_order_until_the_oldest_is_due() {
         let [[a, b, c], [p, q, r], [x, y, z]] = [old, parents, children];
         check(order, |order| *order == [p, x, a, y, z, q, r, b, c])
     });
+}
+
+#[test]
+fn an_endless_line_of_receivers_and_their_children_starves_no_started_thread() {
+    with_workers(1, |workers| {
+        let worker = workers[0];
+        let started = parked(worker, Kind::Roaming, 1).remove(0);
+        let id = started.header().id;
+        wake(worker, started);
+        let generation = |()| {
+            worker.publish_progress(0);
+            spawn(worker, Kind::Roaming);
+            worker.favour_children();
+            next(worker).map(|thread| thread.header().id)
+        };
+        check([(); 2].map(generation), |ids| ids.contains(&Some(id)))
+    });
+}
+
+#[test]
+fn threads_that_wake_each_other_to_run_soon_starve_no_other() {
+    for kind in [Kind::Roaming, Kind::Anchored] {
+        with_workers(1, |workers| {
+            let worker = workers[0];
+            let mut waiting = parked(worker, kind, 3);
+            let patient = waiting.remove(0);
+            let id = patient.header().id;
+            wake(worker, patient);
+            let two_turns = |()| {
+                waiting.drain(..).for_each(|thread| wake_with(worker, thread, Priority::Soon));
+                waiting.extend([next(worker), next(worker)].into_iter().flatten());
+                waiting.iter().any(|thread| thread.header().id == id)
+            };
+            check([(); 4].map(two_turns), |has_run| has_run.contains(&true))
+        });
+    }
 }
