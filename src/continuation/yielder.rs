@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 
 use super::chain::{self, Frame};
 use super::raw::{Header, Types};
-use crate::stack::valgrind;
+use crate::stack::{guards_move, valgrind};
 use crate::switch;
 
 /// Lets the body of a [`Continuation`](crate::Continuation) suspend it, from any depth of calls.
@@ -98,10 +98,17 @@ impl<In, Out> Yielder<In, Out> {
     /// [`refusal`] has found nothing.
     #[inline]
     unsafe fn suspend_chain(&self, out: Out) -> In {
-        let top = chain::top();
+        let (top, frame) = (chain::top(), &self.header.frame);
+        let has_guards_within = top != frame && guards_move();
         // SAFETY: the frames from `top` to the continuation's are frozen with it, and whoever
         // resumes it links that one to the rest.
-        unsafe { self.header.suspend(out, || chain::set_top(top)) }
+        unsafe {
+            has_guards_within.then(|| frame.release_within());
+            self.header.suspend(out, || {
+                chain::set_top(top);
+                has_guards_within.then(|| frame.claim_within());
+            })
+        }
     }
 
     /// As [`suspend`](Self::suspend), but gives `out` back, with the reason, if it cannot suspend.

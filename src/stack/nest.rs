@@ -3,6 +3,7 @@
 //!
 //! All of a nest's guards are claimed before the switch to it, since returning from an inner stack
 //! to an outer one checks nothing. They are released after the switch away, by whoever runs next.
+//! A continuation whose own guard is fixed has no such help, and sees to those inside it itself.
 
 use std::ptr;
 
@@ -19,18 +20,15 @@ impl Frame {
         self.slot.is_some_and(Slot::has_moving_guard)
     }
 
+    /// The slots whose guards move, from `innermost` to this frame's own.
+    ///
     /// # Safety
-    /// The caller owns the nest, which is frozen. This frame's parent is not [`UNGUARDED`], since a
-    /// walk looks one frame ahead.
-    unsafe fn for_each_moving_guard(&self, action: unsafe fn(Slot)) {
-        // SAFETY: the frames from the innermost to this one are frozen with it.
-        let inner = unsafe { chain::walk(self.innermost.get()) };
-        for frame in inner.take_while(|&frame| !ptr::eq(frame, self)).chain([self]) {
-            if let Some(slot) = frame.slot.filter(|slot| slot.has_moving_guard()) {
-                // SAFETY: the caller's promise.
-                unsafe { action(slot) };
-            }
-        }
+    /// `innermost` is null or leads to this frame, and the chain stays as it is. This frame's parent
+    /// is not [`UNGUARDED`], since a walk looks one frame ahead.
+    unsafe fn moving_guards(&self, innermost: *const Frame) -> impl Iterator<Item = Slot> {
+        // SAFETY: the caller's promise.
+        let inner = unsafe { chain::walk(innermost) }.take_while(|&frame| !ptr::eq(frame, self));
+        inner.chain([self]).filter_map(|frame| frame.slot).filter(|slot| slot.has_moving_guard())
     }
 
     /// Notes what is inside this frame, which is on the caller's chain and is being frozen.
@@ -45,7 +43,7 @@ impl Frame {
     #[cold]
     pub(crate) unsafe fn claim_guards(&self) {
         // SAFETY: passed on.
-        unsafe { self.for_each_moving_guard(guards::claim) };
+        unsafe { self.moving_guards(self.innermost.get()).for_each(|slot| guards::claim(slot)) };
     }
 
     /// # Safety
@@ -53,7 +51,31 @@ impl Frame {
     #[cold]
     pub(crate) unsafe fn release_guards(&self) {
         // SAFETY: passed on.
-        unsafe { self.for_each_moving_guard(guards::release) };
+        unsafe { self.moving_guards(self.innermost.get()).for_each(|slot| guards::release(slot)) };
+    }
+
+    /// For a continuation that is about to be suspended from within. If its own guard is fixed, its
+    /// resumer releases nothing, so this leaves only the caller's stack claimed.
+    ///
+    /// # Safety
+    /// The frame is on the caller's chain. The caller stays on its stack, or frozen, until it has
+    /// called [`claim_within`](Self::claim_within).
+    #[cold]
+    pub(crate) unsafe fn release_within(&self) {
+        let here = chain::stack_address();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let idle = self.moving_guards(chain::top()).filter(|slot| !slot.holds(here));
+            idle.for_each(|slot| guards::release(slot));
+        }
+    }
+
+    /// # Safety
+    /// The frame is on the caller's chain.
+    #[cold]
+    pub(crate) unsafe fn claim_within(&self) {
+        // SAFETY: the caller owns the stacks of its chain.
+        unsafe { self.moving_guards(chain::top()).for_each(|slot| guards::claim(slot)) };
     }
 
     /// Calls `run`, which switches to this continuation and returns when that has frozen or finished.

@@ -182,6 +182,26 @@ fn a_continuation_has_its_guards_when_it_is_resumed_or_dropped_and_its_overflow_
 }
 
 #[test]
+fn continuations_with_fixed_guards_do_not_keep_those_of_all_that_they_are_suspended_in() {
+    fn nest(depth: usize, yielder: &Yielder<(), ()>) {
+        let _witness = Witness::new();
+        match depth {
+            0 => yielder.suspend(()),
+            _ => run_on(&mut Stack::new(0).unwrap(), || nest(depth - 1, yielder)),
+        }
+    }
+    child::run(|| {
+        crowd_the_process();
+        let outer = |_| Continuation::with_stack(Stack::new(0).unwrap(), |y, ()| nest(7, y));
+        let mut all = Vec::from_iter((0..STACKS / 6).map(outer));
+        assert!(all.iter_mut().all(|one| one.resume(()).is_yielded()));
+        // The rest are unwound.
+        assert!(all.iter_mut().step_by(2).all(|one| one.resume(()).is_done()));
+    })
+    .assert_success();
+}
+
+#[test]
 fn the_overflow_of_a_thread_whose_guard_had_gone_is_caught() {
     child::run(|| {
         let is_crowded = crowd_the_process();
