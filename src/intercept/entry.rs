@@ -45,7 +45,12 @@ macro_rules! entry_points {
                         if gate::may_unmount() && let Some(result) = park($($argument),*) {
                             return result;
                         }
-                        transmute::<*mut (), Function>(NEXT.require().cast())($($argument),*)
+                        let Some(next) = NEXT.get() else {
+                            // This glibc is older than the call.
+                            $crate::sys::kernel::conclude(Err(::libc::ENOSYS));
+                            return [$($error,)? -1 as _][0];
+                        };
+                        transmute::<*mut (), Function>(next.cast())($($argument),*)
                     }
                 }
 

@@ -14,6 +14,7 @@ use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::entry::entry_points;
 use super::gate;
+use crate::sched::kernel_state::signals;
 use crate::stack::remaining_stack;
 use crate::sys::{Critical, kernel};
 
@@ -41,6 +42,10 @@ unsafe extern "C-unwind" fn trampoline<const KIND: usize>(
     info: *mut siginfo_t,
     context: *mut c_void,
 ) {
+    // A handler that wants `SA_SIGINFO` would lose it on the way.
+    if KIND == 0 && signals::pass_to_main(number) {
+        return;
+    }
     // Acquire pairs with the swap in `Change::new`.
     let handler = HANDLERS[number as usize][KIND].load(Acquire);
     // SAFETY: a trampoline is installed only once the program's handler is in its place.

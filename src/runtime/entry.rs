@@ -7,6 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::handle::run_with;
 use super::{Handle, Options};
+use crate::sched::kernel_state::signals::as_main;
 use crate::sched::{Joiner, current};
 use crate::sys::signals::{self, Set};
 use crate::sys::{fatal, fork};
@@ -58,7 +59,7 @@ where
     let (mut outcome, has_stood_aside) = (None, OnceLock::new());
     let body = || {
         has_stood_aside.wait();
-        outcome = Some(panic::catch_unwind(AssertUnwindSafe(f)));
+        outcome = Some(as_main(|| panic::catch_unwind(AssertUnwindSafe(f))));
         if fork::forked() {
             fatal(format_args!("`run` cannot return in the child of a fork; call exit or exec"));
         }

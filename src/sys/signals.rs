@@ -15,7 +15,7 @@ pub(crate) const FIRST_QUEUED: c_int = 32;
 pub(crate) const OWN_DOING: Set = only(libc::SIGPIPE) | only(libc::SIGXFSZ);
 
 /// Faults. If one is blocked, the kernel ends the process without calling a handler.
-const FAULTS: Set = only(libc::SIGSEGV)
+pub(crate) const FAULTS: Set = only(libc::SIGSEGV)
     | only(libc::SIGBUS)
     | only(libc::SIGFPE)
     | only(libc::SIGILL)

@@ -259,3 +259,25 @@ fn a_signal_that_only_a_parked_thread_accepts_is_handled() {
         until(|| HANDLED.load(SeqCst));
     });
 }
+
+#[cfg(all(feature = "intercept", target_env = "gnu", not(target_feature = "crt-static")))]
+#[test]
+fn a_signal_for_the_process_ends_the_wait_of_its_main_thread() {
+    extern "C" fn ignore(_: c_int) {}
+    let program = || unsafe {
+        libc::signal(libc::SIGINT, ignore as *const () as usize);
+        let main = thread::current();
+        let interrupt = move || {
+            change_mask(libc::SIG_BLOCK, libc::SIGINT);
+            // One that comes before the carriers have gone idle, or before the call, ends nothing.
+            while main.state() != thread::State::Terminated {
+                libc::kill(libc::getpid(), libc::SIGINT);
+                std::thread::sleep(ms(20));
+            }
+        };
+        parkway::pinned(|| std::thread::spawn(interrupt));
+        assert_eq!(libc::poll(std::ptr::null_mut(), 0, -1), -1);
+        assert_eq!(std::io::Error::last_os_error().kind(), ErrorKind::Interrupted);
+    };
+    without_the_harness(|| parkway::run(program));
+}

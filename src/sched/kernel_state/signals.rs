@@ -5,9 +5,9 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicI32, fence};
 
-use super::identity::Visit;
+use super::identity::{self, Visit};
 use super::record::Record;
 use super::{Flags, KernelState, mask, rousing, stay};
 use crate::sched::Header;
@@ -33,6 +33,38 @@ pub(crate) fn send(id: i32, signal: c_int) -> Result<(), c_int> {
         None => rousing::rouse_soon(visit, id),
     }
     Ok(())
+}
+
+/// The id of the thread that stands for the process's main thread, or zero.
+static MAIN: AtomicI32 = AtomicI32::new(0);
+
+/// Calls `f` as that thread, unless another is already.
+pub(crate) fn as_main<R>(f: impl FnOnce() -> R) -> R {
+    let claim = |&id: &i32| MAIN.compare_exchange(0, id, Relaxed, Relaxed).is_ok();
+    let claimed = identity::own_id().filter(claim);
+    let result = f();
+    claimed.inspect(|_| MAIN.store(0, Relaxed));
+    result
+}
+
+/// For the handler of a signal that an idle worker has taken. The kernel would have preferred the
+/// main thread, and ended the call that it waits in. Returns whether the signal has gone there.
+#[cfg(feature = "intercept")]
+pub(crate) fn pass_to_main(signal: c_int) -> bool {
+    use crate::sched::{current, worker::Role};
+
+    let accepts = |main: Visit| {
+        !main.thread().kernel.has(Flags::MASK) || main.record.mask.load(Relaxed) & only(signal) == 0
+    };
+    let main = MAIN.load(Relaxed);
+    main != 0
+        && signal < FIRST_QUEUED
+        && only(signal) & (OWN_DOING | signals::FAULTS | only(libc::SIGABRT)) == 0
+        && current::with_worker(|worker| worker.switch.is_at_base() && worker.role() != Role::Guest) == Some(true)
+        // A handler for one time only is gone by now.
+        && signals::handler_restarts(signal).is_some()
+        && Visit::to(main).is_ok_and(accepts)
+        && send(main, signal).is_ok()
 }
 
 /// Call this before the caller sends `signal`, from 1 to 64, to its own OS thread. If the thread has
