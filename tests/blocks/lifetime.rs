@@ -82,17 +82,6 @@ fn destructors_run_after_a_panic() {
 fn an_idle_runtime_gives_its_blocks_back() {
     const COUNT: usize = 500;
 
-    /// Whether the page at `address` takes memory.
-    fn is_resident(address: usize) -> bool {
-        let mut state = 0_u8;
-        // SAFETY: both calls only answer, the second with one byte for the one page.
-        unsafe {
-            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-            libc::mincore(ptr::without_provenance_mut(address & !(page - 1)), 1, &mut state);
-        }
-        state & 1 != 0
-    }
-
     child::run(|| {
         let (runtime, barrier) = (runtime(2), Arc::new(Barrier::new(COUNT)));
         let spawn = |_| {
@@ -100,13 +89,15 @@ fn an_idle_runtime_gives_its_blocks_back() {
             runtime.spawn(move || {
                 barrier.wait();
                 let block: usize = NUMBER.with(|number| ptr::from_ref(number).addr());
-                assert!(is_resident(block));
+                assert!(usage::is_resident(block));
                 block
             })
         };
         let threads: Vec<_> = (0..COUNT).map(spawn).collect();
         let blocks: Vec<usize> = threads.into_iter().map(|thread| thread.join().unwrap()).collect();
-        wait_until("every block has gone", || !blocks.iter().any(|&block| is_resident(block)));
+        wait_until("every block has gone", || {
+            !blocks.iter().any(|&block| usage::is_resident(block))
+        });
         assert_eq!(runtime.run(|| NUMBER.get()), 7);
     })
     .assert_success();

@@ -15,6 +15,17 @@ pub fn bytes(name: &str) -> usize {
     field(&fs::read_to_string("/proc/self/status").unwrap(), name) << 10
 }
 
+/// Whether the page that `address` is in is mapped and has memory.
+pub fn is_resident(address: usize) -> bool {
+    // An emulated page may be several of the kernel's.
+    let mut pages = [0_u8; 16];
+    // SAFETY: the kernel only looks the address up, and writes a byte for each page.
+    unsafe {
+        let page = address & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
+        libc::mincore(page as *mut _, 1, pages.as_mut_ptr()) == 0 && pages[0] & 1 == 1
+    }
+}
+
 pub fn descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }

@@ -25,7 +25,7 @@ fn a_generator_that_is_left_early_is_unwound() {
     let token = drops.token("held");
     let endless = Generator::new(move |yielder| {
         let _held = token;
-        (0_u32..).for_each(|number| yielder.suspend(number));
+        (0..u32::MAX).for_each(|number| yielder.suspend(number));
     });
     assert_eq!(endless.take(4).sum::<u32>(), 6);
     assert_eq!(drops.take(), ["held"]);

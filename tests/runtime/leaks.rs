@@ -54,24 +54,34 @@ fn memory_goes_back_within_seconds_of_a_burst() {
     const THREADS: usize = 1000;
     const DEPTH: usize = 96 << 10;
     #[inline(never)]
-    fn go_deep() {
-        black_box(&mut [1_u8; DEPTH]);
+    fn go_deep() -> usize {
+        black_box(&mut [1_u8; DEPTH]).as_ptr().addr()
     }
     use Kind::*;
     for (kind, stays_busy) in [(Roaming, false), (Roaming, true), (Sharing, false), (Sharing, true)]
     {
-        // The figure includes an emulator's own memory, and there only sharing threads fit the bound.
-        if kind != Sharing && child::is_emulated() {
-            continue;
-        }
         child::run(|| {
             let runtime = kind.runtime(2);
             runtime.run(|| ());
             let before: usize = usage::bytes("VmRSS");
-            let held = || usage::bytes("VmRSS").saturating_sub(before);
+            let deepest = std::sync::Mutex::new(Vec::new());
+            // The process's figure would include an emulator's own memory.
+            let held = || match child::is_emulated() {
+                true => {
+                    DEPTH
+                        * deepest
+                            .lock()
+                            .unwrap()
+                            .iter()
+                            .filter(|&&at| usage::is_resident(at))
+                            .count()
+                }
+                false => usage::bytes("VmRSS").saturating_sub(before),
+            };
             let all = Barrier::new(THREADS);
             let deep = || {
-                go_deep();
+                let address = go_deep();
+                deepest.lock().unwrap().push(address);
                 assert!(!all.wait().is_leader() || held() > THREADS * DEPTH / 2);
                 all.wait();
             };

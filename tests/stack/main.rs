@@ -25,7 +25,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use parkway::{Continuation, Stack, Step, Yielder, remaining_stack};
-use usage::mappings;
+use usage::{is_resident, mappings};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -115,13 +115,4 @@ fn status(field: &str) -> usize {
     let status: String = fs::read_to_string("/proc/self/status").unwrap();
     let line: &str = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * KIB
-}
-
-/// Whether the page that starts at `address` is mapped and has memory.
-fn is_resident(address: usize) -> bool {
-    // An emulated page may be several of the kernel's.
-    let mut pages = [0_u8; 16];
-    // SAFETY: the kernel only looks the address up, and writes a byte for each page.
-    let result = unsafe { libc::mincore(address as *mut _, 1, pages.as_mut_ptr()) };
-    result == 0 && pages[0] & 1 == 1
 }
