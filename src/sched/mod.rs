@@ -5,7 +5,7 @@
 //! | `header`, `state`, `body`, `free_list` | What a thread is: its fields, its state machine, its closure. |
 //! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
 //! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
-//! | `mount`, `life` | The switch from thread to thread, and a thread's first frame. |
+//! | `mount`, `life`, `budget` | The switch from thread to thread, a thread's first frame, and when it must give way. |
 //! | `kernel_state` | What the kernel would keep for the thread: its id, its signals, its own OS thread. |
 //! | `wait`, `timers`, `clock`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
 //! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
@@ -21,6 +21,7 @@
 mod balance;
 mod body;
 mod brood;
+mod budget;
 mod carrier;
 pub(crate) mod clock;
 pub(crate) mod current;
@@ -68,6 +69,7 @@ pub(crate) mod wait;
 mod worker;
 
 pub(crate) use body::create;
+pub(crate) use budget::{give_way, spend};
 pub(crate) use carrier::Carrier;
 pub use clock::Clock;
 pub(crate) use event_loop::run_carrier;
@@ -77,7 +79,7 @@ pub(crate) use inspect::Held;
 pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;
 pub(crate) use kernel_state::{identity, stay};
-pub(crate) use mount::{give_way, spend, yield_now};
+pub(crate) use mount::yield_now;
 pub use pin::pinned;
 pub(crate) use pin::{is_inside_pinned, pinned_quietly};
 use run_queue::Priority;

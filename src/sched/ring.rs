@@ -88,7 +88,7 @@ impl Ring {
         Ok(())
     }
 
-    #[cold]
+    #[inline(never)]
     fn pop_first(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
         let take = || NonNull::new(self.first.swap(ptr::null_mut(), Acquire));
         // SAFETY: only one swap gets the runnable that was put there.
@@ -115,13 +115,13 @@ impl Ring {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&self) -> Option<Runnable> {
         self.pop_if(|_| true)
     }
 
     /// Takes the first thread, if `wanted` agrees to its position.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_if(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
         if !self.first.load(Relaxed).is_null()
             && let Some(first) = self.pop_first(&wanted)
