@@ -148,10 +148,14 @@ pub(crate) fn change_other(id: i32, change: impl FnOnce(i32) -> Reply) -> Reply 
 
 /// Calls `ask` with an OS thread whose state is that of the virtual thread `id`.
 pub(crate) fn ask_other(id: i32, ask: impl FnOnce(i32) -> Reply) -> Reply {
-    let visit = Visit::to(id)?;
-    let state = &visit.thread().kernel;
-    let is_changed = state.has(Flags::BOUND) || state.has(Flags::WANTED);
-    let own = is_changed.then(|| visit.locate(Flags::VISITED)).flatten();
+    let is_changed = |visit: Visit| {
+        let state = &visit.thread().kernel;
+        state.has(Flags::BOUND) || state.has(Flags::WANTED)
+    };
+    if is_changed(Visit::to(id)?) {
+        // Even a bound thread is on no OS thread for a moment, as it finds that it cannot leave.
+        return change_other(id, ask);
+    }
     let is_on_carrier = current::virtual_thread().is_some() && !is_bound();
-    ask(own.unwrap_or(if is_on_carrier { 0 } else { std::process::id() as i32 }))
+    ask(if is_on_carrier { 0 } else { std::process::id() as i32 })
 }
