@@ -118,7 +118,7 @@ fn unless_fresh(next: Runnable) -> Option<Runnable> {
 ///
 /// # Safety
 /// The caller is the owner, and none of the thread's code will run again.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) unsafe fn terminate(me: NonNull<Header>, joiners: Priority) -> Thread {
     // SAFETY: the owner has the thread's own reference to give away.
     let handle = unsafe { Thread::from_raw(me) };

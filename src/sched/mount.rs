@@ -3,6 +3,9 @@
 //! A thread cannot publish that it is parked while it is still on its stack, since another OS
 //! thread could then thaw it. So it leaves a [`Note`], and whoever runs next on the same OS thread
 //! finishes the transition for it.
+//!
+//! The larger steps of a switch are inlined only in optimised builds. In any other, their locals would
+//! take room in the frames of every parked thread.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -108,7 +111,7 @@ impl Worker<'_> {
     }
 
     /// Makes `next`, or the base, the one that runs. The caller must then switch to it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn mount(&self, next: Option<Runnable>) -> Target {
         let Some(runnable) = next else {
             self.switch.running.set(None);
@@ -177,7 +180,7 @@ impl Worker<'_> {
     }
 
     /// Acts on the last thread's note. Returns that thread if it can run again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish_leaving(&self) -> Option<Runnable> {
         let thread = self.switch.leaving.take()?;
         // SAFETY: the worker owns the thread, and this OS thread is off its stack and its block.
@@ -209,7 +212,7 @@ impl Worker<'_> {
     ///
     /// # Safety
     /// The caller is `thread`, mounted here, and `top` is the top of its chain.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn arrive(&self, thread: NonNull<Header>, top: *const Frame) {
         // SAFETY: the caller's promise. A worker stays in place while it has a thread mounted.
         unsafe { Mounted { thread: Some(thread), top, ..Mounted::nobody(self) }.set() };

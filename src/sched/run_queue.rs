@@ -108,7 +108,7 @@ fn take_turns(flag: &Cell<bool>) -> bool {
 
 impl Worker<'_> {
     /// The thread to switch to, or `None` for the base.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find_runnable(&self) -> Option<Runnable> {
         self.fuel.set(self.fuel.get().checked_sub(1)?);
         if self.progress.recalled.load(Relaxed) {
@@ -251,7 +251,7 @@ impl Worker<'_> {
     }
 
     /// Queues a started thread if that takes no lock and no system call, or else gives it back.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn try_push(&self, runnable: Runnable, priority: Priority) -> Result<(), Runnable> {
         let affinity = runnable.header().affinity.get();
         let is_next = priority == Priority::Next && !self.queue.has_next();
@@ -310,7 +310,7 @@ impl Worker<'_> {
 
     /// Chooses the thread that runs next, if that takes no lock and no system call. Whatever it
     /// returns, the caller must then leave its carrier or call [`demote_next`](Self::demote_next).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn choose_next_without_lock(&self) -> bool {
         if self.carrier.occupied() != Lines::NONE || self.queue.has_next() {
             return false;
