@@ -229,6 +229,10 @@ impl Worker<'_> {
     /// Makes this the OS thread of `me`, which has arrived and is about to run its own code.
     #[inline(always)]
     pub(super) fn take_on(&self, me: &Header, wait: impl FnOnce() -> OnSignal) {
+        // Once it is published, it may be sent a signal that it has blocked.
+        if me.kernel.has_own_mask() {
+            self.wear_mask_of(me);
+        }
         let os_thread = self.progress.os_thread.load(Relaxed);
         if me.kernel.publish(os_thread) || self.switch.mask.is_unusual.get() {
             carried::arrive(self, me, wait());

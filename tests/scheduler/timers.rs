@@ -162,15 +162,17 @@ fn cancelled_timers_are_freed() {
                 let rally = |count| {
                     (0..count).for_each(|_| (waker.thread().unpark(), thread::park_timeout(HOUR)).1)
                 };
-                // Long enough for the runtime's periodic chores to have run once too. An emulator
-                // takes memory for each piece of code that it first translates.
-                rally(100_000);
-                let before: usize = usage::bytes("VmRSS");
-                rally(100_000);
-                let growth: usize = usage::bytes("VmRSS").saturating_sub(before);
+                // A leak shows in every stretch. An emulator takes memory in a few of them, when it
+                // first translates one of the runtime's periodic chores.
+                let stretch = |_| {
+                    let before: usize = usage::bytes("VmRSS");
+                    rally(50_000);
+                    usage::bytes("VmRSS").saturating_sub(before)
+                };
+                let growth: usize = (0..5).map(stretch).min().unwrap();
                 done.store(true, SeqCst);
                 until(|| (waker.thread().unpark(), waker.is_finished()).1);
-                assert!(growth < 1 << 20, "{growth} bytes");
+                assert!(growth < 1 << 19, "{growth} bytes");
             });
         });
     })

@@ -134,7 +134,8 @@ impl Worker<'_> {
     }
 
     /// A custom scheduler's threads have the mask of its OS thread, unless they are tracked.
-    pub(super) fn wear_mask_of(&self, thread: &Header) {
+    #[cold]
+    pub(in crate::sched) fn wear_mask_of(&self, thread: &Header) {
         match tracked(thread) {
             Some(record) => self.wear(record.mask.load(Relaxed)),
             None if self.role() == Role::Guest => {}

@@ -117,6 +117,11 @@ impl KernelState {
         self.has(Flags::KEEPS_BLOCK)
     }
 
+    #[inline(always)]
+    pub(super) fn has_own_mask(&self) -> bool {
+        self.has(Flags::MASK)
+    }
+
     /// Whether a child of the thread starts with anything of its parent's.
     #[inline(always)]
     pub(crate) fn is_inherited(&self) -> bool {
