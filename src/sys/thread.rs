@@ -36,7 +36,8 @@ fn delegated<R: Send>(start: impl FnOnce() -> R + Send) -> Result<R, Errno> {
     let start = || signals::while_blocked(|| Modes::DEFAULT.during(start));
     let Some(delegate) = DELEGATE.get() else { return Ok(start()) };
     let (mut start, mut outcome) = (Some(start), None);
-    delegate(&mut || outcome = start.take().map(|start| start()))?;
+    // The delegate uses the host's thread-locals, with which no handler of the caller's may run.
+    signals::while_blocked(|| delegate(&mut || outcome = start.take().map(|start| start())))?;
     Ok(outcome.expect("the errand has been done"))
 }
 
