@@ -134,7 +134,13 @@ impl Poller {
     /// Whether a poll could find an event for anybody.
     #[inline]
     pub(crate) fn has_sources(&self) -> bool {
-        self.sources.load(Relaxed) != 0
+        self.sources() != 0
+    }
+
+    /// How many descriptors it watches.
+    #[inline]
+    pub(crate) fn sources(&self) -> u32 {
+        self.sources.load(Relaxed)
     }
 
     /// A descriptor that is readable while events are pending, or `None` once closed.

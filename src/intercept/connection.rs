@@ -6,6 +6,7 @@ use std::os::fd::RawFd;
 
 use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, addrinfo, sockaddr, socklen_t};
 
+use super::busy::changes::forget;
 use super::descriptor::{self, Blocking, Kind, check_blocking};
 use crate::io::Direction::{Read, Write};
 use crate::io::call::Retry;
@@ -34,9 +35,10 @@ pub(super) unsafe fn accept(
     let accept =
         || unsafe { kernel::call(libc::SYS_accept4, arguments) }.map_err(nix::Error::from_raw);
     let target = InTurn::new(Blocking::new(fd, Read, Kind::Socket), Some(listener));
-    Some(descriptor::run_on(target, |call| {
+    let reply = descriptor::run_on(target, |call| {
         Ok(try_accept(fd, listener, call.limits.is_none(), accept)?.map_err(|errno| errno as c_int))
-    }))
+    });
+    Some(reply.inspect(|&accepted| forget(accepted as RawFd)))
 }
 
 /// The socket is non-blocking during the system call that begins the connection, and never while
@@ -45,6 +47,7 @@ pub(super) unsafe fn accept(
 /// # Safety
 /// The arguments are valid for `connect`.
 pub(super) unsafe fn connect(fd: RawFd, peer: *const sockaddr, size: socklen_t) -> Option<Reply> {
+    forget(fd);
     let flags = file::flags(fd).filter(|flags| flags & O_NONBLOCK == 0)?;
     if !matches!(option(fd, libc::SO_TYPE), libc::SOCK_STREAM | libc::SOCK_SEQPACKET) {
         return None;

@@ -78,11 +78,13 @@ pub(super) struct Blocking {
     reported: i16,
     /// Whether data has been moved, after which the kernel does not restart a call.
     has_moved: bool,
+    /// When the call first had to wait, if it has noted that. Its timeout counts from there.
+    pub(super) began: Option<Deadline>,
 }
 
 impl Blocking {
     pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
-        Self { fd, direction, kind, reported: 0, has_moved: false }
+        Self { fd, direction, kind, reported: 0, has_moved: false, began: None }
     }
 }
 
@@ -127,7 +129,9 @@ impl Target for Blocking {
         }
         let restarts = time.is_none() && !self.has_moved;
         Ok(Wait::new(Blocker::Socket { fd, direction: direction.name() })
-            .until(time.map_or(Deadline::NEVER, Deadline::after))
+            .until(time.map_or(Deadline::NEVER, |time| {
+                self.began.unwrap_or_else(Deadline::now).plus(time)
+            }))
             .interruptible(is_socket)
             .on_signal(if restarts { OnSignal::EndUnlessRestarting } else { OnSignal::End }))
     }

@@ -33,6 +33,7 @@
 // | `allocator` | One heap for each carrier. It is built without the feature too. |
 // | `futex`, `relay` | Waits and wakes by address, and the wakes that cannot be made in place. |
 // | `descriptor`, `options` | Waiting as a blocking descriptor would. |
+// | `busy` | The same with fewer system calls, for a connection that is read often. |
 // | `epoll` | Waiting for an epoll instance. |
 // | `memory`, `buffers` | Reading the arguments, which may be bad. |
 // | `transfer`, `pipe`, `splice`, `connection`, `poll`, `sleep`, `join` | The calls. |
@@ -41,6 +42,7 @@
 
 mod allocator;
 mod buffers;
+mod busy;
 mod calls;
 mod connection;
 mod descriptor;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use libc::socklen_t;
 
+use super::busy;
 use super::entry::entry_points;
 use crate::io::Direction;
 use crate::io::file::Identity;
@@ -47,6 +48,10 @@ unsafe fn set(
     let direction = match (status, level, name) {
         (0, libc::SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => Direction::Read,
         (0, libc::SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => Direction::Write,
+        (0, libc::IPPROTO_TCP, libc::TCP_ULP) => {
+            busy::changes::modes_changed(fd);
+            return status;
+        }
         (0, libc::SOL_SOCKET, libc::SO_RCVLOWAT) => {
             HAS_LOW_MARKS.store(true, Relaxed);
             return status;
@@ -57,6 +62,9 @@ unsafe fn set(
     // SAFETY: the kernel has just read a time from there, which starts with its seconds.
     if unsafe { value.cast::<i64>().read_unaligned() } < 0 {
         IMPATIENT[COUNT.fetch_add(1, Relaxed) % IMPATIENT.len()].store(key(fd, direction), Relaxed);
+    }
+    if direction == Direction::Read {
+        busy::changes::modes_changed(fd);
     }
     status
 }

@@ -82,7 +82,9 @@ fn read_or_write(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
 
 fn on_socket(fd: RawFd, buffers: Buffers<'_>) -> Option<Reply> {
     if buffers.direction() == Read {
-        return transfer::receive(fd, 0, || true, || buffers.socket_call(fd, libc::MSG_DONTWAIT));
+        return transfer::receive(fd, 0, buffers.len(), || {
+            buffers.socket_call(fd, libc::MSG_DONTWAIT)
+        });
     }
     // The kernel makes each `write` a whole record.
     let flags = if option(fd, libc::SO_TYPE) == libc::SOCK_SEQPACKET { libc::MSG_EOR } else { 0 };

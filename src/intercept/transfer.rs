@@ -11,9 +11,10 @@ use libc::{
 
 use super::buffers::Buffers;
 use super::descriptor::{self, Kind, count};
-use super::{memory, options};
+use super::{busy, memory, options};
 use crate::io::Direction::{self, Read, Write};
 use crate::io::socket_option::{is_unix_socket, option};
+use crate::sys::Deadline;
 use crate::sys::kernel::{self, Reply};
 
 /// Asks whether the next byte is where urgent data was.
@@ -30,17 +31,34 @@ fn can_park(fd: RawFd, flags: c_int) -> bool {
     flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) == 0 && !options::has_low_mark(fd)
 }
 
-/// Receives whatever comes first. `has_room` is asked only if nothing has come yet.
+/// Receives whatever comes first, into `room` bytes.
 #[inline]
 pub(super) fn receive(
     fd: RawFd,
     flags: c_int,
-    has_room: impl Fn() -> bool,
-    mut attempt: impl FnMut() -> Reply,
+    room: usize,
+    attempt: impl Fn() -> Reply,
 ) -> Option<Reply> {
+    let carefully = |began: &mut _| receive_carefully(fd, flags, began, || room > 0, &attempt);
     if !can_park(fd, flags) {
-        return None;
+        None
+    } else if flags == 0 && room > 0 {
+        busy::read(fd, room, &attempt, carefully)
+    } else {
+        carefully(&mut None)
     }
+}
+
+/// The same, for a caller that can park. `has_room` is asked only if nothing has come yet. `began` is
+/// when the call first had to wait.
+#[inline(never)]
+fn receive_carefully(
+    fd: RawFd,
+    flags: c_int,
+    began: &mut Option<Deadline>,
+    has_room: impl Fn() -> bool,
+    attempt: impl Fn() -> Reply,
+) -> Option<Reply> {
     let mut needs_kernel = false;
     let reply = descriptor::run(fd, Read, Kind::Socket, |call| {
         let reply = attempt();
@@ -50,7 +68,11 @@ pub(super) fn receive(
         needs_kernel = reply == Err(EAGAIN)
             && (call.confirms(POLLRDHUP | if flags & MSG_PEEK != 0 { POLLIN } else { 0 })
                 || !has_room() && option(fd, libc::SO_TYPE) == libc::SOCK_STREAM);
-        if reply == Err(EAGAIN) && !needs_kernel { Err(call.after_failure()) } else { Ok(reply) }
+        if reply != Err(EAGAIN) || needs_kernel {
+            return Ok(reply);
+        }
+        call.target.began = Some(*began.get_or_insert_with(Deadline::now));
+        Err(call.after_failure())
     });
     (!needs_kernel).then_some(reply)
 }
@@ -188,7 +210,7 @@ pub(super) unsafe fn recv(
     let nowait = (flags | MSG_DONTWAIT) as usize;
     let arguments = [fd as usize, buf as usize, len, nowait, peer as usize, size as usize];
     // SAFETY: the caller's promise.
-    receive(fd, flags, || len > 0, || unsafe { kernel::call(SYS_recvfrom, arguments) })
+    receive(fd, flags, len, || unsafe { kernel::call(SYS_recvfrom, arguments) })
 }
 
 /// # Safety
@@ -218,10 +240,11 @@ pub(super) unsafe fn recv_message(fd: RawFd, message: *mut msghdr, flags: c_int)
     // SAFETY: the caller's promise.
     unsafe {
         let has_room = || buffers_of(message, Read).is_some_and(|(_, buffers)| buffers.len() > 0);
-        match wants_all(fd, flags) {
-            true => receive_all(fd, message, flags),
-            false => receive(fd, flags, has_room, || kernel::call(SYS_recvmsg, arguments)),
+        if wants_all(fd, flags) {
+            return receive_all(fd, message, flags);
         }
+        let attempt = || kernel::call(SYS_recvmsg, arguments);
+        can_park(fd, flags).then(|| receive_carefully(fd, flags, &mut None, has_room, attempt))?
     }
 }
 

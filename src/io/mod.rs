@@ -29,8 +29,8 @@ mod ready;
 #[cfg(feature = "intercept")]
 pub(crate) mod scratch;
 pub(crate) mod socket_option;
-mod source;
-mod table;
+pub(crate) mod source;
+pub(crate) mod table;
 pub(crate) mod turn;
 
 pub(crate) use descriptor::Descriptor;

@@ -38,3 +38,14 @@ pub(crate) fn timeout(fd: RawFd, direction: Direction) -> Option<Duration> {
 pub(crate) fn is_unix_socket(fd: RawFd) -> bool {
     option(fd, libc::SO_DOMAIN) == libc::AF_UNIX
 }
+
+/// Whether `fd` is a TCP socket with no protocol on top, such as kernel TLS.
+#[cfg(feature = "intercept")]
+pub(crate) fn is_plain_tcp(fd: RawFd) -> bool {
+    let (mut name, mut size) = (0_u8, 1);
+    let place = (&raw mut name).cast();
+    // SAFETY: the kernel writes at most `size` bytes.
+    unsafe {
+        libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_ULP, place, &mut size) == 0 && size == 0
+    }
+}

@@ -6,7 +6,7 @@
 use std::os::fd::RawFd;
 use std::sync::OnceLock;
 
-use allocator_api2::alloc::{Allocator, Global};
+use allocator_api2::alloc::Allocator;
 use allocator_api2::vec::Vec;
 
 use crate::sys::Critical;
@@ -17,23 +17,23 @@ const LEVELS: usize = (u32::BITS - PAGE.ilog2() + 1) as usize;
 type Lazy<T, A> = OnceLock<Vec<T, A>>;
 
 /// Level `n` has room for `2^n` pages.
-pub(super) struct Table<T, A: Allocator = Global>([Lazy<Lazy<T, A>, A>; LEVELS]);
+pub(crate) struct Table<T, A: Allocator>([Lazy<Lazy<T, A>, A>; LEVELS]);
 
 impl<T: Default, A: Allocator + Default> Table<T, A> {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self([const { OnceLock::new() }; LEVELS])
     }
 
     /// `None` if its page has not been made.
     #[inline]
-    pub(super) fn get(&self, fd: RawFd) -> Option<&T> {
+    pub(crate) fn get(&self, fd: RawFd) -> Option<&T> {
         let (level, page, index) = place(fd);
         self.0[level].get()?[page].get()?.get(index)
     }
 
     /// `None` if there is no memory for its page.
     #[inline]
-    pub(super) fn get_or_make(&self, fd: RawFd) -> Option<&T> {
+    pub(crate) fn get_or_make(&self, fd: RawFd) -> Option<&T> {
         let (level, page, index) = place(fd);
         self.get(fd).or_else(|| fill(&fill(&self.0[level], 1 << level)?[page], PAGE)?.get(index))
     }

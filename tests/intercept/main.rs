@@ -13,6 +13,7 @@ mod limit;
 mod stage;
 
 mod allocator;
+mod busy;
 mod callers;
 mod descriptors;
 mod differential;

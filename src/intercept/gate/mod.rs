@@ -55,6 +55,12 @@ pub(super) fn serve_with_signals(call: impl Fn() -> Option<Reply>) -> Option<Rep
     })
 }
 
+/// Runs bookkeeping that the caller is not to notice.
+#[inline]
+pub(super) fn keeping_errno<R>(work: impl FnOnce() -> R) {
+    setting_errno(|| (work(), None).1);
+}
+
 #[inline(always)]
 fn setting_errno(call: impl FnOnce() -> Option<Reply>) -> Option<Reply> {
     // SAFETY: the caller keeps its own `errno` wherever it runs: it has a block, or does not unmount.

@@ -15,13 +15,14 @@ mod loom_tests;
 #[cfg(all(test, not(parkway_loom)))]
 mod tests;
 
-use std::alloc::{Layout, handle_alloc_error};
+use std::alloc::{Layout, System, handle_alloc_error};
 use std::mem::offset_of;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use allocator_api2::vec::Vec;
 use libc::{EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
 
 use super::call::Stop;
@@ -32,14 +33,15 @@ use crate::sched::current;
 use crate::sched::wait::{Locked, Wait, WaitQueue};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicU32, AtomicU64};
-use crate::sys::{fork, prefetch};
+use crate::sys::{Mutex, fork, prefetch};
 
 /// Reported whatever the interest, and an edge in both directions.
 const BROKEN: u32 = (EPOLLERR | EPOLLHUP) as u32;
 /// Events after which a short read may have left something behind.
 const IRREGULAR: u32 = BROKEN | (EPOLLRDHUP | EPOLLPRI) as u32;
 
-static SOURCES: Table<Source> = Table::new();
+/// Nothing here comes from the global allocator, which an intercepted call must not enter.
+static SOURCES: Table<Source, System> = Table::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -62,7 +64,7 @@ impl Direction {
 /// What is known of whichever descriptor has one number. Neighbours may be in use on different
 /// carriers, so they share no cache line. The fields that a wait and an event use come first.
 #[repr(C, align(64))]
-pub(super) struct Source {
+pub(crate) struct Source {
     /// Written only under the lock of `waiters`, as is `reported`.
     edges: [AtomicU64; 2],
     /// Every flag that an event has had.
@@ -72,7 +74,7 @@ pub(super) struct Source {
     /// A line for each direction.
     waiters: WaitQueue<State, (), 2>,
     /// Not a spin lock, because its holder allocates and calls `epoll_ctl`. No poll takes it.
-    registrations: Mutex<Vec<Registration>>,
+    registrations: Mutex<Vec<Registration, System>>,
     /// Whether there is anything for [`reset`](Self::reset) to undo.
     is_registered: AtomicBool,
 }
@@ -101,7 +103,7 @@ impl Default for Source {
             reported: AtomicU32::new(0),
             last_waiter: Default::default(),
             waiters: WaitQueue::new(State::default()),
-            registrations: Mutex::default(),
+            registrations: Mutex::new(Vec::new_in(System)),
             is_registered: AtomicBool::new(false),
         }
     }
@@ -110,17 +112,26 @@ impl Default for Source {
 impl Source {
     /// The source for a new owner of `fd`, who must [`reset`](Self::reset) it before closing the
     /// descriptor: epoll would keep the entry for as long as any duplicate is open.
-    pub(super) fn of(fd: RawFd) -> &'static Self {
-        let source = SOURCES.get_or_make(fd);
-        let source = source.unwrap_or_else(|| handle_alloc_error(Layout::new::<Self>()));
+    pub(crate) fn of(fd: RawFd) -> &'static Self {
+        Self::try_of(fd).unwrap_or_else(|| handle_alloc_error(Layout::new::<Self>()))
+    }
+
+    /// The same, or `None` if there is no memory.
+    pub(crate) fn try_of(fd: RawFd) -> Option<&'static Self> {
         // The last owner may have been leaked, and its descriptor closed by other means.
-        source.reset(fd);
-        source
+        SOURCES.get_or_make(fd).inspect(|source| source.reset(fd))
+    }
+
+    /// The source as it is, for whoever has called [`try_of`](Self::try_of) for this number.
+    #[cfg(feature = "intercept")]
+    #[inline]
+    pub(crate) fn existing(fd: RawFd) -> Option<&'static Self> {
+        SOURCES.get(fd)
     }
 
     /// The count of edges. Read it before the attempt whose failure may lead to a wait.
     #[inline]
-    pub(super) fn edge(&self, direction: Direction) -> u64 {
+    pub(crate) fn edge(&self, direction: Direction) -> u64 {
         // Acquire pairs with the release in `notify`, and so covers `reported`.
         self.edges[direction as usize].load(Acquire)
     }
@@ -128,7 +139,7 @@ impl Source {
     /// Whether a short read shows that the socket is empty. The end of the stream, an error and
     /// urgent data also cut a read short, and their edge may be one that was already counted.
     #[inline]
-    pub(super) fn short_read_drains(&self) -> bool {
+    pub(crate) fn short_read_drains(&self) -> bool {
         self.reported.load(Relaxed) & IRREGULAR == 0
     }
 
@@ -139,7 +150,7 @@ impl Source {
 
     /// Waits until the count of edges is no longer `seen`.
     #[inline]
-    pub(super) fn wait(
+    pub(crate) fn wait(
         &self,
         fd: RawFd,
         direction: Direction,
@@ -199,7 +210,7 @@ impl Source {
         direction: Direction,
         share: bool,
     ) -> nix::Result<bool> {
-        let mut all = self.registrations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.registrations.lock();
         self.is_registered.store(true, Relaxed);
         let token = u64::from(self.waiters.lock().generation) << 32 | fd as u64;
         let (line, interest) = (direction as usize, direction.interest());
@@ -233,12 +244,12 @@ impl Source {
 
     /// Leaves every poller, and forgets what events have said. Should the descriptor have a second
     /// owner, that one's waiters wake and register again.
-    pub(super) fn reset(&self, fd: RawFd) {
+    pub(crate) fn reset(&self, fd: RawFd) {
         // The child of a fork shares its parent's epoll instances, and must leave them as they are.
         if !self.is_registered.load(Acquire) || fork::forked() {
             return;
         }
-        let mut all = self.registrations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.registrations.lock();
         all.drain(..).filter_map(|entry| entry.poller.upgrade()).for_each(|from| from.remove(fd));
         let mut state = self.waiters.lock();
         *state = State { generation: state.generation.wrapping_add(1), ..State::default() };

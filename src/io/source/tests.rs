@@ -121,7 +121,7 @@ fn an_event_in_flight_does_not_reach_the_numbers_next_owner() {
 #[test]
 fn the_address_of_a_dropped_poller_is_not_reused_while_a_source_remembers_it() {
     let ([dropped, next], pair) = (pollers(), Pair::new());
-    let registrations = || pair.source.registrations.lock().unwrap().len();
+    let registrations = || pair.source.registrations.lock().len();
     pair.register(&dropped, Read);
     drop(dropped);
     pair.register(&next, Writing);

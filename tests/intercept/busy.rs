@@ -1,0 +1,154 @@
+//! A connection that is read often is not asked about each time, and still follows every change.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use libc::{EAGAIN, ECANCELED, SYS_dup3, SYS_ioctl, SYS_setsockopt};
+use parkway::thread;
+use socket2::SockRef;
+
+use crate::stage::{Stage, TIMEOUT, anchored, errno, roam, tcp_pair, unmounts};
+
+thread_local!(static QUESTIONS: Cell<u32> = const { Cell::new(0) });
+
+/// Counts the calls, of which each careful wait makes one.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn getsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    size: *mut u32,
+) -> c_int {
+    QUESTIONS.set(QUESTIONS.get() + 1);
+    // SAFETY: the caller owes this function what it owes the kernel.
+    unsafe { libc::syscall(libc::SYS_getsockopt, fd, level, name, value, size) as c_int }
+}
+
+/// Trades bytes until several reads in a row have waited and asked nothing.
+fn make_busy(mut near: &TcpStream, mut far: &TcpStream) {
+    far.set_nodelay(true).unwrap();
+    let mut unasked = 0;
+    while unasked < 5 {
+        let before = QUESTIONS.get();
+        thread::scope(|scope| {
+            scope.spawn(|| far.write_all(b"!").unwrap());
+            let (has_waited, count) = unmounts(|| near.read(&mut [0; 8]).unwrap());
+            assert_eq!(count, 1);
+            unasked = if has_waited && QUESTIONS.get() == before { unasked + 1 } else { 0 };
+        });
+    }
+}
+
+fn with_busy_pair(body: fn(TcpStream, TcpStream)) {
+    roam(1, move || {
+        // No spare runs it or its children, so they run only while it waits.
+        let busy = anchored(move || {
+            let ((near, far), (quiet, end)) = (tcp_pair(), UnixStream::pair().unwrap());
+            thread::scope(|scope| {
+                // Beside these waits, one of 10 ms is brief, which even an emulator can manage.
+                (0..400).for_each(|_| _ = scope.spawn(|| (&quiet).read(&mut [0]).unwrap()));
+                let _end = end;
+                make_busy(&near, &far);
+                body(near, far);
+            });
+        });
+        busy.join().unwrap();
+    });
+}
+
+#[test]
+fn a_flag_that_is_set_through_libc_counts_without_a_wait() {
+    with_busy_pair(|near, far| {
+        let duplicate = near.try_clone().unwrap();
+        let by_ioctl = |on| duplicate.set_nonblocking(on).unwrap();
+        let by_fcntl = |on| SockRef::from(&duplicate).set_nonblocking(on).unwrap();
+        for set in [&by_ioctl as &dyn Fn(bool), &by_fcntl] {
+            set(true);
+            assert_eq!(unmounts(|| errno((&near).read(&mut [0; 8]))), (false, EAGAIN));
+            set(false);
+            make_busy(&near, &far);
+        }
+    });
+}
+
+#[test]
+fn a_number_that_is_replaced_through_libc_is_read_without_a_wait() {
+    with_busy_pair(|mut near, _far| {
+        let _old = near.try_clone().unwrap();
+        let (new, mut far) = tcp_pair();
+        far.write_all(b"new").unwrap();
+        new.peek(&mut [0]).unwrap();
+        c!(dup2(new.as_raw_fd(), near.as_raw_fd())).unwrap();
+        assert_eq!(unmounts(|| near.read(&mut [0; 8]).unwrap()), (false, 3));
+        make_busy(&near, &far);
+    });
+}
+
+#[test]
+fn a_flag_that_is_set_unseen_counts() {
+    with_busy_pair(|mut near, _far| {
+        c!(syscall(SYS_ioctl, near.as_raw_fd(), libc::FIONBIO, &1)).unwrap();
+        assert_eq!(errno(near.read(&mut [0; 8])), EAGAIN);
+        assert_eq!(unmounts(|| errno(near.read(&mut [0; 8]))), (false, EAGAIN));
+    });
+}
+
+#[test]
+fn a_timeout_that_is_set_unseen_counts_in_full() {
+    with_busy_pair(|mut near, _far| {
+        let time = libc::timeval { tv_sec: 0, tv_usec: TIMEOUT.as_micros() as _ };
+        let (fd, size) = (near.as_raw_fd(), size_of_val(&time));
+        c!(syscall(SYS_setsockopt, fd, libc::SOL_SOCKET, libc::SO_RCVTIMEO, &time, size)).unwrap();
+        let start = Instant::now();
+        assert_eq!(errno(near.read(&mut [0; 8])), EAGAIN);
+        assert!(start.elapsed() >= TIMEOUT);
+    });
+}
+
+#[test]
+fn a_number_that_is_replaced_unseen_gives_the_new_sockets_data() {
+    with_busy_pair(|mut near, mut old_far| {
+        let _old = near.try_clone().unwrap();
+        let (new, mut far) = tcp_pair();
+        c!(syscall(SYS_dup3, new.as_raw_fd(), near.as_raw_fd(), libc::O_CLOEXEC)).unwrap();
+        far.write_all(b"new").unwrap();
+        assert_eq!(near.read(&mut [0; 8]).unwrap(), 3);
+        old_far.write_all(b"older").unwrap();
+        make_busy(&near, &far);
+    });
+}
+
+#[test]
+fn a_long_wait_ends_with_its_data_and_the_connection_is_busy_again() {
+    with_busy_pair(|mut near, far| {
+        let mut writer = far.try_clone().unwrap();
+        Stage::Roaming.later(move || writer.write_all(b"late"));
+        assert_eq!(near.read(&mut [0; 8]).unwrap(), 4);
+        make_busy(&near, &far);
+    });
+}
+
+#[test]
+fn the_end_that_came_with_the_last_bytes_is_read() {
+    with_busy_pair(|mut near, mut far| {
+        far.write_all(b"last").unwrap();
+        far.shutdown(Shutdown::Write).unwrap();
+        assert_eq!([(); 3].map(|()| near.read(&mut [0; 8]).unwrap()), [4, 0, 0]);
+    });
+}
+
+#[test]
+fn an_interrupt_ends_the_wait_but_hides_no_data() {
+    with_busy_pair(|mut near, mut far| {
+        far.write_all(b"here").unwrap();
+        thread::current().interrupt();
+        assert_eq!(near.read(&mut [0; 8]).unwrap(), 4);
+        assert_eq!(errno(near.read(&mut [0; 8])), ECANCELED);
+    });
+}
