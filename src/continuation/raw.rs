@@ -23,6 +23,7 @@ use super::{Step, Yielder};
 use crate::stack::{Stack, overflow, valgrind};
 use crate::switch::word::{self, Word};
 use crate::switch::{self, Link, Sp, sanitizer};
+use crate::sys::rarely;
 
 /// A body that may need more than this, aligned, waits on the heap. The header and this much
 /// fit in the 2 KiB that a stack has beyond its size.
@@ -178,21 +179,13 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         // SAFETY: `sp` is frozen, and `&mut self` keeps it from being thawed twice. The parent is the
         // caller's own, and so is running again when the caller is.
         unsafe {
-            let frame = &(*header).frame;
-            let sent;
             // Storing it every time would make each switch wait for the last one's stores.
-            if frame.parent() != outer {
-                cold_path();
-                if frame.has_moving_guard() {
-                    (sent, self.sp, _) =
-                        frame.run_guarded(move || go_in(header, frozen, input, command));
-                    return sent;
-                }
-                frame.set_parent(outer);
-            }
-            let link;
-            (sent, self.sp, link) = go_in(header, frozen, input, command);
-            chain::set_top((*header_of(link)).frame.parent());
+            let (sent, frozen) = if (*header).frame.parent() == outer {
+                run_within_parent(header, frozen, input, command)
+            } else {
+                run_for_new_resumer(header, frozen, input, command)
+            };
+            self.sp = frozen;
             sent
         }
     }
@@ -226,7 +219,7 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
             if !self.is_done() {
                 return Step::Yielded(word::unpack(sent));
             }
-            cold_path();
+            rarely();
             match word::unpack::<Ending<Ret>>(sent) {
                 // Only a body that is closed before it starts has no result.
                 Ok(result) => Step::Done(result.unwrap_unchecked()),
@@ -281,6 +274,49 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
     }
 }
 
+/// Thaws the continuation, and puts the top back when it has frozen or finished.
+///
+/// # Safety
+/// As for [`go_in`].
+#[inline(always)]
+unsafe fn run_within_parent(
+    header: *const Header,
+    frozen: Sp,
+    input: Word,
+    command: usize,
+) -> (Word, Sp) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (sent, frozen, link) = go_in(header, frozen, input, command);
+        chain::set_top((*header_of(link)).frame.parent());
+        (sent, frozen)
+    }
+}
+
+/// The same, whatever its parent is.
+///
+/// # Safety
+/// As for [`switch::thaw`].
+#[cold]
+#[inline(never)]
+unsafe fn run_for_new_resumer(
+    header: *const Header,
+    frozen: Sp,
+    input: Word,
+    command: usize,
+) -> (Word, Sp) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let frame = &(*header).frame;
+        if frame.has_moving_guard() {
+            let (sent, frozen, _) = frame.run_guarded(|| go_in(header, frozen, input, command));
+            return (sent, frozen);
+        }
+        frame.set_parent(chain::top());
+        run_within_parent(header, frozen, input, command)
+    }
+}
+
 /// Makes the continuation the top of the chain and thaws it. The top is left as it leaves it.
 ///
 /// # Safety
@@ -306,11 +342,6 @@ fn header_of(link: *const Link) -> *mut Header {
 }
 
 type Ending<Ret> = thread::Result<Option<Ret>>;
-
-/// Moves the path that calls it out of the way of a plain round trip.
-#[cold]
-#[inline(always)]
-fn cold_path() {}
 
 /// Where the body waits. The stack proper begins there, so it is aligned for that too.
 #[inline(always)]

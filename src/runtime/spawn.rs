@@ -11,7 +11,7 @@ use crate::sched::{self, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec,
 use crate::sched::{Worker, current, custom, os_thread, stay};
 use crate::stack::{self, Class, Reservation};
 use crate::sys::{self, Critical, fork};
-use crate::tcb::{self, Block};
+use crate::tcb;
 
 /// With more threads than this waiting to start on its carrier, a spawner is charged
 /// [`SPAWN_COST`] of its budget for each. It then yields often enough for the queue to shrink.
@@ -165,7 +165,12 @@ fn prepare_elsewhere(
         let reserve = || with_room_from(tcb::trim_all, || Reservation::new(class));
         let stack = (kind != Kind::Os).then(reserve).transpose()?;
         let has_block = matches!(kind, Kind::Roaming | Kind::Anchored);
-        Ok((stack, has_block.then(|| with_room_from(stack::trim_all, Block::acquire)).transpose()?))
+        Ok((
+            stack,
+            has_block
+                .then(|| with_room_from(stack::trim_all, tcb::Reservation::new))
+                .transpose()?,
+        ))
     })?;
     let (id, extras) = (current::new_ids(1), None);
     Ok((

@@ -23,6 +23,9 @@ use crate::sys::Deadline;
 /// How long a thread is left to its own carrier.
 pub(super) const GRACE: Duration = Duration::from_micros(50);
 
+/// A thread whose whole life is shorter than this costs more to move than to run.
+const SHORT: Duration = Duration::from_nanos(400);
+
 /// How often a busy carrier compares its queue with another's.
 pub(super) const BALANCE_PERIOD: Duration = Duration::from_micros(500);
 
@@ -45,26 +48,49 @@ pub(super) struct Epoch {
     began: Deadline,
     /// Where the ring ended when the last epoch began, and when this one did.
     ring_ends: [usize; 2],
+    /// When this one began, how many of the carrier's threads had ended, and which was first to start.
+    ended: u64,
+    front: Option<u64>,
+    /// During the last one, the carrier was getting through its unstarted threads, and they were short.
+    was_brisk: bool,
 }
 
 impl Epoch {
     pub(super) const fn new() -> Self {
-        Self { number: 0, began: Deadline::PAST, ring_ends: [0; 2] }
+        Self {
+            number: 0,
+            began: Deadline::PAST,
+            ring_ends: [0; 2],
+            ended: 0,
+            front: None,
+            was_brisk: false,
+        }
     }
 
     #[inline]
     pub(super) fn number(&self) -> u32 {
         self.number
     }
+}
 
+impl Inbox {
     /// Returns whether a new epoch has begun.
-    fn advance(&mut self, now: Deadline, ring_end: usize) -> bool {
-        let is_due = now.since(self.began) >= GRACE;
-        if is_due {
-            let number = self.number.wrapping_add(1);
-            *self = Self { number, began: now, ring_ends: [self.ring_ends[1], ring_end] };
+    fn advance_epoch(&mut self, now: Deadline, ring_end: usize) -> bool {
+        let (last, length) = (&self.epoch, now.since(self.epoch.began));
+        if length < GRACE {
+            return false;
         }
-        is_due
+        let (ended, front) = (self.ended, self.line(Line::UnstartedRoaming).front_id());
+        let were_short = length.as_nanos() < SHORT.as_nanos() * u128::from(ended - last.ended);
+        self.epoch = Epoch {
+            number: last.number.wrapping_add(1),
+            began: now,
+            ring_ends: [last.ring_ends[1], ring_end],
+            ended,
+            front,
+            was_brisk: were_short && front != last.front,
+        };
+        true
     }
 }
 
@@ -100,13 +126,15 @@ impl Carrier {
     fn surrender(&self, now: Deadline, count: usize, busy: bool, anchored: Option<usize>) -> Queue {
         let (loot, count, mut locked) = (Queue::new(), count.min(BATCH), self.lock());
         let inbox = &mut *locked;
-        let is_new_epoch = inbox.epoch.advance(now, self.ring.end());
-        let Epoch { number, ring_ends: [old_end, _], .. } = inbox.epoch;
+        let is_new_epoch = inbox.advance_epoch(now, self.ring.end());
+        let Epoch { number, ring_ends: [old_end, _], was_brisk, .. } = inbox.epoch;
         let age = |thread: &Header| number.wrapping_sub(thread.queued_in.get());
         let takes_any = busy || is_new_epoch && self.ring.len() >= CROWD;
         let has_waited = |thread: &Header| age(thread) >= 2;
 
-        take(inbox, Line::UnstartedRoaming, &loot, count, has_waited);
+        take(inbox, Line::UnstartedRoaming, &loot, count, |thread| {
+            has_waited(thread) && !was_brisk
+        });
         let from_ring =
             iter::from_fn(|| self.ring.pop_if(|position| takes_any || position < old_end));
         from_ring.take(count - loot.len()).for_each(|runnable| loot.push(runnable));

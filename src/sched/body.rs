@@ -45,7 +45,6 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         unsafe {
             (&raw mut (*packet.as_ptr()).header).write(Header::new(spec, &Self::VTABLE));
             (&raw mut (*packet.as_ptr()).stage).write(Cell::new(stage));
-            identity::occupy(packet.cast());
         }
         packet.cast()
     }

@@ -11,7 +11,8 @@ use super::{Priority, Runnable, Sched, Worker, spare};
 use crate::driver::Events;
 use crate::sys::{self, Backoff, Deadline, fork};
 
-/// How often a busy worker aims to be back at its base, and the most switches between two visits.
+/// How often a busy worker aims to be back at its base, and the most switches between two
+/// readings of the clock.
 const ROUND: Duration = Duration::from_micros(50);
 const MAX_FUEL: u32 = 64;
 
@@ -45,6 +46,21 @@ pub(crate) fn run_carrier(sched: &Sched, index: usize) {
         event_loop.run(|| !sched.try_stop());
     });
     spare::Retirement::finish();
+}
+
+impl Worker<'_> {
+    /// New fuel, if the round has time left and no chore is pressing. A look at the clock costs much
+    /// less than a visit to the base.
+    #[cold]
+    pub(super) fn refuel(&self) -> Option<u32> {
+        let until = self.refuels_until.get();
+        let now = (until != Deadline::PAST).then(Deadline::now)?;
+        let goes_on = now < until && !self.carrier.timers.may_be_due(now);
+        (goes_on && !self.sched.has_injected()).then(|| {
+            self.warm_round(MAX_FUEL);
+            MAX_FUEL - 1
+        })
+    }
 }
 
 /// Backs off from spinning. A spin is in vain if the waker has no core meanwhile, and then the wake
@@ -134,11 +150,18 @@ impl<'a> EventLoop<'a> {
     pub(super) fn round(&mut self, start: Deadline) -> Option<Deadline> {
         let worker = self.worker;
         self.chores(start);
+        let before = worker.progress.switches.load(Relaxed);
         worker.fuel.set(self.fuel);
-        worker.warm_round();
+        worker.refuels_until.set(if self.fuel == MAX_FUEL {
+            start.plus(ROUND)
+        } else {
+            Deadline::PAST
+        });
+        worker.warm_round(self.fuel);
         self.run_one(worker.find_runnable()?);
         let end = Deadline::now();
-        let switches = u64::from(self.fuel - worker.fuel.get());
+        // The last was the one back to the base.
+        let switches = worker.progress.switches.load(Relaxed).saturating_sub(before + 1);
         let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
         self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
         Some(end)

@@ -7,7 +7,8 @@
 //! 2. The `registry` links: whoever holds the lock around that registry.
 //! 3. The `queue` links of a Pinned thread: a notifier that has a hold on the state word.
 //! 4. Every other cell: the owner. An inspector may read `frozen`, `root`, `waiting` and `top`
-//!    while it has a hold on the state word.
+//!    while it has a hold on the state word, and anybody `thread_pointer` once the thread's
+//!    `pthread_t` or id has been given out.
 //!
 //! A started thread keeps one reference to itself until it ends, so its owner needs none.
 
@@ -33,7 +34,7 @@ use crate::stack::{Class, Reservation};
 use crate::switch::Sp;
 use crate::sys::list::{Linked, Links};
 use crate::sys::{self, atomic::AtomicBool};
-use crate::tcb::Block;
+use crate::tcb::{self, Block};
 
 /// The kinds of list that a thread can be in.
 pub(super) const QUEUE: u8 = 0;
@@ -98,9 +99,19 @@ pub(crate) struct Spec {
     /// `None` for an OS thread.
     pub(crate) stack: Option<Reservation>,
     /// `None` for a sharing thread or an OS thread.
-    pub(crate) block: Option<Block>,
+    pub(crate) block: Option<tcb::Reservation>,
     pub(crate) spawned_at: &'static Location<'static>,
     pub(crate) extras: Option<Malloced<Extras>>,
+}
+
+impl Spec {
+    /// With the default class, and with no stack, block or extras.
+    #[track_caller]
+    pub(super) fn bare(id: u64, kind: Kind) -> Self {
+        let (class, spawned_at) = (Class::THREAD, Location::caller());
+        let (stack, block, extras) = (None, None, None);
+        Self { id, kind, class, virtual_pthreads: false, stack, block, spawned_at, extras }
+    }
 }
 
 /// The fields that a switch or a wake touches come first, and share a cache line.
@@ -114,8 +125,8 @@ pub(crate) struct Header {
     /// Says which workers may run the thread, so that a wake needs one comparison. It is the address
     /// of an anchored thread's carrier or a roaming thread's scheduler, and otherwise zero.
     pub(super) affinity: Cell<usize>,
-    /// That of the thread's block, or zero if it has none.
-    pub(super) thread_pointer: usize,
+    /// That of the thread's block, or zero if it has none or has yet to [move in](super::identity::move_in).
+    pub(super) thread_pointer: Cell<usize>,
     /// The outermost frame of the thread's chain.
     pub(super) root: Cell<*const Frame>,
     pub(crate) id: u64,
@@ -135,6 +146,8 @@ pub(crate) struct Header {
     /// Whichever comes second drops the outcome.
     pub(super) half_done: AtomicBool,
     pub(super) class: Class,
+    has_block: bool,
+    pub(super) block_reservation: Cell<Option<tcb::Reservation>>,
     /// Whether its calls of `pthread_create` start virtual threads.
     pub(crate) virtual_pthreads: bool,
     /// Whether a `pthread_join` or `pthread_detach` may take the thread's joiner.
@@ -181,7 +194,7 @@ impl Header {
             frozen: Cell::new(Sp::NULL),
             queue: Links::new(),
             affinity: Cell::new(0),
-            thread_pointer: spec.block.as_ref().map_or(0, Block::thread_pointer),
+            thread_pointer: Cell::new(0),
             root: Cell::new(ptr::null()),
             id: spec.id,
             kernel: KernelState::new(spec.kind != Kind::Os),
@@ -193,6 +206,8 @@ impl Header {
             kind: spec.kind,
             half_done: AtomicBool::new(false),
             class: spec.class,
+            has_block: spec.block.is_some(),
+            block_reservation: Cell::new(spec.block),
             virtual_pthreads: spec.virtual_pthreads,
             #[cfg(feature = "intercept")]
             is_joinable: AtomicBool::new(false),
@@ -200,7 +215,7 @@ impl Header {
             home: Cell::new(None),
             registry: Links::new(),
             reservation: Cell::new(spec.stack),
-            block: Cell::new(spec.block),
+            block: Cell::new(None),
             claimant: Cell::new(None),
             ended: WaitQueue::new(None),
             vtable,
@@ -219,9 +234,10 @@ impl Header {
         self.kind == Kind::Roaming
     }
 
+    /// Whether it has thread-locals of its own, or will have when it starts.
     #[inline]
     pub(crate) fn has_block(&self) -> bool {
-        self.thread_pointer != 0
+        self.has_block
     }
 
     /// Whether the thread has yet to be mounted. Only its owner may ask.

@@ -51,7 +51,7 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
     // thread-locals is borrowed once the body is over.
     unsafe {
         let me = (*worker).switch.running.get().expect("a thread is mounted");
-        let (thread, own) = (me.as_ref(), me.as_ref().thread_pointer);
+        let (thread, own) = (me.as_ref(), me.as_ref().thread_pointer.get());
         let owner = Owner { data: me.as_ptr().cast(), describe };
         let root = Frame::root(stack.as_ref().expect("the mount gave it a stack"), owner);
         thread.root.set(&root);
@@ -89,9 +89,10 @@ unsafe fn live(worker: *const Worker<'_>, stack: &mut Option<Stack>) -> (Landing
 
         let (to, thread_pointer) = match worker.find_runnable() {
             Some(next) if next.header().is_fresh() && next.header().class == class => {
+                worker.give_block(&next);
                 let next = worker.set_running(next);
                 worker.release(next.reservation.take().expect("it is reserved at spawn"));
-                (Sp::NULL, next.thread_pointer)
+                (Sp::NULL, next.thread_pointer.get())
             }
             next => {
                 let target = worker.mount(next.and_then(unless_fresh));

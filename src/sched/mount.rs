@@ -16,11 +16,11 @@ use super::current::{self, Mounted};
 use super::kernel_state::{carried, mask::Worn};
 use super::state::{Hears, Owed, ParkingWord};
 use super::wait::{OnSignal, Wait};
-use super::{Header, Priority, Runnable, Thread, Worker, life};
+use super::{Header, Priority, Runnable, Thread, Worker, identity, life};
 use crate::continuation::chain::{self, Frame};
 use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
-use crate::sys::{self, Critical, Deadline, LockGuard, Unlock};
+use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, rarely};
 use crate::tcb;
 
 /// What one side of a switch leaves in the worker for the other.
@@ -114,19 +114,20 @@ impl Worker<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn mount(&self, next: Option<Runnable>) -> Target {
         let Some(runnable) = next else {
+            rarely();
             self.switch.running.set(None);
             let frozen = self.switch.base.get();
             return Target { frozen, top: ptr::null_mut(), thread_pointer: 0 };
         };
-        let thread = self.set_running(runnable);
         let mut top = ptr::null_mut();
-        if thread.is_fresh() {
-            top = self.give_stack(thread);
+        if runnable.header().is_fresh() {
+            top = self.equip(&runnable);
         } else if guards_move() {
             // SAFETY: the worker owns the thread, which `leave` has frozen with its root in place.
-            unsafe { (*thread.root.get()).claim_guards() };
+            unsafe { (*runnable.header().root.get()).claim_guards() };
         }
-        Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer }
+        let thread = self.set_running(runnable);
+        Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer.get() }
     }
 
     #[inline(always)]
@@ -141,9 +142,19 @@ impl Worker<'_> {
         thread
     }
 
+    #[inline(always)]
+    pub(super) fn give_block(&self, fresh: &Runnable) {
+        // SAFETY: the runnable makes the caller the owner.
+        unsafe { identity::move_in(fresh.as_raw(), |reservation| self.take_block(reservation)) };
+    }
+
+    /// Gives a thread the block and the stack that it starts on. Returns the top of that.
+    #[cold]
     #[inline(never)]
-    fn give_stack(&self, thread: &Header) -> *mut u8 {
-        let stack = self.take_stack(thread.reservation.take().expect("it is reserved at spawn"));
+    fn equip(&self, fresh: &Runnable) -> *mut u8 {
+        self.give_block(fresh);
+        let stack =
+            self.take_stack(fresh.header().reservation.take().expect("it is reserved at spawn"));
         stack.claim_guard();
         let top = stack.top();
         self.switch.fresh_stack.set(Some(stack));
@@ -166,14 +177,19 @@ impl Worker<'_> {
         // SAFETY: the caller owns the target, so its stack is thawed only here.
         let thawed_by = unsafe {
             if own | target.thread_pointer == 0 {
-                jump(save, target.frozen, target.top, this)
+                jump(save, target.frozen, target.top, this, None)
             } else {
                 if own == 0 {
+                    rarely();
                     // Code that visits the host's thread-locals must find no sharing thread there.
                     Mounted::nobody(self).set();
                 }
                 let pointer = self.switch.thread_pointer_between(own, target.thread_pointer);
-                jump_to_block(save, target.frozen, target.top, this, pointer)
+                if tcb::carry_words_to(pointer) {
+                    jump(save, target.frozen, target.top, this, Some(pointer))
+                } else {
+                    jump_through_kernel(save, target.frozen, target.top, this, pointer)
+                }
             }
         };
         ptr::with_exposed_provenance(thawed_by)
@@ -220,6 +236,7 @@ impl Worker<'_> {
         if let Some(runnable) = self.finish_leaving()
             && let Err(runnable) = self.try_push(runnable, Priority::Normal)
         {
+            rarely();
             runnable.submit_slowly();
         }
         // SAFETY: the caller's promise.
@@ -231,6 +248,7 @@ impl Worker<'_> {
     pub(super) fn take_on(&self, me: &Header, wait: impl FnOnce() -> OnSignal) {
         // Once it is published, it may be sent a signal that it has blocked.
         if me.kernel.has_own_mask() {
+            rarely();
             self.wear_mask_of(me);
         }
         let os_thread = self.progress.os_thread.load(Relaxed);
@@ -240,37 +258,48 @@ impl Worker<'_> {
     }
 }
 
+/// Whoever thaws the caller puts its thread pointer back, so to the compiler that never changes.
+///
 /// # Safety
-/// `to` is frozen and is thawed once, or is null and `top` is an unused stack.
+/// `to` is frozen and is thawed once, or is null and `top` is an unused stack. The target runs with
+/// `thread_pointer`, to which the OS thread's words have been carried, or else with the caller's.
 #[inline(always)]
-unsafe fn jump(save: *mut Sp, to: Sp, top: *mut u8, worker: usize) -> usize {
+unsafe fn jump(
+    save: *mut Sp,
+    to: Sp,
+    top: *mut u8,
+    worker: usize,
+    thread_pointer: Option<usize>,
+) -> usize {
     // SAFETY: the caller's promise.
     unsafe {
         if to == Sp::NULL {
-            switch::launch(save, top, life::entry, worker)
+            rarely();
+            switch::launch(save, top, life::entry, worker, thread_pointer)
         } else {
-            switch::transfer(save, to, worker)
+            switch::transfer(save, to, worker, thread_pointer)
         }
     }
 }
 
-/// Stands alone and uses no thread-local, so that the compiler cannot move the reading of the
-/// thread pointer to where it is the other thread's. Whoever thaws the caller puts its own back.
+/// For a processor on which only the kernel writes the thread pointer. It stands alone and uses no
+/// thread-local, so that the compiler cannot move a reading of the register to after the write.
 ///
 /// # Safety
-/// As for [`jump`], and `thread_pointer` is the one that the target runs with.
+/// As for [`jump`].
+#[cold]
 #[inline(never)]
-unsafe fn jump_to_block(
+unsafe fn jump_through_kernel(
     save: *mut Sp,
     to: Sp,
     top: *mut u8,
     worker: usize,
     thread_pointer: usize,
 ) -> usize {
-    // SAFETY: the caller's promise. One of the two sides has a block, so the CPU allows this.
+    // SAFETY: the caller's promise.
     unsafe {
         tcb::set_thread_pointer(thread_pointer);
-        jump(save, to, top, worker)
+        jump(save, to, top, worker, None)
     }
 }
 
@@ -295,7 +324,7 @@ unsafe fn leave(me: NonNull<Header>, note: Note) {
         worker.switch.leaving.set(Some(me));
         worker.switch.note.set(note);
         let target = Critical::during(|| worker.mount(worker.find_runnable()));
-        let worker = worker.switch_to(thread.frozen.as_ptr(), thread.thread_pointer, target);
+        let worker = worker.switch_to(thread.frozen.as_ptr(), thread.thread_pointer.get(), target);
         (*worker).arrive(me, top);
         (*worker).take_on(thread, || on_signal(thread, note));
     }
@@ -411,6 +440,7 @@ pub(super) unsafe fn leave_for_pool(me: NonNull<Header>, wait: &Wait<'_>) {
 pub(crate) fn yield_now() -> bool {
     let Some(me) = current::virtual_thread() else { return false };
     if me.kernel.stays() {
+        rarely();
         sys::thread::yield_now();
     } else if me.pinned_at().is_none() {
         current::with_worker(|worker| worker.favour_unstarted());

@@ -4,14 +4,12 @@
 //! Both kinds end as their OS thread exits, after their thread-locals have been dropped.
 
 use std::io;
-use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::thread::Builder;
 
 use super::registry::{Listed, Registry};
 use super::{Extras, Header, Kind, Priority, Runnable, Sched, Spec, Thread, body, current, life};
-use crate::stack::Class;
 use crate::sys::{self, AtExit, StaticLock, fork};
 
 /// The adopted threads, for dumps. In the child of a fork it may be locked for good, and is left
@@ -27,19 +25,7 @@ pub(super) fn adopted() -> Vec<Thread> {
 pub(super) fn adopt() -> NonNull<Header> {
     let extras =
         Extras::new(named_by_std().as_ref().and_then(std::thread::Thread::name), None, None);
-    let (id, spawned_at) = (current::os_id(), Location::caller());
-    let (kind, class) = (Kind::Os, Class::THREAD);
-    let spec = Spec {
-        id,
-        kind,
-        class,
-        virtual_pthreads: false,
-        stack: None,
-        block: None,
-        spawned_at,
-        extras,
-    };
-    let thread = body::create_bodiless(spec);
+    let thread = body::create_bodiless(Spec { extras, ..Spec::bare(current::os_id(), Kind::Os) });
     fork::notice();
     if !fork::is_child() {
         // SAFETY: the thread is new, and `end` takes it out.

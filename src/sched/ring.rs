@@ -88,6 +88,7 @@ impl Ring {
         Ok(())
     }
 
+    #[cold]
     #[inline(never)]
     fn pop_first(&self, wanted: impl Fn(usize) -> bool) -> Option<Runnable> {
         let take = || NonNull::new(self.first.swap(ptr::null_mut(), Acquire));

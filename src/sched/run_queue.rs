@@ -22,7 +22,7 @@ use super::queue::Queue;
 use super::ring::Ring;
 use super::worker::Role;
 use super::{Header, Runnable, Thread, Worker};
-use crate::sys::prefetch;
+use crate::sys::{prefetch, rarely};
 
 /// How many unstarted threads go ahead of the started ones after a `yield_now`.
 const STARTS_AFTER_YIELD: u32 = 64;
@@ -110,8 +110,9 @@ impl Worker<'_> {
     /// The thread to switch to, or `None` for the base.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find_runnable(&self) -> Option<Runnable> {
-        self.fuel.set(self.fuel.get().checked_sub(1)?);
+        self.fuel.set(self.fuel.get().checked_sub(1).or_else(|| self.refuel())?);
         if self.progress.recalled.load(Relaxed) {
+            rarely();
             return None;
         }
         if let Some(next) = self.queue.next.take() {
@@ -135,6 +136,7 @@ impl Worker<'_> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn find_with_inbox(&self, occupied: Lines) -> Option<Runnable> {
         let (queue, carrier) = (&self.queue, self.carrier);
@@ -312,7 +314,7 @@ impl Worker<'_> {
     /// returns, the caller must then leave its carrier or call [`demote_next`](Self::demote_next).
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn choose_next_without_lock(&self) -> bool {
-        if self.carrier.occupied() != Lines::NONE || self.queue.has_next() {
+        if self.carrier.occupied() != Lines::NONE || self.queue.has_next() || self.fuel.get() == 0 {
             return false;
         }
         let next = self.pop_started();
@@ -332,6 +334,7 @@ impl Worker<'_> {
     #[inline]
     pub(super) fn favour_unstarted(&self) {
         if self.carrier.occupied().any_of(Lines::UNSTARTED) {
+            rarely();
             self.queue.max_starts.set(STARTS_AFTER_YIELD);
         }
     }
@@ -366,9 +369,9 @@ impl Worker<'_> {
     /// In a long queue each stack has left the TLB before its turn comes. Asked for together, the
     /// misses of a whole round overlap.
     #[inline]
-    pub(super) fn warm_round(&self) {
+    pub(super) fn warm_round(&self, fuel: u32) {
         if self.queue.anchored.len() > TLB_ENTRIES {
-            let count = self.fuel.get() as usize;
+            let count = fuel as usize;
             self.queue.anchored.peek(count, |thread| prefetch(thread.frozen.get().addr(), 1));
             self.queue.anchored.peek(count, warm);
         }
@@ -379,6 +382,6 @@ impl Worker<'_> {
 fn warm(thread: &Header) {
     prefetch(thread.frozen.get().addr(), 256);
     if thread.has_block() {
-        prefetch(thread.thread_pointer, 1);
+        prefetch(thread.thread_pointer.get(), 1);
     }
 }

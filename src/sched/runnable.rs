@@ -218,7 +218,7 @@ impl Drop for Runnable {
         // SAFETY: this is the owner, and is not used again.
         unsafe {
             if matches!(thread.state.get(), State::New | State::Started) {
-                drop(thread.reservation.take());
+                drop((thread.reservation.take(), thread.block_reservation.take()));
                 (thread.vtable.run)(self.0, false);
                 let _own_reference = life::terminate(self.0, Priority::Normal);
                 drop((!thread.kernel.keeps_block()).then(|| thread.block.take()));

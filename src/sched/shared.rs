@@ -340,3 +340,21 @@ impl Sched {
         self.carriers.iter().find_map(|carrier| carrier.lock().registry.find(id))
     }
 }
+
+#[cfg(test)]
+impl Config {
+    /// The least that a test of the scheduler needs.
+    pub(super) fn small(carriers: usize, kind: Kind) -> Self {
+        let (stack, max_blocking_threads, max_spares) = (Class::DEFAULT, 1, 1);
+        let (virtual_pthreads, is_parallel) = (false, false);
+        Self {
+            carriers,
+            stack,
+            kind,
+            virtual_pthreads,
+            max_blocking_threads,
+            max_spares,
+            is_parallel,
+        }
+    }
+}

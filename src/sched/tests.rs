@@ -1,13 +1,11 @@
 //! The scheduling policy, with no OS threads and no clock: a test plays each worker in turn. Its
 //! threads are taken from the queues and put back, but never mounted.
 
-use std::panic::Location;
 use std::time::Duration;
 
 use super::balance::{BALANCE_PERIOD, GRACE};
 use super::worker::Role;
 use super::{Config, Kind, Priority, Runnable, Sched, Spec, Worker, current};
-use crate::stack::Class;
 use crate::sys::Deadline;
 
 /// Calls `test` with a worker for each of `count` carriers, and then drops the threads left queued.
@@ -20,17 +18,7 @@ fn with_workers(count: usize, test: impl FnOnce(&[&Worker<'_>]) -> Result<(), St
             result
         })
     }
-    let (stack, kind) = (Class::DEFAULT, Kind::Roaming);
-    let config = Config {
-        carriers: count,
-        stack,
-        kind,
-        virtual_pthreads: false,
-        max_blocking_threads: 1,
-        max_spares: 1,
-        is_parallel: false,
-    };
-    let sched = Sched::new(config).unwrap();
+    let sched = Sched::new(Config::small(count, Kind::Roaming)).unwrap();
     // A panic inside a worker would end the process.
     let outcome = nest(&sched, &[], test);
     sched.finish(|| ());
@@ -43,19 +31,9 @@ fn check<T: std::fmt::Debug>(value: T, holds: impl FnOnce(&T) -> bool) -> Result
 
 /// Returns the thread's id.
 fn spawn(worker: &Worker<'_>, kind: Kind) -> u64 {
-    let (id, class, spawned_at) = (current::new_ids(1), Class::DEFAULT, Location::caller());
-    let spec = Spec {
-        id,
-        kind,
-        class,
-        virtual_pthreads: false,
-        stack: None,
-        block: None,
-        spawned_at,
-        extras: None,
-    };
+    let id = current::new_ids(1);
     // SAFETY: nothing is borrowed.
-    worker.push_child(unsafe { super::create(spec, || ()) }.0);
+    worker.push_child(unsafe { super::create(Spec::bare(id, kind), || ()) }.0);
     id
 }
 

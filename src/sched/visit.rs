@@ -138,7 +138,7 @@ fn offload_to<R: Send>(
     let loan = Loan {
         thread: me.as_raw(),
         mounted: Mounted { worker: ptr::null(), ..mounted },
-        block: fresh.as_ref().map_or(me.thread_pointer, Block::thread_pointer),
+        block: fresh.as_ref().map_or(me.thread_pointer.get(), Block::thread_pointer),
         work: NonNull::from(&mut call as &mut dyn FnMut()),
         is_pinned: !me.can_unmount(),
         stage: AtomicU32::new(0),
@@ -203,7 +203,7 @@ impl Loan<'_> {
                 backoff.snooze();
             }
             let carrier = thread.carrier.swap(NO_CARRIER, Relaxed);
-            let is_fresh = block != thread.thread_pointer;
+            let is_fresh = block != thread.thread_pointer.get();
             let mut call = || {
                 let shielded = || {
                     carried::on_pool(thread, work.as_mut());

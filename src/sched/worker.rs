@@ -20,7 +20,7 @@ use super::run_queue::RunQueue;
 use super::{Carrier, Sched};
 use crate::driver::Poller;
 use crate::stack::{self, Class, Reservation, Stack};
-use crate::sys;
+use crate::sys::{self, Deadline};
 use crate::tcb::{self, Block};
 
 /// How many thread ids a worker takes from the shared counter at a time.
@@ -71,6 +71,8 @@ pub(crate) struct Worker<'a> {
     pub(super) queue: RunQueue,
     pub(super) switch: Switch,
     pub(super) fuel: Cell<u32>,
+    /// Until then, running out of fuel need not end the round.
+    pub(super) refuels_until: Cell<Deadline>,
     /// What the mounted thread may still spend on calls that did not have to wait.
     pub(super) budget: Cell<i32>,
     /// What the last thread to end could not free while it was using it.
@@ -101,6 +103,7 @@ impl<'a> Worker<'a> {
             queue: RunQueue::new(),
             switch: Switch::new(),
             fuel: Cell::new(0),
+            refuels_until: Cell::new(Deadline::PAST),
             budget: Cell::new(0),
             left_stack: Cell::new(None),
             left_block: Cell::new(None),
@@ -160,19 +163,21 @@ impl<'a> Worker<'a> {
     /// Makes the next switch go to the base.
     pub(crate) fn run_out_of_fuel(&self) {
         self.fuel.set(0);
+        self.refuels_until.set(Deadline::PAST);
     }
 
-    /// An id, a stack and perhaps a block for a child, from the caches of the caller's worker.
+    /// An id, and the right to a stack and perhaps a block, for a child, from the caches of the caller's worker.
     /// `None` if that is not one of a runtime's, or if something has run out.
     #[inline]
     pub(crate) fn provide(
         stack_size: Option<usize>,
         with_block: bool,
-    ) -> Option<(u64, Reservation, Option<Block>)> {
+    ) -> Option<(u64, Reservation, Option<tcb::Reservation>)> {
         current::with_worker(|this| {
             let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
             matches!(this.role(), Role::Carrier | Role::Spare).then_some(())?;
-            let block = if with_block { Some(this.acquire_block()?) } else { None };
+            let block =
+                if with_block { Some(this.blocks.borrow_mut().reserve().ok()?) } else { None };
             let Ok(reservation) = this.stacks.borrow_mut().reserve(class) else {
                 // The caller tries again at the pools, where what this worker holds may be enough.
                 this.leave_stack_behind(None);
@@ -189,10 +194,19 @@ impl<'a> Worker<'a> {
         })?
     }
 
-    #[inline(never)]
-    fn acquire_block(&self) -> Option<Block> {
-        self.leave_block_behind(None);
-        self.blocks.borrow_mut().acquire().ok()
+    /// A block from the caller's worker, if it has one.
+    pub(super) fn redeem(reservation: tcb::Reservation) -> Block {
+        let mut reservation = Some(reservation);
+        let taken = current::with_worker(|this| reservation.take().map(|it| this.take_block(it)));
+        taken.flatten().or_else(|| Some(reservation?.into_block())).expect("one has had it")
+    }
+
+    #[inline]
+    pub(super) fn take_block(&self, reservation: tcb::Reservation) -> Block {
+        match self.role() {
+            Role::Guest => reservation.into_block(),
+            _ => self.blocks.borrow_mut().take(reservation),
+        }
     }
 
     /// A guest leaves its caches empty, since it is gone after one thread.
@@ -211,7 +225,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&self, reservation: Reservation) {
         self.stacks.borrow_mut().release(reservation);
     }

@@ -228,6 +228,7 @@ pub(crate) unsafe fn pin_between(
     frame: *const Frame,
 ) -> Option<&'static Location<'static>> {
     while top != frame {
+        sys::rarely();
         // SAFETY: the caller's promise.
         let inner = unsafe { frame_at(top) }?;
         let pin = inner.pinned_at().filter(|_| top.addr() & ATTACHED != 0);

@@ -181,11 +181,13 @@ impl Slot {
     }
 
     /// The whole of a slot that is not lent, guard included.
+    #[inline]
     pub(super) fn extent(self) -> Range<usize> {
         let end = round_up_to_page(self.top.get());
         end - self.class().slot_size()..end
     }
 
+    #[inline]
     fn limit(self) -> usize {
         if self.is_lent() { self.top.get() - self.size() } else { self.extent().start + GUARD_SIZE }
     }

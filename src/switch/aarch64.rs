@@ -16,13 +16,14 @@ macro_rules! switch {
     };
 }
 
-/// Enters a routine with a call, with a jump that control comes back from, or for good.
+/// Enters a routine with a call, perhaps after writing the thread pointer, with a jump that control comes back from, or for good.
 macro_rules! enter {
-    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?)) => {
+    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?) $(with $pointer:ident)?) => {
         super::arch::switch!(
+            $(concat!("msr tpidr_el0, x4 /* ", stringify!($pointer), " */"),)?
             "bl {}", sym $routine,
             inlateout("x0") $word, inlateout("x1") $to => $frozen, inlateout("x2") $link => $back,
-            $(in("x3") $more,)?
+            $(in("x3") $more,)? $(in("x4") $pointer,)?
         )
     };
     (jump $routine:ident($word:ident, $link:expr) -> $command:ident) => {

@@ -92,16 +92,26 @@ pub(crate) unsafe fn call_on_resumer<F: FnOnce() -> T, T>(link: &Link, f: F) -> 
 }
 
 /// Freezes the caller into `*save` and thaws `to` with `arg`. Returns the `arg` of whoever thaws
-/// the caller.
+/// the caller. A `thread_pointer` is written in the same step, so that no code of the compiler's runs
+/// with one side's stack and the other's thread-locals.
 ///
 /// # Safety
-/// `save` is writable. `to` was frozen by this function or by [`launch`], and is thawed once.
+/// `save` is writable. `to` was frozen by this function or by [`launch`], and is thawed once. If there
+/// is a `thread_pointer`, an instruction can write it, and the caller is thawed with its own again.
 #[inline(always)]
-pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
+pub(crate) unsafe fn transfer(
+    save: *mut Sp,
+    to: Sp,
+    mut arg: usize,
+    thread_pointer: Option<usize>,
+) -> usize {
     // SAFETY: as in `thaw`.
     unsafe {
         let fiber = Fiber::leave(false);
-        enter!(call asm_transfer(arg, to.0 => _, save => _));
+        match thread_pointer {
+            Some(pointer) => enter!(call asm_transfer(arg, to.0 => _, save => _) with pointer),
+            None => enter!(call asm_transfer(arg, to.0 => _, save => _)),
+        }
         fiber.arrive();
     }
     arg
@@ -111,18 +121,22 @@ pub(crate) unsafe fn transfer(save: *mut Sp, to: Sp, mut arg: usize) -> usize {
 ///
 /// # Safety
 /// `save` is writable. `top` is 16-aligned, with an unused, guarded stack below it. `entry` may be
-/// called with `arg`, and its [`Landing`] is one that `transfer` would accept.
+/// called with `arg`, and its [`Landing`] is one that `transfer` would accept, as is `thread_pointer`.
 #[inline(always)]
 pub(crate) unsafe fn launch(
     save: *mut Sp,
     top: *mut u8,
     entry: unsafe extern "C" fn(usize) -> Landing,
     mut arg: usize,
+    thread_pointer: Option<usize>,
 ) -> usize {
     // SAFETY: as in `thaw`.
     unsafe {
         let fiber = Fiber::leave(true);
-        enter!(call asm_launch(arg, top => _, save => _, entry));
+        match thread_pointer {
+            Some(pointer) => enter!(call asm_launch(arg, top => _, save => _, entry) with pointer),
+            None => enter!(call asm_launch(arg, top => _, save => _, entry)),
+        }
         fiber.arrive();
     }
     arg

@@ -14,13 +14,14 @@ macro_rules! switch {
     };
 }
 
-/// Enters a routine with a call, with a jump that control comes back from, or for good.
+/// Enters a routine with a call, perhaps after writing the thread pointer, with a jump that control comes back from, or for good.
 macro_rules! enter {
-    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?)) => {
+    (call $routine:ident($word:ident, $to:expr => $frozen:tt, $link:expr => $back:tt $(, $more:expr)?) $(with $pointer:ident)?) => {
         super::arch::switch!(
+            $(concat!("wrfsbase r8 /* ", stringify!($pointer), " */"),)?
             "call {}", sym $routine,
             inlateout("rdi") $word, inlateout("rsi") $to => $frozen, inlateout("rdx") $link => $back,
-            $(in("rcx") $more,)?
+            $(in("rcx") $more,)? $(in("r8") $pointer,)?
         )
     };
     (jump $routine:ident($word:ident, $link:expr) -> $command:ident) => {

@@ -4,6 +4,7 @@
 mod backoff;
 mod critical;
 mod fatal;
+mod hint;
 pub(crate) mod kernel;
 pub(crate) mod list;
 mod lock;
@@ -11,4 +12,6 @@ mod lock;
 pub(crate) mod thread;
 
 pub(crate) use std::thread_local as os_thread_local;
-pub(crate) use {backoff::Backoff, critical::Critical, fatal::fatal, lock::Lock as StaticLock};
+pub(crate) use {
+    backoff::Backoff, critical::Critical, fatal::fatal, hint::rarely, lock::Lock as StaticLock,
+};

@@ -9,6 +9,7 @@ mod event;
 mod fatal;
 pub(crate) mod float;
 pub(crate) mod fork;
+mod hint;
 pub(crate) mod interpose;
 pub(crate) mod kernel;
 pub(crate) mod list;
@@ -20,7 +21,6 @@ mod mutex;
 #[cfg(not(all(test, parkway_loom)))]
 mod native;
 mod os_stack;
-mod prefetch;
 pub(crate) mod robust;
 pub(crate) mod signals;
 pub(crate) mod thread;
@@ -32,11 +32,11 @@ pub(crate) use at_exit::AtExit;
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
 pub(crate) use fatal::{fatal, write_stderr};
+pub(crate) use hint::{prefetch, rarely};
 /// The real lock even under loom, whose own cannot be put in a `static`.
 pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]
 pub(crate) use modelled::*;
-pub(crate) use prefetch::prefetch;
 pub(crate) use {event::Event, mutex::Mutex, warn::has_logger, warn::warn};
 #[cfg(not(all(test, parkway_loom)))]
 pub(crate) use {lock::*, native::*};

@@ -11,7 +11,7 @@
 //! | make, wipe, retire | `glibc` or `musl`, behind `library` | All that is known of a C library. |
 //! | enter | `register` | Write the register, and carry along what belongs to the OS thread. |
 //! | use | `user` | [`begin`], the user's code, [`run_destructors`]. |
-//! | keep | `pool` | In a [`Cache`] or the shared pool, until [`trim`]. |
+//! | keep | `pool` | In a [`Cache`] or the shared pool, for a [`Reservation`] or until [`trim`]. |
 //!
 //! This layer knows nothing of virtual threads. `docs/blocks.md` lists what it assumes.
 
@@ -47,9 +47,11 @@ use musl::Layout as Libc;
 pub(crate) use host::{Routine, create_os_thread};
 pub(crate) use identity::{block_of, id_of, is_block_id, pthread_of, user_word};
 pub(crate) use lineage::Lineage;
-pub(crate) use pool::{Block, Cache, trim, trim_all};
+pub(crate) use pool::{Block, Cache, Reservation, trim, trim_all};
 pub(crate) use probe::support;
-pub(crate) use register::{on_block, on_host, set_thread_pointer, thread_pointer, visit};
+pub(crate) use register::{
+    carry_words_to, on_block, on_host, set_thread_pointer, thread_pointer, visit,
+};
 pub(crate) use user::{begin, run_destructors, set_stack_bounds};
 
 /// The address `offset` bytes from `base`, in memory that libc laid out.

@@ -1,6 +1,6 @@
 //! Blocks that wait for their next user.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 use std::{io, iter};
@@ -12,10 +12,14 @@ use crate::sys::{Critical, StaticLock, fork};
 /// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
 const BATCH: usize = 16;
 
+/// The same for reservations, which cost nothing to move.
+const RESERVATIONS: usize = 64;
+
 /// How long one [`trim`] goes on taking blocks from the pool.
 const TRIM_TIME: Duration = Duration::from_millis(50);
 
-static POOL: StaticLock<Pool> = StaticLock::new(Pool { idle: Chain::new(), unused: 0 });
+static POOL: StaticLock<Pool> =
+    StaticLock::new(Pool { idle: Chain::new(), reserved: 0, unused: 0 });
 
 /// A thread block with fresh thread-locals.
 ///
@@ -29,7 +33,7 @@ impl Block {
     ///
     /// The error is `Unsupported` where blocks cannot work, and says why.
     pub(crate) fn acquire() -> io::Result<Self> {
-        Ok(Self(take(1)?.pop().expect("at least one block is taken")))
+        Reservation::new().map(Reservation::into_block)
     }
 
     #[inline(always)]
@@ -44,21 +48,72 @@ impl Drop for Block {
     }
 }
 
-/// A few blocks for one owner, which it reaches without touching shared memory.
-pub(crate) struct Cache(Chain);
+/// The right to a block, which can then be had without failing. Until then the block stays in the
+/// pool, so that short threads share a few that are warm, however many are waiting to start.
+#[derive(Debug)]
+pub(crate) struct Reservation(());
+
+impl Reservation {
+    /// The error is that of [`Block::acquire`].
+    pub(crate) fn new() -> io::Result<Self> {
+        reserve(1).map(|_| Self(()))
+    }
+
+    pub(crate) fn into_block(self) -> Block {
+        mem::forget(self);
+        Block(POOL.lock().redeem(1).pop().expect("there is a block for each reservation"))
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        POOL.lock().reserved -= 1;
+    }
+}
+
+/// A few blocks and reservations for one owner, which it reaches without touching shared memory.
+pub(crate) struct Cache {
+    blocks: Chain,
+    reservations: usize,
+}
 
 impl Cache {
     pub(crate) const fn new() -> Self {
-        Self(Chain::new())
+        Self { blocks: Chain::new(), reservations: 0 }
     }
 
-    /// As [`Block::acquire`].
+    /// As [`Reservation::new`].
     #[inline]
-    pub(crate) fn acquire(&mut self) -> io::Result<Block> {
-        if self.is_empty() {
-            self.0 = take(BATCH)?;
+    pub(crate) fn reserve(&mut self) -> io::Result<Reservation> {
+        if self.reservations == 0 {
+            self.reservations = reserve(RESERVATIONS)?;
         }
-        Ok(Block(self.0.pop().expect("at least one block is taken")))
+        self.reservations -= 1;
+        Ok(Reservation(()))
+    }
+
+    /// The block that was given last, if there is one. It neither allocates nor makes a system call.
+    #[inline]
+    pub(crate) fn take(&mut self, reservation: Reservation) -> Block {
+        mem::forget(reservation);
+        self.reservations += 1;
+        if self.blocks.len == 0 || self.reservations > 2 * RESERVATIONS {
+            self.settle();
+        }
+        Block(self.blocks.pop().expect("there is a block for each reservation"))
+    }
+
+    /// Gets a batch of blocks if there are none, or else gives up a batch of reservations.
+    #[cold]
+    fn settle(&mut self) {
+        let mut pool = POOL.lock();
+        if self.blocks.len == 0 {
+            self.blocks = pool.redeem(self.reservations.min(BATCH));
+            self.reservations -= self.blocks.len;
+        } else {
+            pool.reserved -= RESERVATIONS;
+            self.reservations -= RESERVATIONS;
+        }
     }
 
     /// Runs the destructors that are left and wipes the block, which stays here if there is room.
@@ -69,27 +124,30 @@ impl Cache {
         if !unsafe { probe::checked().clean(pointer.get()) } {
             return;
         }
-        if self.0.len == 2 * BATCH {
-            self.spill(BATCH);
+        if self.blocks.len == 2 * BATCH {
+            self.spill(BATCH, 0);
         }
-        self.0.push(pointer);
+        self.blocks.push(pointer);
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.len == 0
+        self.blocks.len + self.reservations == 0
     }
 
-    /// Moves every block to the shared pool, where [`trim`] can reach it.
+    /// Moves everything to the shared pool, where [`trim`] can reach it.
     pub(crate) fn flush(&mut self) {
         if !self.is_empty() {
-            self.spill(self.0.len);
+            self.spill(self.blocks.len, self.reservations);
         }
     }
 
     #[cold]
-    fn spill(&mut self, count: usize) {
-        self.0.move_to(&mut POOL.lock().idle, count);
+    fn spill(&mut self, blocks: usize, reservations: usize) {
+        let mut pool = POOL.lock();
+        self.blocks.move_to(&mut pool.idle, blocks);
+        pool.reserved -= reservations;
+        self.reservations -= reservations;
     }
 }
 
@@ -101,34 +159,53 @@ impl Drop for Cache {
 
 struct Pool {
     idle: Chain,
-    /// The least length of `idle` since the last trim.
+    /// How many reservations there are. At least as many blocks are idle.
+    reserved: usize,
+    /// The least number of unreserved blocks since the last trim.
     unused: usize,
 }
 
 impl Pool {
-    fn take(&mut self, count: usize) -> Chain {
+    fn unreserved(&self) -> usize {
+        self.idle.len - self.reserved
+    }
+
+    /// Makes up to `wanted` reservations, and says how many.
+    fn reserve(&mut self, wanted: usize) -> usize {
+        let count = wanted.min(self.unreserved());
+        self.reserved += count;
+        self.unused = self.unused.min(self.unreserved());
+        count
+    }
+
+    /// Turns reservations into blocks.
+    fn redeem(&mut self, reservations: usize) -> Chain {
         let mut taken = Chain::new();
-        self.idle.move_to(&mut taken, count);
-        self.unused = self.unused.min(self.idle.len);
+        self.idle.move_to(&mut taken, reservations);
+        self.reserved -= reservations;
         taken
+    }
+
+    fn take_unreserved(&mut self) -> Option<NonZeroUsize> {
+        let count = self.reserve(1);
+        self.redeem(count).pop()
     }
 }
 
-/// Between one and `count` blocks.
-fn take(count: usize) -> io::Result<Chain> {
+/// Makes from one to `wanted` reservations, and says how many.
+fn reserve(wanted: usize) -> io::Result<usize> {
     // The child of a fork has the memory of the blocks, but its libc has forgotten them.
     fork::check()?;
-    let mut taken = POOL.lock().take(count);
-    if taken.len == 0 {
-        let library = probe::library()?;
-        let made =
-            |pointer| taken.push(NonZeroUsize::new(pointer).expect("no block is at address zero"));
-        // The caller may be using its cache, so the waits in here must not unmount it.
-        Critical::during(|| library.make(BATCH, made))?;
-        let surplus = taken.len.saturating_sub(count);
-        taken.move_to(&mut POOL.lock().idle, surplus);
+    if let count @ 1.. = POOL.lock().reserve(wanted) {
+        return Ok(count);
     }
-    Ok(taken)
+    let (library, mut made) = (probe::library()?, Chain::new());
+    let add = |pointer| made.push(NonZeroUsize::new(pointer).expect("no block is at address zero"));
+    // The caller may be using its cache, so the waits in here must not unmount it.
+    Critical::during(|| library.make(BATCH, add))?;
+    let mut pool = POOL.lock();
+    made.move_to(&mut pool.idle, BATCH);
+    Ok(pool.reserve(wanted))
 }
 
 /// Frees the blocks that nobody has needed since the last call, or as many as there is time for.
@@ -137,13 +214,13 @@ pub(crate) fn trim() -> bool {
     let (surplus, start) = (POOL.lock().unused, Instant::now());
     retire(surplus, || start.elapsed() < TRIM_TIME);
     let mut pool = POOL.lock();
-    pool.unused = pool.idle.len;
+    pool.unused = pool.unreserved();
     pool.unused > 0
 }
 
-/// Frees every block in the shared pool.
+/// Frees every block in the shared pool that is not reserved.
 pub(crate) fn trim_all() {
-    let idle = POOL.lock().idle.len;
+    let idle = POOL.lock().unreserved();
     retire(idle, || true);
 }
 
@@ -152,7 +229,7 @@ fn retire(count: usize, go_on: impl Fn() -> bool) {
     if count == 0 || fork::forked() {
         return;
     }
-    let blocks = iter::from_fn(|| go_on().then(|| POOL.lock().take(1).pop())?).take(count);
+    let blocks = iter::from_fn(|| go_on().then(|| POOL.lock().take_unreserved())?).take(count);
     // SAFETY: blocks in the pool are wiped, and each is ours once it is taken.
     let kept =
         Critical::during(|| unsafe { probe::checked().retire(blocks.map(NonZeroUsize::get)) });

@@ -21,7 +21,6 @@ struct Carried {
     host: AtomicIsize,
     malloc: [AtomicIsize; 2],
     /// Whether only the kernel can write the register.
-    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "any program may write it"))]
     asks_kernel: AtomicBool,
 }
 
@@ -102,8 +101,31 @@ pub(crate) fn thread_pointer() -> usize {
 /// included, so a function may use thread-locals, `errno` or the allocator on one block only.
 #[inline(always)]
 pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if carry_words_to(pointer) {
+            asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags));
+        } else {
+            crate::sys::rarely();
+            fsgsbase::ask_kernel(pointer);
+        }
+        #[cfg(target_arch = "aarch64")]
+        if carry_words_to(pointer) {
+            asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags));
+        }
+    }
+}
+
+/// The first half of [`set_thread_pointer`]. Returns whether an instruction can write the register. If
+/// so, the caller must do that before it allocates. If not, it must call that function after all.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub(crate) unsafe fn carry_words_to(pointer: usize) -> bool {
     let current = thread_pointer();
-    let Carried { host, malloc: [cache, arena], .. } = &CARRIED;
+    let Carried { host, malloc: [cache, arena], asks_kernel } = &CARRIED;
     let (host, cache, arena) = (host.load(Relaxed), cache.load(Relaxed), arena.load(Relaxed));
     // SAFETY: the caller's promise. The words are in both blocks, and the host's is written last,
     // since its offset stands in for those of malloc's that were not found.
@@ -114,23 +136,9 @@ pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
         let own = if own == 0 { current } else { own };
         // musl copies the word to each thread that a host starts.
         *at(pointer, host) = if cfg!(target_env = "musl") && own == pointer { 0 } else { own };
-        #[cfg(target_arch = "x86_64")]
-        if CARRIED.asks_kernel.load(Relaxed) {
-            rarely();
-            fsgsbase::ask_kernel(pointer);
-        } else {
-            asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags));
-        }
-        #[cfg(target_arch = "aarch64")]
-        asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags));
     }
+    cfg!(target_arch = "aarch64") || !asks_kernel.load(Relaxed)
 }
-
-/// Has the compiler lay its caller's branch out of the way.
-#[cfg(target_arch = "x86_64")]
-#[cold]
-#[inline]
-fn rarely() {}
 
 /// Runs `body` on the block at `pointer`, and comes back. A panic in it aborts. It stands alone, so
 /// that a caller's reading of the thread pointer cannot be moved to between its two writes.

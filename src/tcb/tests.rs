@@ -31,7 +31,7 @@ fn live<T>(block: &Block, body: impl FnOnce() -> T) -> T {
 fn reuse(block: Block) -> Block {
     let (mut cache, pointer) = (Cache::new(), block.thread_pointer());
     cache.give(block);
-    let block = cache.acquire().unwrap();
+    let block = cache.take(Reservation::new().unwrap());
     assert_eq!(block.thread_pointer(), pointer);
     block
 }

@@ -68,7 +68,7 @@ unsafe fn start(
     unsafe {
         let (runnable, joiner) = sched::create(spec, move || routine::call(routine, argument));
         let thread = joiner.thread().clone();
-        runnable.header().keep_block();
+        runnable.keep_block();
         id.write(thread.pthread());
         if attributes.is_detached {
             drop(joiner)

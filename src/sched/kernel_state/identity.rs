@@ -3,6 +3,7 @@
 //! The first two are its block's. A thread that shares its carrier's thread-locals has no block, and
 //! shares these too.
 
+use std::mem;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -11,9 +12,9 @@ use super::record::Record;
 use super::{ENDED, Flags};
 use crate::sched::current::{self, Me};
 use crate::sched::state::{State, Wake};
-use crate::sched::{Header, Thread, os_thread};
+use crate::sched::{Header, Thread, Worker, os_thread};
 use crate::sys::{Backoff, Critical, fork, kernel};
-use crate::tcb;
+use crate::tcb::{self, Block, Reservation};
 
 /// Tells a user of a block from the link of an idle one.
 const IN_USE: usize = 1;
@@ -21,14 +22,23 @@ const IN_USE: usize = 1;
 /// A name as the kernel has it, filled up with zeros.
 pub(crate) type Name = [u8; 16];
 
-/// Writes a new thread into its block.
+/// Gives `thread` the block that was reserved for it, unless it has that already, and writes it in
+/// there. This is left until the first mount, unless somebody needs to know who the thread is.
 ///
 /// # Safety
-/// The caller has just made `thread`, and the pointer covers the whole allocation.
+/// The caller is the thread's owner, and the pointer covers the whole allocation.
 #[inline(always)]
-pub(in crate::sched) unsafe fn occupy(thread: NonNull<Header>) {
+pub(in crate::sched) unsafe fn move_in(
+    thread: NonNull<Header>,
+    redeem: impl FnOnce(Reservation) -> Block,
+) {
     // SAFETY: the caller's promise.
-    set_user(unsafe { thread.as_ref() }, thread.as_ptr().expose_provenance() | IN_USE);
+    let header = unsafe { thread.as_ref() };
+    if let Some(block) = header.block_reservation.take().map(redeem) {
+        header.thread_pointer.set(block.thread_pointer());
+        mem::forget(header.block.replace(Some(block)));
+        set_user(header, thread.as_ptr().expose_provenance() | IN_USE);
+    }
 }
 
 #[inline(always)]
@@ -38,9 +48,9 @@ pub(in crate::sched) fn vacate(thread: &Header) {
 
 #[inline(always)]
 fn set_user(thread: &Header, user: usize) {
-    if thread.has_block() {
+    if let pointer @ 1.. = thread.thread_pointer.get() {
         // SAFETY: the thread still has its block.
-        unsafe { tcb::user_word(thread.thread_pointer) }.store(user, Release);
+        unsafe { tcb::user_word(pointer) }.store(user, Release);
     }
 }
 
@@ -53,7 +63,7 @@ unsafe fn user(pthread: libc::pthread_t) -> Option<NonNull<Header>> {
 }
 
 /// The virtual thread whose `pthread_t` this is. One that has ended is found if it
-/// [keeps its block](Header::keep_block).
+/// [keeps its block](crate::sched::Runnable::keep_block).
 ///
 /// # Safety
 /// `pthread` is valid: its thread has not ended, or somebody has a handle to it.
@@ -64,18 +74,20 @@ pub(crate) unsafe fn find(pthread: libc::pthread_t) -> Option<Thread> {
 }
 
 #[cfg(feature = "intercept")]
-impl Header {
-    /// Makes the thread's `pthread_t` last as long as its handles. The caller is the owner.
+impl crate::sched::Runnable {
+    /// Gives a new thread its `pthread_t`, which lasts as long as its handles.
     pub(crate) fn keep_block(&self) {
-        self.kernel.set(Flags::KEEPS_BLOCK);
+        // SAFETY: the runnable makes the caller the owner.
+        unsafe { move_in(self.as_raw(), Worker::redeem) };
+        self.header().kernel.set(Flags::KEEPS_BLOCK);
     }
 }
 
 #[cfg(feature = "intercept")]
 impl Thread {
-    /// What `pthread_self` gives in the thread, which has a block.
+    /// What `pthread_self` gives in the thread, which keeps its block.
     pub(crate) fn pthread(&self) -> libc::pthread_t {
-        tcb::pthread_of(self.header().thread_pointer)
+        tcb::pthread_of(self.header().thread_pointer.get())
     }
 }
 
@@ -89,7 +101,7 @@ impl Header {
     /// The thread's id, for one that has a block and has not given it up.
     fn block_id(&self) -> i32 {
         // SAFETY: the thread has its block.
-        let id = unsafe { tcb::id_of(tcb::pthread_of(self.thread_pointer)) };
+        let id = unsafe { tcb::id_of(tcb::pthread_of(self.thread_pointer.get())) };
         id.expect("there is a block, so the check has passed")
     }
 }
@@ -100,7 +112,10 @@ impl Header {
 /// The caller is the thread's owner, and the pointer covers the whole allocation.
 pub(super) unsafe fn enrol(thread: NonNull<Header>) -> Option<&'static Record> {
     // SAFETY: the caller's promise.
-    let header = unsafe { thread.as_ref() };
+    let header = unsafe {
+        move_in(thread, Worker::redeem);
+        thread.as_ref()
+    };
     header.record().filter(|record| !record.thread.load(Relaxed).is_null()).or_else(|| {
         let record = Record::make(header.block_id())?;
         header.kernel.id.store(header.block_id(), Relaxed);

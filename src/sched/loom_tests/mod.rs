@@ -4,24 +4,13 @@
 mod parking;
 mod workers;
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Config, Extras, Joiner, Kind, Runnable, Sched, Scheduler, Spec, current};
 use crate::stack::{Class, Reservation};
 
 fn sched(carriers: usize) -> Arc<Sched> {
-    let (stack, kind) = (Class::DEFAULT, Kind::Sharing);
-    Sched::new(Config {
-        carriers,
-        stack,
-        kind,
-        virtual_pthreads: false,
-        max_blocking_threads: 1,
-        max_spares: 1,
-        is_parallel: false,
-    })
-    .unwrap()
+    Sched::new(Config::small(carriers, Kind::Sharing)).unwrap()
 }
 
 fn create<T: Send + 'static>(
@@ -29,23 +18,9 @@ fn create<T: Send + 'static>(
     scheduler: Option<Arc<dyn Scheduler>>,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> (Runnable, Joiner<T>) {
-    let (id, class, spawned_at) = (current::new_ids(1), Class::DEFAULT, Location::caller());
-    let (stack, extras) =
-        (Some(Reservation::new(class).unwrap()), Extras::new(None, scheduler, None));
+    let (class, extras) = (Class::DEFAULT, Extras::new(None, scheduler, None));
+    let stack = Some(Reservation::new(class).unwrap());
+    let spec = Spec { class, stack, extras, ..Spec::bare(current::new_ids(1), kind) };
     // SAFETY: nothing is borrowed.
-    unsafe {
-        super::create(
-            Spec {
-                id,
-                kind,
-                class,
-                virtual_pthreads: false,
-                stack,
-                block: None,
-                spawned_at,
-                extras,
-            },
-            body,
-        )
-    }
+    unsafe { super::create(spec, body) }
 }

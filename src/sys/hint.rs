@@ -1,4 +1,4 @@
-//! Asking for memory before it is needed.
+//! Telling the processor and the compiler what to expect.
 
 /// The size of a cache line on nearly every processor. A wrong guess costs only time.
 const LINE: usize = 64;
@@ -20,3 +20,8 @@ pub(crate) fn prefetch(address: usize, bytes: usize) {
         }
     }
 }
+
+/// Has the compiler lay its caller's branch out of the way.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}
