@@ -1,6 +1,7 @@
 //! Making a thread: what kind it is, and where it goes.
 
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -236,6 +237,8 @@ where
         && options.supervisor.is_none()
         && let Some(spec) = prepare_here(&options, spawned_at)
     {
+        // Every field that has a destructor has been found empty.
+        mem::forget(options);
         // SAFETY: the caller's promise.
         let (runnable, joiner) = unsafe { sched::create(spec, body) };
         return start_here(runnable).map(|()| joiner);

@@ -217,7 +217,7 @@ impl Worker<'_> {
         self.queue.least_load.set(least);
         let (loot, mut inbox) = (Queue::new(), self.carrier.lock());
         if inbox.anchored > fair_share(least) {
-            let load = inbox.anchored + inbox.line(Line::UnstartedAnchored).len();
+            let load = inbox.anchored_load();
             let share = (load - least).div_ceil(self.sched.carriers.len()).min(BATCH);
             take(&mut inbox, Line::UnstartedAnchored, &loot, share, |thread| !thread.placed.get());
         }

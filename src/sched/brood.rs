@@ -8,6 +8,7 @@ use std::cell::Cell;
 
 use super::Runnable;
 use super::inbox::{Inbox, Line};
+use crate::sys::rarely;
 
 /// A thread that has spawned more than this in one go keeps none of them ahead of the rest.
 const LARGEST: usize = 256;
@@ -35,10 +36,13 @@ impl Broods {
 
     /// Favours the children that were spawned during `mount`.
     #[inline]
-    pub(super) fn favour(&self, mount: u64) {
-        let (last, count) = self.latest.get();
-        if last == mount && (1..=LARGEST).contains(&count) {
-            self.latest.take();
+    pub(super) fn favour(&self, mount: impl FnOnce() -> u64) {
+        if self.latest.get().1 == 0 {
+            return;
+        }
+        rarely();
+        let (last, count) = self.latest.take();
+        if last == mount() && count <= LARGEST {
             self.favoured.update(|favoured| favoured + count);
             self.unturned.set(count);
         }

@@ -5,7 +5,7 @@
 //! work for it too.
 
 use std::ops::{Deref, DerefMut};
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
@@ -16,7 +16,7 @@ use super::queue::Queue;
 use super::ring::Ring;
 use super::spare::{GaveWay, Stall};
 use super::timers::Timers;
-use super::{Runnable, Sched, current};
+use super::{Header, Runnable, Sched, current};
 use crate::driver::Poller;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sys::atomic::{AtomicBool, AtomicU8, fence};
@@ -108,6 +108,19 @@ impl Carrier {
         LockedInbox { inbox: self.inbox.lock(), carrier: self }
     }
 
+    /// Takes `thread` out of the registry, which changes no line and so only one of the copies.
+    ///
+    /// # Safety
+    /// As for [`Inbox::retire`].
+    #[inline]
+    pub(super) unsafe fn unregister(&self, thread: NonNull<Header>) {
+        let mut inbox = self.inbox.lock();
+        // SAFETY: the caller's promise.
+        unsafe { inbox.retire(thread) };
+        self.hints.anchored.store(inbox.anchored_load(), Relaxed);
+    }
+
+    /// It is exact while the caller has the inbox locked and has not changed it.
     #[inline]
     pub(super) fn occupied(&self) -> Lines {
         Lines(self.occupied.load(Relaxed))
@@ -220,7 +233,7 @@ impl Drop for LockedInbox<'_> {
     fn drop(&mut self) {
         let (inbox, hints) = (&*self.inbox, &self.carrier.hints);
         self.carrier.occupied.store(inbox.occupied().0, Relaxed);
-        hints.anchored.store(inbox.anchored + inbox.line(Line::UnstartedAnchored).len(), Relaxed);
+        hints.anchored.store(inbox.anchored_load(), Relaxed);
         hints.roaming.store(inbox.len(Lines::ROAMING), Relaxed);
         hints.pushes.store(inbox.pushes, Relaxed);
     }

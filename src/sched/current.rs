@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::pin::PinnedParks;
 use super::{Header, Sched, Thread, Worker, os_thread};
 use crate::continuation::chain::{self, Frame};
-use crate::sys::{Critical, os_thread_local};
+use crate::sys::{Critical, os_thread_local, rarely};
 
 pub(super) struct Here {
     /// The mounted virtual thread.
@@ -148,7 +148,7 @@ pub(crate) fn virtual_thread() -> Option<Me> {
 /// The calling thread, unless it is an OS thread that parkway has not met.
 #[inline(always)]
 pub(crate) fn known_thread() -> Option<Me> {
-    here(|here| here.thread.get().or_else(|| here.os_thread.get())).map(Me)
+    here(|here| here.thread.get().or_else(|| (rarely(), here.os_thread.get()).1)).map(Me)
 }
 
 /// The calling thread, of whichever kind.

@@ -96,6 +96,12 @@ impl Inbox {
         chosen.map(|index| self.lines[index].len()).sum()
     }
 
+    /// The carrier's anchored threads, and those that are waiting here to start.
+    #[inline]
+    pub(super) fn anchored_load(&self) -> usize {
+        self.anchored + self.line(Line::UnstartedAnchored).len()
+    }
+
     #[inline]
     pub(super) fn push(&mut self, runnable: Runnable) {
         let thread = runnable.header();

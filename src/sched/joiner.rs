@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result as Outcome;
 
 use super::body::{ABANDONED, discard};
-use super::{Header, Priority, Thread, current};
+use super::{Header, Priority, Thread, current, mount};
 use crate::sched::wait::{Blocker, Cancel, Signal, Wait};
 use crate::sys::Deadline;
 
@@ -112,21 +112,26 @@ impl<T> Drop for Joiner<T> {
 fn wait_to_the_end(thread: &Thread) {
     let claimed = current::virtual_thread().and_then(|me| {
         assert!(me.id != thread.header().id, "a thread cannot join itself");
-        me.can_unmount().then(|| current::with_worker(|worker| worker.claim(thread)))??
+        Some((me.can_unmount().then(|| current::with_worker(|worker| worker.claim(thread)))???, me))
     });
     let ended: Result<(), Cancel> = match claimed {
         // As the child's owner, the caller can say whom to notify without taking a lock.
-        Some(child) => Signal::with(|signal| {
+        Some((child, me)) => Signal::with(|signal| {
+            let wait = Wait::new(Blocker::Join { thread: thread.header().id });
             child.header().claimant.set(Some(signal.into()));
-            child.submit(Priority::Next);
-            signal.wait(&Wait::new(Blocker::Join { thread: thread.header().id }))
+            if me.is_at_root() {
+                // SAFETY: the caller can unmount, and the signal has no other notifier.
+                unsafe { mount::run_and_park(me.as_raw(), child, &wait) };
+            } else {
+                child.submit(Priority::Next);
+            }
+            if signal.is_notified() { Ok(()) } else { signal.wait(&wait) }
         }),
         None => wait_for(thread.header(), Deadline::NEVER, false),
     };
     ended.expect("nothing cancels this wait");
 }
 
-#[inline]
 fn wait_for(thread: &Header, deadline: Deadline, interruptible: bool) -> Result<(), Cancel> {
     let ended = thread.ended.lock();
     if thread.state.is_terminated() {

@@ -126,7 +126,7 @@ pub(super) unsafe fn terminate(me: NonNull<Header>, joiners: Priority) -> Thread
     let thread = handle.header();
     if let Some(home) = thread.home() {
         // SAFETY: the caller's promise, and a thread is registered at its home.
-        unsafe { home.lock().retire(me) };
+        unsafe { home.unregister(me) };
     }
     thread.end_kernel_state();
     let mut waker = None;

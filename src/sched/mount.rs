@@ -20,7 +20,7 @@ use super::{Header, Priority, Runnable, Thread, Worker, identity, life};
 use crate::continuation::chain::{self, Frame};
 use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
-use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, rarely};
+use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, prefetch, rarely};
 use crate::tcb;
 
 /// What one side of a switch leaves in the worker for the other.
@@ -69,9 +69,8 @@ enum Note {
     #[default]
     Yielding,
     Parking(ParkingWord),
-    /// Parking, with a lock that whoever would wake it must take first.
-    ParkingUnder(Unlock),
-    Offloading,
+    /// Parking, while whoever would wake it cannot: that needs this lock, or else has yet to run.
+    ParkingUnder(Option<Unlock>),
 }
 
 /// Where a switch goes.
@@ -127,6 +126,10 @@ impl Worker<'_> {
             unsafe { (*runnable.header().root.get()).claim_guards() };
         }
         let thread = self.set_running(runnable);
+        // The miss overlaps the write of the thread pointer, which nothing later does.
+        if thread.has_block() {
+            prefetch(thread.frozen.get().addr(), 64);
+        }
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer.get() }
     }
 
@@ -212,11 +215,7 @@ impl Worker<'_> {
                 Note::Parking(_) => return None,
                 Note::ParkingUnder(lock) => {
                     state.finish_park_under_lock();
-                    lock.release();
-                    return None;
-                }
-                Note::Offloading => {
-                    state.finish_offload();
+                    lock.inspect(|lock| lock.release());
                     return None;
                 }
             }
@@ -351,13 +350,14 @@ unsafe fn on_signal(me: &Header, note: Note) -> OnSignal {
 /// The caller is `me`, in that function.
 #[cold]
 unsafe fn depart(me: &Header, worker: &Worker<'_>, note: Note) -> bool {
-    // Under a lock it can neither wait for a visitor nor hear one, so it parks again without.
+    // Such a park cannot hear a visitor, nor wait for one under a lock, so it is made again without.
     let is_locked = matches!(note, Note::ParkingUnder(_));
-    if !is_locked && carried::depart(me, !matches!(note, Note::Offloading)) {
+    let is_offloading = matches!(note, Note::Parking(word) if word.is_offload());
+    if !is_locked && carried::depart(me, !is_offloading) {
         return true;
     }
     me.state.turn_back();
-    if let Note::ParkingUnder(lock) = note {
+    if let Note::ParkingUnder(Some(lock)) = note {
         // SAFETY: the note has the lock, and goes no further.
         Critical::during(|| (unsafe { lock.release() }, worker.demote_next()));
     }
@@ -365,6 +365,7 @@ unsafe fn depart(me: &Header, worker: &Worker<'_>, note: Note) -> bool {
     // SAFETY: the caller's promise.
     carried::stay_after_all(me, unsafe { on_signal(me, note) });
     if let Note::Parking(word) = note
+        && !is_offloading
         && !me.kernel.is_signalled()
     {
         me.state.park_pinned(word.hears(), Deadline::NEVER);
@@ -410,11 +411,32 @@ pub(super) unsafe fn unlock_and_park<T>(
             && !guards_move()
             && me.as_ref().state.begin_park(hears).is_some()
         {
-            leave(me, Note::ParkingUnder(guard.hand_over()));
+            leave(me, Note::ParkingUnder(Some(guard.hand_over())));
         } else {
+            rarely();
             let _critical = Critical::enter();
             drop(guard);
             worker.demote_next();
+        }
+    }
+}
+
+/// Has `child` run next, and may park once as [`park`] does for a wait that hears only notices. The
+/// child cannot notify before the switch is over, which saves a compare-and-swap here too.
+///
+/// # Safety
+/// As for [`park`]. The child is one that the caller's worker has claimed, and only it notifies.
+#[inline(always)]
+pub(super) unsafe fn run_and_park(me: NonNull<Header>, child: Runnable, wait: &Wait<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (worker, hears) = (&*Mounted::get().worker, Hears { permit: false, interrupt: false });
+        me.as_ref().waiting.set(ptr::from_ref(wait).cast());
+        if let Err(child) = worker.queue.put_next(child) {
+            rarely();
+            child.submit(Priority::Normal);
+        } else if me.as_ref().state.begin_park(hears).is_some() {
+            leave(me, Note::ParkingUnder(None));
         }
     }
 }
@@ -429,8 +451,7 @@ pub(super) unsafe fn leave_for_pool(me: NonNull<Header>, wait: &Wait<'_>) {
         let thread = me.as_ref();
         thread.waiting.set(ptr::from_ref(wait).cast());
         thread.top.set(chain::top());
-        thread.state.begin_offload();
-        leave(me, Note::Offloading);
+        leave(me, Note::Parking(thread.state.begin_offload()));
         thread.top.set(ptr::null());
     }
 }

@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use super::{Header, Runnable};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
+use crate::sys::prefetch;
 
 /// Positions only ever go up. It has no destructor: its owner empties it.
 #[repr(C)]
@@ -38,7 +39,7 @@ impl Ring {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.tail.load(Relaxed) <= self.head.load(Relaxed) && self.first.load(Relaxed).is_null()
     }
 
     /// The position of the first thread.
@@ -134,6 +135,7 @@ impl Ring {
             let thread = self.slots[head % Self::CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
                 Ok(_) => {
+                    prefetch(self.slots[(head + 1) % Self::CAPACITY].load(Relaxed).addr(), 1);
                     // SAFETY: a slot is not written again until the head has passed it, so this is
                     // the runnable that was pushed at `head`. Only one exchange wins that position.
                     return Some(unsafe { Runnable::from_raw(NonNull::new_unchecked(thread)) });

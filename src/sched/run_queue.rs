@@ -95,6 +95,16 @@ impl RunQueue {
         self.starts.set(self.max_starts.get());
     }
 
+    /// Gives the runnable back if another is next already.
+    #[inline]
+    pub(super) fn put_next(&self, runnable: Runnable) -> Result<(), Runnable> {
+        if self.has_next() {
+            return Err(runnable);
+        }
+        mem::forget(self.next.replace(Some(runnable)));
+        Ok(())
+    }
+
     #[inline]
     pub(super) fn take_next(&self) -> Option<Runnable> {
         self.next.take()
@@ -240,7 +250,7 @@ impl Worker<'_> {
         self.sched.note_start(&runnable);
         self.queue.broods.note_spawn(self.progress.switches.load(Relaxed));
         let mut inbox = self.carrier.lock();
-        let needs_watcher = !inbox.occupied().any_of(Lines::STEALABLE);
+        let needs_watcher = !self.carrier.occupied().any_of(Lines::STEALABLE);
         inbox.spawned += 1;
         inbox.push(runnable);
         let backlog = inbox.len(Lines::UNSTARTED);
@@ -343,7 +353,7 @@ impl Worker<'_> {
     /// Started threads keep their turns, since a line of such children need never end.
     #[inline]
     pub(crate) fn favour_children(&self) {
-        self.queue.broods.favour(self.progress.switches.load(Relaxed));
+        self.queue.broods.favour(|| self.progress.switches.load(Relaxed));
     }
 
     /// Whether any thread is waiting that this worker could run.

@@ -126,8 +126,11 @@ impl Runnable {
         let thread = self.into_raw();
         // SAFETY: the runnable is put together again once.
         let runnable = || unsafe { Self::from_raw(thread) };
-        current::with_worker(|worker| worker.try_push(runnable(), priority))
-            .unwrap_or_else(|| Err(runnable()))
+        current::with_worker(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |worker| worker.try_push(runnable(), priority),
+        )
+        .unwrap_or_else(|| Err(runnable()))
     }
 
     /// A roaming thread goes to its waker's carrier if that is of the same runtime, and otherwise

@@ -114,6 +114,11 @@ pub(crate) enum Owed {
 pub(crate) struct ParkingWord(usize);
 
 impl ParkingWord {
+    #[inline]
+    pub(crate) fn is_offload(self) -> bool {
+        self.0 == OFFLOADED as usize
+    }
+
     pub(crate) fn hears(self) -> Hears {
         let hears = |wake| (self.0 as u32 & HEARS) << HEARS_SHIFT & wake as u32 != 0;
         Hears { permit: hears(Wake::Permit), interrupt: hears(Wake::Interrupt) }
@@ -169,6 +174,7 @@ impl StateWord {
                 Ok(_) => return result,
                 Err(actual) => word = actual,
             }
+            sys::rarely();
         }
     }
 
@@ -230,6 +236,7 @@ impl StateWord {
     pub(crate) fn begin_park(&self, hears: Hears) -> Option<ParkingWord> {
         let word = self.0.load(Relaxed) & !LOW_BYTE | hears.bits() | Parking as u32;
         if is_woken(word) {
+            sys::rarely();
             self.take(Wake::Notice);
             return None;
         }
@@ -243,13 +250,18 @@ impl StateWord {
     }
 
     /// Parking to Parked, once off the thread's stack, or to Unparked if a wake came meanwhile.
+    /// After [`begin_offload`](Self::begin_offload), to offloaded.
     #[inline]
     pub(crate) fn finish_park(&self, parking: ParkingWord) -> Owed {
+        if parking.is_offload() {
+            self.finish_offload();
+            return Owed::Nothing;
+        }
         self.update(parking.0 as u32, |word| settled(word & !STATE | Parked as u32))
     }
 
-    /// Parking to Parked for a wait that hears only notices, by a owner who has kept, since before
-    /// Parking, a lock that this wait's notifier must take. A stray notice is left for the next wake.
+    /// Parking to Parked for a wait that hears only notices, by an owner who has held that wait's
+    /// notifier off since before Parking, as by a lock. A stray notice is left for the next wake.
     #[inline]
     pub(crate) fn finish_park_under_lock(&self) {
         self.advance(Parked);
@@ -266,6 +278,10 @@ impl StateWord {
     #[inline]
     pub(crate) fn notify(&self) -> Option<Owed> {
         self.update(self.0.load(Relaxed), |word| {
+            if word & (STATE | HELD) == Parked as u32 {
+                return (resumed(word, Unparked), Some(Owed::Submit));
+            }
+            sys::rarely();
             if word & (STATE | HELD) == Pinned as u32 {
                 return (word | NOTICE | HELD, None);
             }
@@ -275,8 +291,9 @@ impl StateWord {
     }
 
     /// Running to Parking, for an offloaded call.
-    pub(crate) fn begin_offload(&self) {
+    pub(crate) fn begin_offload(&self) -> ParkingWord {
         self.advance(Parking);
+        ParkingWord(OFFLOADED as usize)
     }
 
     /// To offloaded, once off the thread's stack.

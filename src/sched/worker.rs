@@ -201,7 +201,7 @@ impl<'a> Worker<'a> {
         taken.flatten().or_else(|| Some(reservation?.into_block())).expect("one has had it")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_block(&self, reservation: tcb::Reservation) -> Block {
         match self.role() {
             Role::Guest => reservation.into_block(),

@@ -189,7 +189,14 @@ impl Slot {
 
     #[inline]
     fn limit(self) -> usize {
-        if self.is_lent() { self.top.get() - self.size() } else { self.extent().start + GUARD_SIZE }
+        if self.is_lent() { self.top.get() - self.size() } else { self.pooled_limit() }
+    }
+
+    /// Where the guard of the [extent](Self::extent) ends. A top lies inside that one's last page.
+    #[inline]
+    fn pooled_limit(self) -> usize {
+        let below_page = !(page_size() - 1);
+        ((self.top.get() & below_page) - self.class().size()) & below_page
     }
 
     /// Where a fault is an overflow. Below lent memory, the guard is the user's affair.

@@ -6,7 +6,7 @@ const LINE: usize = 64;
 /// Starts to load the `bytes` bytes at `address`, which need not be mapped.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize, bytes: usize) {
-    for line in 0..=bytes.div_ceil(LINE) {
+    for line in 0..=(bytes - 1).div_ceil(LINE) {
         let at = address.wrapping_add((line * LINE).min(bytes - 1));
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch cannot fault, and has no effect that a program can see.

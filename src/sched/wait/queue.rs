@@ -10,7 +10,7 @@ use super::park_loop::{after_cancel, is_plain};
 use super::{Cancel, OnSignal, Signal, Wait, Wakeups};
 use crate::sched::{Priority, current, mount};
 use crate::sys::list::{Linked, Links, List};
-use crate::sys::{Lock, LockGuard, const_fn};
+use crate::sys::{Lock, LockGuard, const_fn, rarely};
 
 /// A waiter's place in a line. It lives on the waiter's stack, and belongs to the lock while queued.
 pub(super) struct Node {
@@ -215,6 +215,11 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
         wait: &Wait<'_>,
     ) -> Result<(), Cancel> {
         let me = current::known_thread();
+        // Asked first, so that the compiler can answer most of it.
+        let is_simple = self.wakeups.is_empty()
+            && !wait.interruptible
+            && wait.on_signal == OnSignal::GoOn
+            && current::virtual_thread().is_some_and(|me| is_plain(&me, wait));
         // SAFETY: `me` is the caller, and outlives the signal. Nothing here unwinds, and the node is
         // out of the line before this returns: a notifier has taken it out, or it is withdrawn.
         unsafe {
@@ -227,18 +232,14 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
                 list.push_back((&node).into())
             }
             match me {
-                Some(me)
-                    if self.wakeups.is_empty()
-                        && !wait.interruptible
-                        && wait.on_signal == OnSignal::GoOn
-                        && is_plain(&me, wait) =>
-                {
+                Some(me) if is_simple => {
                     let Self { inner, wakeups } = self;
                     mem::forget(wakeups);
                     mount::unlock_and_park(me.as_raw(), inner, wait);
                 }
                 Some(_) => drop(self),
                 None => {
+                    rarely();
                     // Adopting an OS thread allocates, so that is done with the lock free.
                     drop(self);
                     let (me, _locked) = (current::me(), queue.lock());

@@ -87,7 +87,10 @@ impl Signal {
         // SAFETY: the waiter stays until the last store here.
         unsafe {
             let (thread, state) = (this.as_ref().thread.get(), &raw const (*this.as_ptr()).state);
-            let Some(thread) = thread else { return sys::store_racing(&*state, NOTIFIED, Release) };
+            let Some(thread) = thread else {
+                sys::rarely();
+                return sys::store_racing(&*state, NOTIFIED, Release);
+            };
             // The wake releases this store to the thread, which takes the wake before it looks.
             sys::store_racing(&*state, NOTIFYING, Relaxed);
             let owed = thread.as_ref().state.notify();
