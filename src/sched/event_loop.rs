@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::balance::{BALANCE_PERIOD, GRACE};
+use super::catch_up::Credit;
 use super::inbox::Lines;
 use super::worker::Role;
 use super::{Priority, Runnable, Sched, Worker, spare};
@@ -93,6 +94,7 @@ pub(super) struct EventLoop<'a> {
     events: Events,
     /// How many switches a round gets. Counting them spares each switch a reading of the clock.
     fuel: u32,
+    credit: Credit,
     /// When each chore was last done.
     polled: Deadline,
     demoted: Deadline,
@@ -120,6 +122,7 @@ impl<'a> EventLoop<'a> {
             worker,
             events,
             fuel,
+            credit: Credit::default(),
             polled,
             demoted,
             aged,
@@ -150,35 +153,43 @@ impl<'a> EventLoop<'a> {
     pub(super) fn round(&mut self, start: Deadline) -> Option<Deadline> {
         let worker = self.worker;
         self.chores(start);
-        let before = worker.progress.switches.load(Relaxed);
-        worker.fuel.set(self.fuel);
-        worker.refuels_until.set(if self.fuel == MAX_FUEL {
-            start.plus(ROUND)
-        } else {
-            Deadline::PAST
-        });
-        worker.warm_round(self.fuel);
-        self.run_one(worker.find_runnable()?);
+        let is_catching_up = self.credit.is_left() && worker.ends().is_some();
+        let fuel = if is_catching_up { 1 } else { self.fuel };
+        worker.fuel.set(fuel);
+        worker.refuels_until.set(if fuel == MAX_FUEL { start.plus(ROUND) } else { Deadline::PAST });
+        worker.warm_round(fuel);
+        let Some(first) = worker.find_runnable() else {
+            self.credit = Credit::default();
+            return None;
+        };
+        let (ends, before) = (worker.ends(), worker.progress.switches.load(Relaxed));
+        let has_waited = self.run_one(first);
         let end = Deadline::now();
         // The last was the one back to the base.
         let switches = worker.progress.switches.load(Relaxed).saturating_sub(before + 1);
-        let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
-        self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
+        if self.credit.settle(end.since(start), switches as u32)
+            && let Some(ends) = ends.filter(|_| is_catching_up && has_waited)
+        {
+            worker.hand_on(ends);
+        }
+        if !is_catching_up || end.since(start) > ROUND {
+            let fitting = switches * ROUND.as_nanos() as u64 / (end.0 - start.0).max(1);
+            self.fuel = fitting.clamp(1, (2 * self.fuel).min(MAX_FUEL).into()) as u32;
+        }
         Some(end)
     }
 
-    /// Runs `runnable`, and whatever follows it while there is fuel.
+    /// Runs `runnable`, and whatever follows it while there is fuel. Returns `false` if the last of
+    /// those is ready to run again.
     #[inline]
-    pub(super) fn run_one(&self, runnable: Runnable) {
+    pub(super) fn run_one(&self, runnable: Runnable) -> bool {
         // The background carrier only passes custom schedulers their threads.
         let is_custom = runnable.header().scheduler().is_some();
         let again = if is_custom { Some(runnable) } else { self.worker.run(runnable) };
         if fork::forked() {
             sys::fatal(format_args!("{}", fork::MESSAGE));
         }
-        if let Some(runnable) = again {
-            runnable.submit(Priority::Normal);
-        }
+        again.map(|runnable| runnable.submit(Priority::Normal)).is_none()
     }
 
     #[inline]

@@ -9,7 +9,7 @@
 //! | `kernel_state` | What the kernel would keep for the thread: its id, its signals, its own OS thread. |
 //! | `wait`, `timers`, `clock`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
 //! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
-//! | `run_queue`, `inbox`, `ring`, `queue`, `brood` | Where runnable threads wait, and which goes next. |
+//! | `run_queue`, `inbox`, `ring`, `queue`, `brood`, `catch_up` | Where runnable threads wait, and which goes next. |
 //! | `event_loop`, `idle`, `balance` | A worker's loop, its sleep, and stealing. |
 //! | `monitor`, `spare` | Noticing a stalled carrier, and standing in for it. |
 //! | `visit`, `pool`, `custom` | Running a thread's code elsewhere. |
@@ -23,6 +23,7 @@ mod body;
 mod brood;
 mod budget;
 mod carrier;
+mod catch_up;
 pub(crate) mod clock;
 pub(crate) mod current;
 pub(crate) mod custom;

@@ -260,3 +260,34 @@ fn threads_that_wake_each_other_to_run_soon_starve_no_other() {
         });
     }
 }
+
+#[test]
+fn a_turn_is_handed_on_only_to_a_thread_that_alone_was_woken_and_the_rest_keep_their_order() {
+    for kind in [Kind::Roaming, Kind::Anchored] {
+        for (ready, expected) in [(3, [3, 0, 1, 2]), (2, [0, 1, 2, 3])] {
+            with_workers(1, |workers| {
+                let (worker, mut threads) = (workers[0], parked(workers[0], kind, 4));
+                let ids = expected.map(|index| Some(threads[index].header().id));
+                threads.drain(..ready).for_each(|thread| wake(worker, thread));
+                let before = worker.ends().ok_or("few are ready")?;
+                threads.into_iter().for_each(|thread| wake(worker, thread));
+                worker.hand_on(before);
+                check([(); 4].map(|()| turn(worker)), |order| *order == ids)
+            });
+        }
+    }
+}
+
+#[test]
+fn a_carrier_that_is_getting_through_short_threads_keeps_them_and_one_that_is_not_does_not() {
+    for (each_epoch, is_robbed) in [(200, false), (20, true), (0, true)] {
+        with_workers(2, |workers| {
+            (0..1000).for_each(|_| _ = spawn(workers[0], Kind::Roaming));
+            let look = |epoch| {
+                (0..each_epoch).for_each(|_| drop(next(workers[0])));
+                workers[1].steal(after(GRACE * epoch))
+            };
+            check((0..4).any(look), |&has_stolen| has_stolen == is_robbed)
+        });
+    }
+}

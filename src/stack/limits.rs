@@ -15,6 +15,12 @@ const HEAP_SIZE: usize = 64 << 20;
 const AMPLE: usize = 512 << 20;
 
 static SCARCE: AtomicBool = AtomicBool::new(false);
+static LIMITED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the pools have ever seen a limit. Carriers then cache little.
+pub(super) fn is_limited() -> bool {
+    LIMITED.load(Relaxed)
+}
 
 /// Whether the pools were near a limit when one last tried to grow. Carriers then cache nothing, so
 /// that what one thread gives back is there for the next spawn, wherever that is.
@@ -26,6 +32,7 @@ pub(super) fn is_scarce() -> bool {
 pub(super) fn set_scarce(scarce: bool) {
     if is_scarce() != scarce {
         SCARCE.store(scarce, Relaxed);
+        LIMITED.store(true, Relaxed);
     }
 }
 
@@ -45,6 +52,7 @@ pub(super) fn check_address_space(bytes: usize) -> io::Result<bool> {
     // With each limit, the field of `statm` that counts the pages which it applies to.
     for (resource, field) in [(libc::RLIMIT_AS, 0), (libc::RLIMIT_DATA, 5)] {
         let Some(limit) = limit_on(resource as _) else { continue };
+        LIMITED.store(true, Relaxed);
         let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
         let pages = statm.split(' ').nth(field).and_then(|pages| pages.parse::<usize>().ok());
         let headroom = (limit / HEADROOM_DIVISOR).min(HEAP_SIZE);

@@ -25,3 +25,11 @@ pub(crate) fn prefetch(address: usize, bytes: usize) {
 #[cold]
 #[inline]
 pub(crate) fn rarely() {}
+
+/// The numbers below `count`, a power of two, with no two steps in a row alike.
+///
+/// Memory for threads is handed out in this order. A carrier that met its threads at equal distances
+/// would have its processor fetch ahead along that line, into the threads of another carrier.
+pub(crate) fn scrambled(count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |index| index.reverse_bits() >> (usize::BITS - count.ilog2()))
+}

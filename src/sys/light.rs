@@ -13,5 +13,9 @@ pub(crate) mod thread;
 
 pub(crate) use std::thread_local as os_thread_local;
 pub(crate) use {
-    backoff::Backoff, critical::Critical, fatal::fatal, hint::rarely, lock::Lock as StaticLock,
+    backoff::Backoff,
+    critical::Critical,
+    fatal::fatal,
+    hint::{rarely, scrambled},
+    lock::Lock as StaticLock,
 };

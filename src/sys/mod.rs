@@ -32,7 +32,7 @@ pub(crate) use at_exit::AtExit;
 pub(crate) use clock::Deadline;
 pub(crate) use critical::Critical;
 pub(crate) use fatal::{fatal, write_stderr};
-pub(crate) use hint::{prefetch, rarely};
+pub(crate) use hint::{prefetch, rarely, scrambled};
 /// The real lock even under loom, whose own cannot be put in a `static`.
 pub(crate) use lock::Lock as StaticLock;
 #[cfg(all(test, parkway_loom))]

@@ -7,7 +7,8 @@ use std::{io, iter};
 
 use super::library::Library;
 use super::{at, probe};
-use crate::sys::{Critical, StaticLock, fork};
+use crate::stack::BURST;
+use crate::sys::{self, Critical, StaticLock, fork};
 
 /// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
 const BATCH: usize = 16;
@@ -75,11 +76,13 @@ impl Drop for Reservation {
 pub(crate) struct Cache {
     blocks: Chain,
     reservations: usize,
+    /// How many reservations it has had to ask the pool for, up to [`BURST`]. It may keep that many more.
+    drawn: usize,
 }
 
 impl Cache {
     pub(crate) const fn new() -> Self {
-        Self { blocks: Chain::new(), reservations: 0 }
+        Self { blocks: Chain::new(), reservations: 0, drawn: 0 }
     }
 
     /// As [`Reservation::new`].
@@ -87,6 +90,7 @@ impl Cache {
     pub(crate) fn reserve(&mut self) -> io::Result<Reservation> {
         if self.reservations == 0 {
             self.reservations = reserve(RESERVATIONS)?;
+            self.drawn = BURST.min(self.drawn + self.reservations);
         }
         self.reservations -= 1;
         Ok(Reservation(()))
@@ -97,7 +101,7 @@ impl Cache {
     pub(crate) fn take(&mut self, reservation: Reservation) -> Block {
         mem::forget(reservation);
         self.reservations += 1;
-        if self.blocks.len == 0 || self.reservations > 2 * RESERVATIONS {
+        if self.blocks.len == 0 || self.reservations > 2 * RESERVATIONS + self.drawn {
             self.settle();
         }
         Block(self.blocks.pop().expect("there is a block for each reservation"))
@@ -140,6 +144,7 @@ impl Cache {
         if !self.is_empty() {
             self.spill(self.blocks.len, self.reservations);
         }
+        self.drawn = 0;
     }
 
     #[cold]
@@ -199,12 +204,13 @@ fn reserve(wanted: usize) -> io::Result<usize> {
     if let count @ 1.. = POOL.lock().reserve(wanted) {
         return Ok(count);
     }
-    let (library, mut made) = (probe::library()?, Chain::new());
-    let add = |pointer| made.push(NonZeroUsize::new(pointer).expect("no block is at address zero"));
+    let (library, mut made) = (probe::library()?, [0; BATCH]);
+    let mut places = sys::scrambled(BATCH);
+    let add = |pointer| made[places.next().expect("there is a place for each")] = pointer;
     // The caller may be using its cache, so the waits in here must not unmount it.
     Critical::during(|| library.make(BATCH, add))?;
     let mut pool = POOL.lock();
-    made.move_to(&mut pool.idle, BATCH);
+    made.into_iter().filter_map(NonZeroUsize::new).for_each(|pointer| pool.idle.push(pointer));
     Ok(pool.reserve(wanted))
 }
 
