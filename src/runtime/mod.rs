@@ -37,7 +37,7 @@ pub use entry::run;
 pub(crate) use global::with_poller;
 pub use handle::Handle;
 pub use metrics::Metrics;
-pub(crate) use spawn::{Destination, Options, prepare, spawn};
+pub(crate) use spawn::{Destination, Options, prepare, spawn, spawn_plain};
 
 use crate::sched::{JoinHandle, Phase, Thread};
 use crate::sys::{Deadline, fork};

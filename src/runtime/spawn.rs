@@ -1,7 +1,6 @@
 //! Making a thread: what kind it is, and where it goes.
 
 use std::io::{self, ErrorKind};
-use std::mem;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -218,11 +217,33 @@ fn possible_kind(wanted: Kind, is_custom: bool) -> io::Result<Kind> {
     }
 }
 
+/// As [`spawn`], with no options. A path of its own keeps the commonest thread's fields in registers
+/// until they are stored.
+#[inline(always)]
+pub(crate) fn spawn_plain<F, T>(
+    spawned_at: &'static Location<'static>,
+    body: F,
+) -> io::Result<Joiner<T>>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    // SAFETY: nothing is borrowed.
+    unsafe {
+        let Some(spec) = prepare_here(&Options::default(), spawned_at) else {
+            sys::rarely();
+            return spawn(Options::default(), spawned_at, body);
+        };
+        let (runnable, joiner) = sched::create(spec, body);
+        start_here(runnable).map(|()| joiner)
+    }
+}
+
 /// Makes a thread and starts it.
 ///
 /// # Safety
 /// What `body` and its result borrow must last until the thread has ended and the joiner is gone.
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn spawn<F, T>(
     options: Options,
     spawned_at: &'static Location<'static>,
@@ -232,17 +253,6 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    // A path of its own keeps the commonest thread's fields in registers until they are stored.
-    if options.name.is_none()
-        && options.supervisor.is_none()
-        && let Some(spec) = prepare_here(&options, spawned_at)
-    {
-        // Every field that has a destructor has been found empty.
-        mem::forget(options);
-        // SAFETY: the caller's promise.
-        let (runnable, joiner) = unsafe { sched::create(spec, body) };
-        return start_here(runnable).map(|()| joiner);
-    }
     let (spec, destination) = prepare(options, spawned_at)?;
     // SAFETY: the caller's promise.
     let (runnable, joiner) = unsafe { sched::create(spec, body) };

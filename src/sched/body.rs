@@ -38,13 +38,14 @@ struct Packet<F, T> {
 impl<F: FnOnce() -> T, T> Packet<F, T> {
     const VTABLE: Vtable = Vtable { run: Self::run, take: Self::take, free: Self::free };
 
+    /// The stage is made in place, since a copy would be a wide load of narrow stores.
     #[inline(always)]
-    fn allocate(spec: Spec, stage: Stage<F, T>) -> NonNull<Header> {
+    fn allocate(spec: Spec, stage: impl FnOnce() -> Stage<F, T>) -> NonNull<Header> {
         let packet: NonNull<Self> = free_list::allocate();
         // SAFETY: the memory is fresh, and fits.
         unsafe {
             (&raw mut (*packet.as_ptr()).header).write(Header::new(spec, &Self::VTABLE));
-            (&raw mut (*packet.as_ptr()).stage).write(Cell::new(stage));
+            (&raw mut (*packet.as_ptr()).stage).write(Cell::new(stage()));
         }
         packet.cast()
     }
@@ -115,14 +116,14 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    let header = Packet::allocate(spec, Stage::Body(body));
+    let header = Packet::allocate(spec, || Stage::Body(body));
     // SAFETY: a new thread has one reference for each of these.
     unsafe { (Runnable::from_raw(header), Joiner::new(Thread::from_raw(header))) }
 }
 
 /// Makes a thread that has no body and no joiner. The caller is its owner.
 pub(super) fn create_bodiless(spec: Spec) -> NonNull<Header> {
-    let header = Packet::<fn(), ()>::allocate(spec, Stage::Empty);
+    let header = Packet::<fn(), ()>::allocate(spec, || Stage::Empty);
     // SAFETY: this is the reference that a joiner would have.
     drop(unsafe { Thread::from_raw(header) });
     header

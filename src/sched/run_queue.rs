@@ -142,7 +142,9 @@ impl Worker<'_> {
         } else if !ring.is_empty() && take_turns(&self.queue.roaming_runs) {
             ring.pop().or_else(|| anchored.pop())
         } else {
-            anchored.pop()
+            let next = anchored.pop();
+            anchored.peek(1, |after| prefetch(after.frozen.get().addr(), 64));
+            next
         }
     }
 

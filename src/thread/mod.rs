@@ -25,6 +25,7 @@ mod interrupt;
 pub(crate) mod join;
 mod scope;
 
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 #[doc(no_inline)]
@@ -38,6 +39,7 @@ pub use interrupt::{clear_interrupt, is_interrupted, sleep_interruptibly, uninte
 pub use join::{Join, join};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
+use crate::runtime;
 use crate::sched::{self, Clock, clock, wait};
 use crate::sys::Deadline;
 
@@ -55,7 +57,7 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    spawned(Builder::new().spawn(f))
+    spawned(runtime::spawn_plain(Location::caller(), f).map(JoinHandle::new))
 }
 
 #[inline]

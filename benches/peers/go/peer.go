@@ -18,6 +18,7 @@ const (
 	crowd     = 100
 	batch     = 1000
 	holdEvery = 64
+	room      = 16
 	nap       = time.Millisecond
 )
 
@@ -49,6 +50,11 @@ func run(workload string, size int) float64 {
 		pingpong(size)
 	case "mutex":
 		contend(size)
+	case "fan-in":
+		fanIn(size)
+	case "skynet-channels":
+		checkSum(answeringSubtree(0, size), size)
+		return time.Since(start).Seconds() * 1e3
 	case "skynet":
 		checkSum(subtree(0, size), size)
 		return time.Since(start).Seconds() * 1e3
@@ -130,6 +136,37 @@ func contend(locks int) {
 		}
 	})
 	require(count == locks, "an update was lost")
+}
+
+func received(numbers chan int, count int) (sum int) {
+	for range count {
+		sum += <-numbers
+	}
+	return sum
+}
+
+func fanIn(messages int) {
+	numbers, each := make(chan int, room), messages/crowd
+	for index := range crowd {
+		go func() {
+			for number := range each {
+				numbers <- index*each + number
+			}
+		}()
+	}
+	checkSum(received(numbers, messages), messages)
+}
+
+func answeringSubtree(first, leaves int) int {
+	each := leaves / 10
+	if each == 0 {
+		return first
+	}
+	answers := make(chan int, 10)
+	for child := range 10 {
+		go func() { answers <- answeringSubtree(first+child*each, each) }()
+	}
+	return received(answers, 10)
 }
 
 func subtree(first, leaves int) int {

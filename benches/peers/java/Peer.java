@@ -12,7 +12,7 @@ import java.util.concurrent.locks.ReentrantLock;
 
 /** The workloads on the JDK's virtual threads: java Peer WORKLOAD CARRIERS SIZE. */
 public class Peer {
-    static final int CROWD = 100, BATCH = 1000, HOLD_EVERY = 64;
+    static final int CROWD = 100, BATCH = 1000, HOLD_EVERY = 64, ROOM = 16;
     static final long NAP_NANOS = 1_000_000, WARM_UP_NANOS = 2_000_000_000L;
     static final byte[] RESPONSE = "HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!".getBytes();
 
@@ -50,6 +50,11 @@ public class Peer {
             }
             case "pingpong" -> pingpong(size);
             case "mutex" -> contend(size);
+            case "fan-in" -> fanIn(size);
+            case "skynet-channels" -> {
+                checkSum(answeringSubtree(0, size), size);
+                return (System.nanoTime() - start) / 1e6;
+            }
             case "skynet" -> {
                 checkSum(subtree(0, size), size);
                 return (System.nanoTime() - start) / 1e6;
@@ -81,18 +86,26 @@ public class Peer {
         require(sum == count * (count - 1) / 2, "wrong sum");
     }
 
-    /** Runs the body on so many virtual threads, and adds up what they return. */
-    static long total(int count, Body body) throws InterruptedException {
-        long[] values = new long[count];
-        Thread[] threads = new Thread[count];
-        Arrays.setAll(threads, index -> Thread.startVirtualThread(() -> {
+    interface Work {
+        void run() throws Exception;
+    }
+
+    static Thread start(Work work) {
+        return Thread.startVirtualThread(() -> {
             try {
-                values[index] = body.apply(index);
+                work.run();
             } catch (Throwable failure) {
                 failure.printStackTrace();
                 Runtime.getRuntime().halt(1);
             }
-        }));
+        });
+    }
+
+    /** Runs the body on so many virtual threads, and adds up what they return. */
+    static long total(int count, Body body) throws InterruptedException {
+        long[] values = new long[count];
+        Thread[] threads = new Thread[count];
+        Arrays.setAll(threads, index -> start(() -> values[index] = body.apply(index)));
         long sum = 0;
         for (int index = 0; index < count; index++) {
             threads[index].join();
@@ -136,6 +149,35 @@ public class Peer {
             return index;
         });
         require(count[0] == locks, "an update was lost");
+    }
+
+    static long received(ArrayBlockingQueue<Long> numbers, int count) throws InterruptedException {
+        long sum = 0;
+        for (int taken = 0; taken < count; taken++) sum += numbers.take();
+        return sum;
+    }
+
+    static void fanIn(int messages) throws InterruptedException {
+        ArrayBlockingQueue<Long> numbers = new ArrayBlockingQueue<>(ROOM);
+        int each = messages / CROWD;
+        for (int index = 0; index < CROWD; index++) {
+            long first = (long) index * each;
+            start(() -> {
+                for (long number = first; number < first + each; number++) numbers.put(number);
+            });
+        }
+        checkSum(received(numbers, messages), messages);
+    }
+
+    static long answeringSubtree(long first, long leaves) throws InterruptedException {
+        long each = leaves / 10;
+        if (each == 0) return first;
+        ArrayBlockingQueue<Long> answers = new ArrayBlockingQueue<>(10);
+        for (int child = 0; child < 10; child++) {
+            long own = first + child * each;
+            start(() -> answers.put(answeringSubtree(own, each)));
+        }
+        return received(answers, 10);
     }
 
     static long subtree(long first, long leaves) throws InterruptedException {

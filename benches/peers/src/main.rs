@@ -42,7 +42,7 @@ fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     match arguments.one {
         Some(Command::One { peer, workload, carriers, size }) => {
-            let mut run = peer.start(workload, carriers)?;
+            let mut run = peer.start(carriers)?;
             if workload.warms_up() {
                 run(workload, size);
             }

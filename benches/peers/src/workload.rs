@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 
-/// How many threads yield, or contend for the mutex.
+/// How many threads yield, contend for the mutex, or send to one.
 pub const CROWD: u64 = 100;
 /// How many threads are spawned at a time, or sleep on timers.
 pub const BATCH: u64 = 1000;
 /// A thread yields with the mutex held once in this many times.
 pub const HOLD_EVERY: u64 = 64;
+/// The capacity of the channel that a crowd sends to.
+pub const ROOM: usize = 16;
 pub const NAP: Duration = Duration::from_millis(1);
 pub const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!";
 
@@ -21,7 +23,9 @@ pub enum Workload {
     Spawn,
     Pingpong,
     Mutex,
+    FanIn,
     Skynet,
+    SkynetChannels,
     Timer,
     SleepersTime,
     Sleepers,
@@ -37,9 +41,10 @@ impl Workload {
         match self {
             Self::Switch => (20_000_000, "ns"),
             Self::Yield => (2_000_000, "ns"),
-            Self::Spawn | Self::Pingpong => (500_000, "ns"),
+            Self::Spawn | Self::Pingpong | Self::FanIn => (500_000, "ns"),
             Self::Mutex => (2_000_000, "ns"),
             Self::Skynet | Self::SleepersTime => (1_000_000, "ms"),
+            Self::SkynetChannels => (100_000, "ms"),
             Self::Timer => (200, "µs"),
             Self::Sleepers => (1_000_000, "bytes"),
             Self::Http100 => (100, "µs"),

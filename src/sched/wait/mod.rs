@@ -92,7 +92,9 @@ impl<'a> Wait<'a> {
 
     /// The part of this wait until `end`, after which the caller will look round and wait again.
     pub(crate) fn part(&self, end: Deadline) -> Wait<'_> {
-        let exposure = if self.interruptible { Exposure::here() } else { Exposure::NONE };
+        let has_limits =
+            self.interruptible && !current::virtual_thread().is_some_and(|me| me.is_at_root());
+        let exposure = if has_limits { Exposure::here() } else { Exposure::NONE };
         let deadline = self.deadline.min(exposure.limit);
         let blocker = Blocker::Part { whole: &self.blocker, deadline };
         Wait { blocker, deadline: self.deadline.min(end), ..*self }

@@ -10,13 +10,13 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::Arguments;
 use crate::peers::Peer;
 use crate::workload::{Workload, name};
-use sample::Bench;
+use sample::{Bench, Sample};
 
 /// One workload on some number of carriers, with each peer's samples.
 struct Row {
     workload: Workload,
     carriers: usize,
-    cells: Vec<(Peer, Vec<f64>)>,
+    cells: Vec<(Peer, Vec<Sample>)>,
 }
 
 fn chosen<T: ValueEnum + PartialEq>(asked: &[T], value: &T) -> bool {
@@ -35,7 +35,7 @@ pub fn compare(arguments: &Arguments) -> anyhow::Result<()> {
 
     let mut peers: Vec<Peer> = Vec::new();
     for &peer in Peer::value_variants() {
-        if (peer == Peer::Parkway || chosen(&arguments.peers, &peer)) && bench.build(peer)? {
+        if (peer == Peer::Default || chosen(&arguments.peers, &peer)) && bench.build(peer)? {
             peers.push(peer);
         }
     }

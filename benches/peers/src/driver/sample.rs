@@ -19,6 +19,12 @@ use crate::workload::{Workload, name};
 const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const LOAD_SECONDS: u64 = 5;
 
+pub(super) struct Sample {
+    pub(super) reading: f64,
+    /// For a server, the 99th percentile of its latency in milliseconds.
+    pub(super) tail: Option<f64>,
+}
+
 pub(super) struct Bench {
     cores: Vec<usize>,
     program: PathBuf,
@@ -100,6 +106,11 @@ impl Bench {
         let (compiler, flags, product, source): (&str, &[&str], &str, &str) = match peer {
             Peer::Go => ("go", &["build", "-o"], "go-peer", "go/peer.go"),
             Peer::Jdk => ("javac", &["-d"], "jdk-peer", "java/Peer.java"),
+            Peer::Unmodified => {
+                let flags =
+                    &["build", "--quiet", "--release", "--features=unmodified", "--target-dir"];
+                (env!("CARGO"), flags, "unmodified", "--manifest-path=Cargo.toml")
+            }
             _ => return Ok(true),
         };
         if !is_installed(compiler) || (peer == Peer::Jdk && !javac_knows_virtual_threads()?) {
@@ -120,11 +131,12 @@ impl Bench {
         peer: Peer,
         workload: Workload,
         carriers: usize,
-    ) -> anyhow::Result<f64> {
+    ) -> anyhow::Result<Sample> {
         let size: u64 = workload.size_and_unit().0 / self.shrink;
         let mut command = Command::new(match peer {
             Peer::Go => self.built("go-peer"),
             Peer::Jdk => "java".into(),
+            Peer::Unmodified => self.built("unmodified/release/peers"),
             _ => self.program.clone(),
         });
         match peer {
@@ -137,7 +149,7 @@ impl Bench {
         command.arg(name(&workload)).arg(carriers.to_string()).arg(size.to_string());
         let mut command: Command = confine(command, &self.cores[..carriers])?;
         if !workload.is_http() {
-            return Ok(output(&mut command)?.trim().parse()?);
+            return Ok(Sample { reading: output(&mut command)?.trim().parse()?, tail: None });
         }
 
         let mut server = Server(command.stdout(Stdio::piped()).spawn()?);
@@ -147,24 +159,32 @@ impl Bench {
         let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(server.0.id() as i32))?;
         self.load(port, 100, if peer == Peer::Jdk { 10 } else { 1 })?;
         let before = Duration::from(clock.now()?);
-        let requests: u64 = self.load(port, size, LOAD_SECONDS)?;
-        Ok((Duration::from(clock.now()?) - before).as_secs_f64() * 1e6 / requests as f64)
+        let (requests, tail) = self.load(port, size, LOAD_SECONDS)?;
+        let reading = (Duration::from(clock.now()?) - before).as_secs_f64() * 1e6 / requests as f64;
+        Ok(Sample { reading, tail: Some(tail) })
     }
 
-    /// Returns how many requests were answered.
-    fn load(&self, port: u16, connections: u64, seconds: u64) -> anyhow::Result<u64> {
+    /// Returns how many requests were answered, and within how many milliseconds 99 in 100 were.
+    fn load(&self, port: u16, connections: u64, seconds: u64) -> anyhow::Result<(u64, f64)> {
         let seconds: u64 = seconds.div_ceil(self.shrink);
         let mut wrk = Command::new("wrk");
         wrk.args(
             format!(
-                "-t1 -c{connections} -d{seconds} --timeout {LOAD_SECONDS} http://127.0.0.1:{port}/"
+                "-t1 -c{connections} -d{seconds} --timeout {LOAD_SECONDS} --latency http://127.0.0.1:{port}/"
             )
             .split(' '),
         );
         let report: String = output(&mut confine(wrk, &self.cores[1..2])?)?;
         ensure!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
-        let count: Option<&str> =
-            report.split(" requests in").next().and_then(|head| head.split_whitespace().last());
-        count.and_then(|count| count.parse().ok()).context(report.clone())
+        read_report(&report).context(report)
     }
+}
+
+fn read_report(report: &str) -> Option<(u64, f64)> {
+    let requests = report.split(" requests in").next()?.split_whitespace().last()?;
+    let tail = report.lines().find_map(|line| line.trim().strip_prefix("99%"))?.trim();
+    let units = [("us", 1e-3), ("ms", 1.0), ("s", 1e3)];
+    let (number, millis) =
+        units.iter().find_map(|(unit, millis)| Some((tail.strip_suffix(unit)?, millis)))?;
+    Some((requests.parse().ok()?, number.parse::<f64>().ok()? * millis))
 }

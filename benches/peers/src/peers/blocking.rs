@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::{Barrier, JoinHandle, Mutex, TcpListener, TcpStream, channel, sleep, spawn, yield_now};
+use super::{Barrier, JoinHandle, Mutex, TcpListener, TcpStream, sleep, spawn, yield_now};
+use super::{pair_channel, sync_channel};
 use crate::workload::*;
 
 pub fn run(workload: Workload, size: u64) -> f64 {
@@ -22,6 +23,11 @@ pub fn run(workload: Workload, size: u64) -> f64 {
         Workload::Spawn => (0..size / BATCH).for_each(|_| join_all(spawn_all(BATCH, black_box))),
         Workload::Pingpong => pingpong(size),
         Workload::Mutex => contend(size),
+        Workload::FanIn => fan_in(size),
+        Workload::SkynetChannels => {
+            check_sum(answering_subtree(0, size), size);
+            return stopwatch.millis();
+        }
         Workload::Skynet => {
             check_sum(subtree(0, size), size);
             return stopwatch.millis();
@@ -70,7 +76,7 @@ fn join_all(handles: Vec<JoinHandle<u64>>) {
 }
 
 fn pingpong(trips: u64) {
-    let ((there, requests), (back, replies)) = (channel(), channel());
+    let ((there, requests), (back, replies)) = (pair_channel(), pair_channel());
     let partner = spawn(move || {
         for _ in 0..trips {
             let ball: u64 = requests.recv().unwrap();
@@ -99,6 +105,25 @@ fn contend(locks: u64) {
         index
     }));
     assert_eq!(*counter.lock().unwrap(), locks);
+}
+
+fn fan_in(messages: u64) {
+    let (sender, receiver) = sync_channel(ROOM);
+    let each: u64 = messages / CROWD;
+    spawn_all(CROWD, move |index| {
+        (index * each..(index + 1) * each).for_each(|number| sender.send(number).unwrap())
+    });
+    check_sum(receiver.iter().sum(), messages);
+}
+
+fn answering_subtree(first: u64, leaves: u64) -> u64 {
+    let each @ 1.. = leaves / 10 else { return first };
+    let (sender, receiver) = sync_channel(10);
+    for child in 0..10 {
+        let sender = sender.clone();
+        spawn(move || sender.send(answering_subtree(first + child * each, each)).unwrap());
+    }
+    receiver.iter().take(10).sum()
 }
 
 fn subtree(first: u64, leaves: u64) -> u64 {

@@ -7,6 +7,7 @@ mod floors;
 mod may;
 mod parkway;
 mod tokio;
+mod unmodified;
 
 use anyhow::bail;
 use clap::ValueEnum;
@@ -18,9 +19,12 @@ pub type Run = Box<dyn FnMut(Workload, u64) -> f64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Peer {
-    Parkway,
+    /// parkway, with nothing set.
+    Default,
     /// parkway, with threads that share their carrier's thread-locals.
     Sharing,
+    /// A program that knows only std, inside `parkway::run`.
+    Unmodified,
     Go,
     Jdk,
     Tokio,
@@ -31,23 +35,31 @@ pub enum Peer {
 }
 
 impl Peer {
+    /// The forms of program that parkway runs.
+    pub const FORMS: [Self; 3] = [Self::Default, Self::Sharing, Self::Unmodified];
+
     pub fn runs(self, workload: Workload) -> bool {
         use Workload::*;
         match self {
-            Self::Parkway => true,
+            Self::Default => true,
+            // A million of its threads would take over 14 GB.
+            Self::Unmodified => !matches!(workload, Switch | Sleepers | SleepersTime),
             Self::Corosensei => workload == Switch,
             Self::Epoll => workload.is_http(),
             // Each of its stacks takes two mappings, so a default kernel stops it near 32,000.
-            Self::May => !matches!(workload, Switch | Skynet | Sleepers | SleepersTime),
+            // It has no bounded channel.
+            Self::May => !matches!(
+                workload,
+                Switch | FanIn | Skynet | SkynetChannels | Sleepers | SleepersTime
+            ),
             Self::Sharing | Self::Go | Self::Jdk | Self::Tokio => workload != Switch,
         }
     }
 
-    pub fn start(self, workload: Workload, carriers: usize) -> anyhow::Result<Run> {
+    pub fn start(self, carriers: usize) -> anyhow::Result<Run> {
         Ok(match self {
-            Self::Parkway | Self::Sharing => {
-                parkway::start(workload, carriers, self == Self::Sharing)?
-            }
+            Self::Default | Self::Sharing => parkway::start(carriers, self == Self::Sharing)?,
+            Self::Unmodified => unmodified::start(carriers)?,
             Self::Tokio => tokio::start(carriers)?,
             Self::May => may::start(carriers),
             Self::Corosensei => Box::new(|_, size| floors::switch(size)),

@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::io;
 
 use parkway::net::{TcpListener, TcpStream};
+use parkway::sync::mpsc::sync_channel;
 use parkway::sync::{Barrier, Mutex, mpsc};
 use parkway::thread::{JoinHandle, sleep, spawn, yield_now};
 use parkway::{Continuation, Runtime, Step, Yielder};
@@ -14,17 +15,14 @@ use parkway::{Continuation, Runtime, Step, Yielder};
 use super::Run;
 use crate::workload::{Stopwatch, Workload, check_sum};
 
-/// A million default stacks take 4 GB more in page tables, which not every machine has to spare.
-const SLEEPERS_STACK: usize = 256 << 10;
+/// Eight such stacks share a page of page tables.
+const SHARING_STACK: usize = 256 << 10;
 
-pub fn start(workload: Workload, carriers: usize, is_sharing: bool) -> io::Result<Run> {
+pub fn start(carriers: usize, is_sharing: bool) -> io::Result<Run> {
     let mut builder = Runtime::builder().carriers(carriers);
-    if matches!(workload, Workload::Sleepers | Workload::SleepersTime) {
-        builder = builder.stack_size(SLEEPERS_STACK);
-    }
     if is_sharing {
         // SAFETY: no workload switches while it uses a thread-local or holds stdout's lock.
-        builder = unsafe { builder.share_thread_locals() };
+        builder = unsafe { builder.stack_size(SHARING_STACK).share_thread_locals() };
     }
     let runtime: Runtime = builder.build()?;
     Ok(Box::new(move |workload, size| match workload {
@@ -33,8 +31,8 @@ pub fn start(workload: Workload, carriers: usize, is_sharing: bool) -> io::Resul
     }))
 }
 
-fn channel() -> (mpsc::SyncSender<u64>, mpsc::Receiver<u64>) {
-    mpsc::sync_channel(1)
+fn pair_channel() -> (mpsc::SyncSender<u64>, mpsc::Receiver<u64>) {
+    sync_channel(1)
 }
 
 fn switch(size: u64) -> f64 {

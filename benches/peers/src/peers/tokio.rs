@@ -44,6 +44,11 @@ async fn run(workload: Workload, size: u64) -> f64 {
         }
         Workload::Pingpong => pingpong(size).await,
         Workload::Mutex => contend(size).await,
+        Workload::FanIn => fan_in(size).await,
+        Workload::SkynetChannels => {
+            check_sum(answering_subtree(0, size).await, size);
+            return stopwatch.millis();
+        }
         Workload::Skynet => {
             check_sum(subtree(0, size).await, size);
             return stopwatch.millis();
@@ -124,6 +129,40 @@ async fn contend(locks: u64) {
     };
     join_all(spawn_all(CROWD, contender)).await;
     assert_eq!(*counter.lock().await, locks);
+}
+
+async fn received(mut receiver: mpsc::Receiver<u64>, count: u64) -> u64 {
+    let mut total: u64 = 0;
+    for _ in 0..count {
+        total += receiver.recv().await.unwrap();
+    }
+    total
+}
+
+async fn fan_in(messages: u64) {
+    let ((sender, receiver), each) = (mpsc::channel(ROOM), messages / CROWD);
+    spawn_all(CROWD, |index| {
+        let sender = sender.clone();
+        async move {
+            for number in index * each..(index + 1) * each {
+                sender.send(number).await.unwrap();
+            }
+        }
+    });
+    check_sum(received(receiver, messages).await, messages);
+}
+
+#[allow(clippy::manual_async_fn, reason = "as for `subtree`")]
+fn answering_subtree(first: u64, leaves: u64) -> impl Future<Output = u64> + Send {
+    async move {
+        let each @ 1.. = leaves / 10 else { return first };
+        let (sender, receiver) = mpsc::channel(10);
+        for child in 0..10 {
+            let (sender, answer) = (sender.clone(), answering_subtree(first + child * each, each));
+            spawn(async move { sender.send(answer.await).await.unwrap() });
+        }
+        received(receiver, 10).await
+    }
 }
 
 // Spelled out, because the compiler cannot infer that a recursive `async fn` is `Send`.
