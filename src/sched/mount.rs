@@ -20,7 +20,7 @@ use super::{Header, Priority, Runnable, Thread, Worker, identity, life};
 use crate::continuation::chain::{self, Frame};
 use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
-use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, prefetch, rarely};
+use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, rarely};
 use crate::tcb;
 
 /// What one side of a switch leaves in the worker for the other.
@@ -126,10 +126,6 @@ impl Worker<'_> {
             unsafe { (*runnable.header().root.get()).claim_guards() };
         }
         let thread = self.set_running(runnable);
-        // The miss overlaps the write of the thread pointer, which nothing later does.
-        if thread.has_block() {
-            prefetch(thread.frozen.get().addr(), 64);
-        }
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer.get() }
     }
 

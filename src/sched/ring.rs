@@ -3,7 +3,7 @@
 use std::array;
 use std::ptr::{self, NonNull};
 
-use super::{Header, Runnable};
+use super::{Header, Runnable, current};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 use crate::sys::prefetch;
@@ -17,13 +17,37 @@ pub(super) struct Ring {
     first: AtomicPtr<Header>,
     first_at: AtomicUsize,
     slots: [AtomicPtr<Header>; Ring::CAPACITY],
+    hints: [Hint; Ring::CAPACITY],
+}
+
+/// Where the frames and the block of a slot's thread were. Its header would say, but a thief may have
+/// that by now.
+#[derive(Default)]
+struct Hint([std::sync::atomic::AtomicUsize; 2]);
+
+impl Hint {
+    #[inline(always)]
+    fn set(&self, thread: &Header) {
+        self.0[0].store(thread.frozen.get().addr(), Relaxed);
+        self.0[1].store(thread.thread_pointer.get(), Relaxed);
+    }
+
+    /// No load overlaps the write of the thread pointer, so a switch's misses are begun one turn early.
+    #[inline(always)]
+    fn prefetch(&self) {
+        let [frames, block] = [&self.0[0], &self.0[1]].map(|place| place.load(Relaxed));
+        prefetch(frames, 64);
+        prefetch(block, 1);
+        prefetch(current::place_in(block), 1);
+    }
 }
 
 impl Default for Ring {
     fn default() -> Self {
         let slots = array::from_fn(|_| AtomicPtr::new(ptr::null_mut()));
+        let hints = array::from_fn(|_| Hint::default());
         let [head, tail, first_at] = [0; 3].map(AtomicUsize::new);
-        Self { head, tail, first: AtomicPtr::new(ptr::null_mut()), first_at, slots }
+        Self { head, tail, first: AtomicPtr::new(ptr::null_mut()), first_at, slots, hints }
     }
 }
 
@@ -62,8 +86,10 @@ impl Ring {
     pub(super) unsafe fn push(&self, runnable: Runnable) -> Result<(), Runnable> {
         let tail = self.tail.load(Relaxed);
         // Acquire pairs with the exchange in `pop_if`, whose reading of the slot is then over.
-        if tail - self.head.load(Acquire) == Self::CAPACITY {
-            return Err(runnable);
+        match tail - self.head.load(Acquire) {
+            Self::CAPACITY => return Err(runnable),
+            0 => {}
+            _ => self.hints[tail % Self::CAPACITY].set(runnable.header()),
         }
         self.slots[tail % Self::CAPACITY].store(runnable.into_raw().as_ptr(), Relaxed);
         // Release publishes the slot and the frozen thread to `pop_if`.
@@ -131,11 +157,19 @@ impl Ring {
             return Some(first);
         }
         let mut head = self.head.load(Relaxed);
-        while head < self.tail.load(Acquire) && wanted(head) {
+        loop {
+            let tail = self.tail.load(Acquire);
+            if head >= tail || !wanted(head) {
+                return None;
+            }
             let thread = self.slots[head % Self::CAPACITY].load(Relaxed);
             match self.head.compare_exchange(head, head + 1, Release, Relaxed) {
                 Ok(_) => {
-                    prefetch(self.slots[(head + 1) % Self::CAPACITY].load(Relaxed).addr(), 1);
+                    if head + 1 < tail {
+                        let after = (head + 1) % Self::CAPACITY;
+                        prefetch(self.slots[after].load(Relaxed).addr(), 1);
+                        self.hints[after].prefetch();
+                    }
                     // SAFETY: a slot is not written again until the head has passed it, so this is
                     // the runnable that was pushed at `head`. Only one exchange wins that position.
                     return Some(unsafe { Runnable::from_raw(NonNull::new_unchecked(thread)) });
@@ -143,32 +177,32 @@ impl Ring {
                 Err(actual) => head = actual,
             }
         }
-        None
     }
 }
 
 #[cfg(all(test, parkway_loom))]
 mod loom_tests {
+    use std::mem::ManuallyDrop;
     use std::sync::Arc;
 
     use super::*;
+    use crate::sched::{Kind, Spec, body};
     use crate::sys::Data;
 
-    /// The ring never looks inside a runnable, so numbers can stand for them.
     #[test]
     fn each_thread_is_taken_once_while_slots_are_reused() {
-        let number = |runnable: Runnable| runnable.into_raw().addr().get();
+        let number = |runnable: Runnable| ManuallyDrop::new(runnable).header().id as usize;
         crate::sys::model(move || {
             let (ring, stacks) = (Arc::new(Ring::default()), Arc::<[Data; 5]>::default());
             let (shared, seen) = (ring.clone(), stacks.clone());
             let steal = move |()| shared.pop().map(number).inspect(|&taken| seen[taken].bump());
             let thief = loom::thread::spawn(move || [(); 2].map(steal));
             let mut taken = Vec::new();
-            for address in 1..=4 {
-                stacks[address].bump();
-                let thread = NonNull::new(ptr::without_provenance_mut(address)).unwrap();
-                let push = if address == 4 { Ring::push_first } else { Ring::push };
-                // SAFETY: only this thread pushes, and `number` takes every runnable apart again.
+            for id in 1..=4 {
+                stacks[id].bump();
+                let thread = body::create_bodiless(Spec::bare(id as u64, Kind::Roaming));
+                let push = if id == 4 { Ring::push_first } else { Ring::push };
+                // SAFETY: only this thread pushes, and it owns the new one, which is never run.
                 if let Err(refused) = unsafe { push(&ring, Runnable::from_raw(thread)) } {
                     taken.push(number(refused));
                 }
