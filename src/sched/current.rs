@@ -14,7 +14,6 @@ use super::pin::PinnedParks;
 use super::{Header, Sched, Thread, Worker, os_thread};
 use crate::continuation::chain::{self, Frame};
 use crate::sys::{Critical, os_thread_local, rarely};
-use crate::tcb;
 
 pub(super) struct Here {
     /// The mounted virtual thread.
@@ -48,13 +47,6 @@ os_thread_local! {
 #[inline(always)]
 pub(super) fn here<R>(f: impl FnOnce(&Here) -> R) -> R {
     HERE.with(f)
-}
-
-/// Where a mount writes in the block at `thread_pointer`. It is a guess, if this crate was loaded late.
-#[inline(always)]
-pub(super) fn place_in(thread_pointer: usize) -> usize {
-    let offset = here(|here| ptr::from_ref(here).addr()).wrapping_sub(tcb::thread_pointer());
-    thread_pointer.wrapping_add(offset)
 }
 
 /// The first of `count` ids that nobody else has.

@@ -3,7 +3,7 @@
 use std::array;
 use std::ptr::{self, NonNull};
 
-use super::{Header, Runnable, current};
+use super::{Header, Runnable};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 use crate::sys::prefetch;
@@ -38,7 +38,6 @@ impl Hint {
         let [frames, block] = [&self.0[0], &self.0[1]].map(|place| place.load(Relaxed));
         prefetch(frames, 64);
         prefetch(block, 1);
-        prefetch(current::place_in(block), 1);
     }
 }
 
