@@ -9,14 +9,18 @@ use std::cell::Cell;
 use std::hint;
 use std::ptr::NonNull;
 
-use super::current;
+use super::{Worker, current};
+use crate::sys;
 
 /// Sizes up to `STEP * CLASSES` are rounded up to a multiple of `STEP`, and can be kept.
 const STEP: usize = 32;
 const CLASSES: usize = 16;
 const ALIGN: usize = 16;
 
-/// The most bytes that a worker keeps.
+/// How many are allocated at once.
+const BATCH: usize = 16;
+
+/// A worker that has this many bytes keeps no more.
 const LIMIT: usize = 512 << 10;
 
 /// How far ahead of a burst the heap is grown. It is under the size that glibc maps separately.
@@ -69,9 +73,11 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
     // SAFETY: the caller gives up the memory, which was allocated with its class's layout.
     unsafe {
         let keep = |class: usize| {
-            current::with_worker(|worker| worker.free_lists.keep(class, memory.cast()))
+            current::with_worker(|Worker { free_lists, .. }| {
+                (free_lists.bytes.get() < LIMIT).then(|| free_lists.keep(class, memory.cast()))
+            })?
         };
-        if class.and_then(keep) != Some(true) {
+        if class.and_then(keep).is_none() {
             System.dealloc(memory.as_ptr().cast(), layout);
         }
     }
@@ -80,18 +86,27 @@ pub(super) unsafe fn free<T>(memory: NonNull<T>) {
 impl FreeLists {
     #[inline(always)]
     fn supply(&self, class: usize) -> Link {
-        let memory = self.take(class);
-        if memory.is_none() {
-            self.note_miss(class);
+        self.take(class).or_else(|| self.refill(class))
+    }
+
+    /// Allocates a batch, and takes one.
+    #[inline(never)]
+    fn refill(&self, class: usize) -> Link {
+        self.grow_heap(BATCH * class_layout(class).size());
+        // SAFETY: the size is not zero, and each piece is new and has the class's layout.
+        unsafe {
+            let batch = [(); BATCH].map(|()| NonNull::new(System.alloc(class_layout(class))));
+            for memory in sys::scrambled(BATCH).filter_map(|index| batch[index]) {
+                self.keep(class, memory);
+            }
         }
-        memory
+        self.take(class)
     }
 
     /// glibc grows a thread's heap a page at a time, by an `mprotect` that stops every carrier that
     /// is setting up stacks. Asking for a large block and freeing it makes that one call in 24.
-    #[inline(never)]
-    fn note_miss(&self, class: usize) {
-        self.missed.set(self.missed.get() + class_layout(class).size());
+    fn grow_heap(&self, missed: usize) {
+        self.missed.set(self.missed.get() + missed);
         if self.missed.get() >= RESERVE {
             self.missed.set(0);
             let mut block = allocator_api2::vec::Vec::<u8, _>::new_in(System);
@@ -110,19 +125,13 @@ impl FreeLists {
         Some(memory)
     }
 
-    /// Returns `false` if there is no room.
-    ///
     /// # Safety
     /// `memory` is free, and has the layout of `class`.
     #[inline(always)]
-    unsafe fn keep(&self, class: usize, memory: NonNull<u8>) -> bool {
-        let bytes = self.bytes.get() + class_layout(class).size();
-        if bytes <= LIMIT {
-            self.bytes.set(bytes);
-            // SAFETY: the caller's promise.
-            unsafe { memory.cast::<Link>().write(self.lists[class].replace(Some(memory))) };
-        }
-        bytes <= LIMIT
+    unsafe fn keep(&self, class: usize, memory: NonNull<u8>) {
+        self.bytes.set(self.bytes.get() + class_layout(class).size());
+        // SAFETY: the caller's promise.
+        unsafe { memory.cast::<Link>().write(self.lists[class].replace(Some(memory))) };
     }
 
     pub(super) fn is_empty(&self) -> bool {
