@@ -6,6 +6,7 @@
 use std::ffi::c_int;
 use std::io;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use libc::{EAGAIN, POLLERR, POLLOUT};
 
@@ -46,6 +47,22 @@ pub(super) fn check_blocking(fd: RawFd, direction: Direction) -> Result<(), Errn
     }
 }
 
+/// How long a call in `direction` may wait, or the error that it would give instead.
+pub(super) fn ask_timeout(
+    fd: RawFd,
+    direction: Direction,
+    kind: Kind,
+) -> Result<Option<Duration>, Errno> {
+    check_blocking(fd, direction)?;
+    if kind != Kind::Socket {
+        return Ok(None);
+    }
+    match timeout(fd, direction) {
+        None if options::has_negative_timeout(fd, direction) => Err(EAGAIN),
+        time => Ok(time),
+    }
+}
+
 /// Repeats `attempt` until it has a reply. It fails instead with `EAGAIN` if the descriptor does
 /// not block or its timeout passes, with `ECANCELED` for an interrupt, and with `EINTR` for a
 /// signal handler.
@@ -78,13 +95,21 @@ pub(super) struct Blocking {
     reported: i16,
     /// Whether data has been moved, after which the kernel does not restart a call.
     has_moved: bool,
-    /// When the call first had to wait, if it has noted that. Its timeout counts from there.
-    pub(super) began: Option<Deadline>,
+    pub(super) begun: Option<Begun>,
+}
+
+/// The start of a call's wait, if the call has noted that.
+#[derive(Clone, Copy)]
+pub(super) struct Begun {
+    /// Its timeout counts from here.
+    pub(super) at: Deadline,
+    /// What [`ask_timeout`] said then, if it may say something else now.
+    pub(super) timeout: Option<Option<Duration>>,
 }
 
 impl Blocking {
     pub(super) fn new(fd: RawFd, direction: Direction, kind: Kind) -> Self {
-        Self { fd, direction, kind, reported: 0, has_moved: false, began: None }
+        Self { fd, direction, kind, reported: 0, has_moved: false, begun: None }
     }
 }
 
@@ -121,18 +146,14 @@ impl Call<Blocking> {
 impl Target for Blocking {
     fn limits(&self) -> io::Result<Wait<'static>> {
         let Self { fd, direction, kind, .. } = *self;
-        check_blocking(fd, direction).map_err(io::Error::from_raw_os_error)?;
-        let is_socket = kind == Kind::Socket;
-        let time = is_socket.then(|| timeout(fd, direction)).flatten();
-        if is_socket && time.is_none() && options::has_negative_timeout(fd, direction) {
-            return Err(io::Error::from_raw_os_error(EAGAIN));
-        }
+        let known = self.begun.and_then(|begun| begun.timeout);
+        let time = known.map_or_else(|| ask_timeout(fd, direction, kind), Ok);
+        let time = time.map_err(io::Error::from_raw_os_error)?;
+        let start = || self.begun.map_or_else(Deadline::now, |begun| begun.at);
         let restarts = time.is_none() && !self.has_moved;
         Ok(Wait::new(Blocker::Socket { fd, direction: direction.name() })
-            .until(time.map_or(Deadline::NEVER, |time| {
-                self.began.unwrap_or_else(Deadline::now).plus(time)
-            }))
-            .interruptible(is_socket)
+            .until(time.map_or(Deadline::NEVER, |time| start().plus(time)))
+            .interruptible(kind == Kind::Socket)
             .on_signal(if restarts { OnSignal::EndUnlessRestarting } else { OnSignal::End }))
     }
 

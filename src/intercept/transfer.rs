@@ -10,7 +10,7 @@ use libc::{
 };
 
 use super::buffers::Buffers;
-use super::descriptor::{self, Kind, count};
+use super::descriptor::{self, Begun, Kind, count};
 use super::{busy, memory, options};
 use crate::io::Direction::{self, Read, Write};
 use crate::io::socket_option::{is_unix_socket, option};
@@ -39,7 +39,7 @@ pub(super) fn receive(
     room: usize,
     attempt: impl Fn() -> Reply,
 ) -> Option<Reply> {
-    let carefully = |began: &mut _| receive_carefully(fd, flags, began, || room > 0, &attempt);
+    let carefully = |begun: &mut _| receive_carefully(fd, flags, begun, || room > 0, &attempt);
     if !can_park(fd, flags) {
         None
     } else if flags == 0 && room > 0 {
@@ -49,13 +49,13 @@ pub(super) fn receive(
     }
 }
 
-/// The same, for a caller that can park. `has_room` is asked only if nothing has come yet. `began` is
-/// when the call first had to wait.
+/// The same, for a caller that can park. `has_room` is asked only if nothing has come yet. `begun` is
+/// filled in when the call first has to wait.
 #[inline(never)]
 fn receive_carefully(
     fd: RawFd,
     flags: c_int,
-    began: &mut Option<Deadline>,
+    begun: &mut Option<Begun>,
     has_room: impl Fn() -> bool,
     attempt: impl Fn() -> Reply,
 ) -> Option<Reply> {
@@ -71,7 +71,8 @@ fn receive_carefully(
         if reply != Err(EAGAIN) || needs_kernel {
             return Ok(reply);
         }
-        call.target.began = Some(*began.get_or_insert_with(Deadline::now));
+        let now = || Begun { at: Deadline::now(), timeout: None };
+        call.target.begun = Some(*begun.get_or_insert_with(now));
         Err(call.after_failure())
     });
     (!needs_kernel).then_some(reply)

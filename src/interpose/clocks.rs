@@ -19,6 +19,11 @@ weak! {
             _ => conclude(read(clock, time)) as c_int,
         };
 
+    fn clock_getres(clock: clockid_t, step: *mut timespec) -> c_int |next| = match next {
+        Some(next) if clock >= 0 => next(clock, step),
+        _ => conclude(resolution(clock, step)) as c_int,
+    };
+
     #[cfg(not(target_feature = "crt-static"))]
     fn timer_create(clock: clockid_t, event: *mut libc::sigevent, timer: *mut libc::timer_t) -> c_int |next|
         = match next {
@@ -52,6 +57,17 @@ pub(super) unsafe fn read(clock: clockid_t, time: *mut timespec) -> Reply {
         time.write(timespec { tv_sec: used.as_secs() as _, tv_nsec: used.subsec_nanos().into() });
     }
     Ok(0)
+}
+
+/// # Safety
+/// `step` is valid for `clock_getres`.
+pub(super) unsafe fn resolution(mut clock: clockid_t, step: *mut timespec) -> Reply {
+    if let Some(id) = owner(clock) {
+        identity::Visit::to(id).or(Err(libc::EINVAL))?;
+        clock = CLOCK_THREAD_CPUTIME_ID;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { kernel::call(libc::SYS_clock_getres, [clock as usize, step as usize]) }
 }
 
 /// A virtual thread's CPU time all counts as the user's. The other figures are its OS thread's.

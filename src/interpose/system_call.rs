@@ -142,6 +142,7 @@ unsafe fn dispatch(number: c_long, arguments: Arguments) -> Reply {
             SYS_tkill => signals::send(getpid(), first as c_int, second as c_int),
             SYS_tgkill => signals::send(first as c_int, second as c_int, third as c_int),
             SYS_clock_gettime => clocks::read(first as clockid_t, second as _),
+            SYS_clock_getres => clocks::resolution(first as clockid_t, second as _),
             SYS_getrusage => clocks::usage(first as c_int, second as _),
             _ => on_os_thread(number, arguments, effect(number, arguments)),
         }

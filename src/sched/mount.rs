@@ -129,7 +129,7 @@ impl Worker<'_> {
         Target { frozen: thread.frozen.get(), top, thread_pointer: thread.thread_pointer.get() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn set_running(&self, runnable: Runnable) -> &Header {
         let pointer = runnable.into_raw();
         // SAFETY: the thread cannot end before it has been switched to.
@@ -141,7 +141,7 @@ impl Worker<'_> {
         thread
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn give_block(&self, fresh: &Runnable) {
         // SAFETY: the runnable makes the caller the owner.
         unsafe { identity::move_in(fresh.as_raw(), |reservation| self.take_block(reservation)) };
@@ -239,7 +239,7 @@ impl Worker<'_> {
     }
 
     /// Makes this the OS thread of `me`, which has arrived and is about to run its own code.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_on(&self, me: &Header, wait: impl FnOnce() -> OnSignal) {
         // Once it is published, it may be sent a signal that it has blocked.
         if me.kernel.has_own_mask() {

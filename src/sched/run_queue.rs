@@ -134,7 +134,7 @@ impl Worker<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn pop_started(&self) -> Option<Runnable> {
         let (anchored, ring) = (&self.queue.anchored, &self.carrier.ring);
         if anchored.is_empty() {

@@ -1,8 +1,9 @@
 //! A worker: what one OS thread keeps to itself while it runs threads.
 //!
 //! Threads switch straight to one another. They come back to the *base*, the OS thread's own stack,
-//! only when there is nothing to run or the *fuel*, a number of switches, is used up. Nothing here
-//! is shared, so none of it takes an atomic read-modify-write.
+//! only when there is nothing to run, or the *fuel*, a number of switches, is used up and the round
+//! has no time left for more. Nothing here is shared, so none of it takes an atomic
+//! read-modify-write.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
@@ -176,11 +177,15 @@ impl<'a> Worker<'a> {
         current::with_worker(|this| {
             let class = stack_size.map_or(Ok(this.sched.config.stack), Class::for_size).ok()?;
             matches!(this.role(), Role::Carrier | Role::Spare).then_some(())?;
-            let block =
-                if with_block { Some(this.blocks.borrow_mut().reserve().ok()?) } else { None };
-            let Ok(reservation) = this.stacks.borrow_mut().reserve(class) else {
+            let reserve = || {
+                let block =
+                    with_block.then(|| this.blocks.borrow_mut().reserve()).transpose().ok()?;
+                Some((this.stacks.borrow_mut().reserve(class).ok()?, block))
+            };
+            let Some((reservation, block)) = reserve() else {
                 // The caller tries again at the pools, where what this worker holds may be enough.
                 this.leave_stack_behind(None);
+                this.leave_block_behind(None);
                 this.flush_caches();
                 return None;
             };
@@ -201,7 +206,7 @@ impl<'a> Worker<'a> {
         taken.flatten().or_else(|| Some(reservation?.into_block())).expect("one has had it")
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_block(&self, reservation: tcb::Reservation) -> Block {
         match self.role() {
             Role::Guest => reservation.into_block(),
@@ -225,13 +230,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn release(&self, reservation: Reservation) {
         self.stacks.borrow_mut().release(reservation);
     }
 
     /// Recycles the stack that the last thread to end has left, and keeps `stack` in its place.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn leave_stack_behind(&self, stack: Option<Stack>) {
         if let Some(earlier) = self.left_stack.replace(stack) {
             self.stacks.borrow_mut().give(earlier);
@@ -240,7 +245,7 @@ impl<'a> Worker<'a> {
 
     /// The same for a block. The thread that runs next must not wipe it, which can call `free`: that
     /// thread may be parked inside an allocator that replaces it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn leave_block_behind(&self, block: Option<Block>) {
         if let Some(earlier) = self.left_block.replace(block) {
             self.blocks.borrow_mut().give(earlier);

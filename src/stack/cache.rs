@@ -5,16 +5,31 @@
 
 use std::{io, mem};
 
-use super::class::MAX_SLOTS_PER_CHUNK;
 use super::pool::{self, FreeList};
 use super::{Class, Reservation, Stack, limits};
-use crate::sys::scrambled;
 
 /// How many classes are cached at once.
 const BINS: usize = 4;
 
-/// How many reservations a carrier that spawns in bursts may keep for the next, beyond two batches.
-pub(crate) const BURST: usize = 1024;
+/// How many reservations a cache may keep beyond its two batches: as many as it has had to ask the pool
+/// for. So a carrier that spawns in bursts writes nothing shared for the next.
+pub(crate) struct Allowance(usize);
+
+impl Allowance {
+    pub(crate) const NONE: Self = Self(0);
+    const MOST: usize = 1024;
+
+    /// Under a limit, what one carrier keeps could make another's spawn fail.
+    #[inline]
+    pub(crate) fn note_draw(&mut self, reservations: usize) {
+        self.0 = if limits::is_limited() { 0 } else { Self::MOST.min(self.0 + reservations) };
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        self.0
+    }
+}
 
 /// What is cached for one class: up to two batches of stacks, and reservations.
 struct Bin {
@@ -25,8 +40,7 @@ struct Bin {
     /// Empty, or a whole batch.
     older: FreeList,
     reservations: usize,
-    /// How many of those the bin has had to ask the pool for, up to [`BURST`].
-    drawn: usize,
+    allowance: Allowance,
     /// Doubles with each refill, so that a few threads do not touch a whole batch of stacks.
     refill: usize,
 }
@@ -34,7 +48,15 @@ struct Bin {
 impl Bin {
     const fn new(class: Class, batch: usize) -> Self {
         let recent = FreeList::EMPTY;
-        Self { class, batch, recent, older: FreeList::EMPTY, reservations: 0, drawn: 0, refill: 1 }
+        Self {
+            class,
+            batch,
+            recent,
+            older: FreeList::EMPTY,
+            reservations: 0,
+            allowance: Allowance::NONE,
+            refill: 1,
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -52,16 +74,14 @@ impl Bin {
             self.reservations += pool::lock(self.class).reserve(self.refill - self.reservations);
         }
         let (slots, _) = pool::take(self.class, self.reservations.min(self.refill));
-        let mut places = [None; MAX_SLOTS_PER_CHUNK];
-        scrambled(places.len()).zip(slots).for_each(|(index, slot)| places[index] = Some(slot));
-        places.into_iter().flatten().for_each(|slot| self.recent.push(Stack { slot }));
+        slots.for_each(|slot| self.recent.push(Stack { slot }));
         self.reservations -= self.recent.length;
         self.refill = (self.refill * 2).min(self.batch);
     }
 
     #[inline]
     fn bound_reservations(&mut self) {
-        if self.reservations > 2 * self.batch + self.drawn {
+        if self.reservations > 2 * self.batch + self.allowance.get() {
             self.reservations -= self.batch;
             pool::lock(self.class).release(self.batch);
         }
@@ -110,8 +130,7 @@ impl Cache {
         if bin.reservations == 0 {
             let wanted = if limits::is_scarce() { 1 } else { bin.batch };
             bin.reservations = pool::reserve(class, wanted)?;
-            bin.drawn =
-                if limits::is_limited() { 0 } else { BURST.min(bin.drawn + bin.reservations) };
+            bin.allowance.note_draw(bin.reservations);
         }
         bin.reservations -= 1;
         self.flush_if_scarce();

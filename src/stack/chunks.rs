@@ -13,6 +13,7 @@ use std::{iter, mem};
 use super::budget::Fixed;
 use super::class::{Class, Slot};
 use super::valgrind::Registration;
+use crate::sys::scrambled;
 
 const GROUP: usize = u64::BITS as usize;
 
@@ -79,8 +80,21 @@ impl Batch {
     pub(super) fn slots(self, class: Class, mask: u64) -> impl Iterator<Item = Slot> + Clone {
         iter::successors(Some(mask), |&rest| Some(rest & rest.wrapping_sub(1)))
             .take_while(|&rest| rest != 0)
-            .map(move |rest| Slot::new(class, self.chunk, self.start, rest.trailing_zeros() as u8))
-            .map(move |slot| slot.with_moving_guard(self.has_moving_guards))
+            .map(move |rest| self.slot(class, rest.trailing_zeros() as usize))
+    }
+
+    /// All its slots, in the order in which threads are to get them.
+    #[inline]
+    pub(super) fn scrambled_slots(self, class: Class) -> impl Iterator<Item = Slot> {
+        let mask = self.masks.all();
+        let indices = scrambled(GROUP).filter(move |index| mask >> index & 1 != 0);
+        indices.take(count(mask)).map(move |index| self.slot(class, index))
+    }
+
+    #[inline]
+    fn slot(self, class: Class, index: usize) -> Slot {
+        Slot::new(class, self.chunk, self.start, index as u8)
+            .with_moving_guard(self.has_moving_guards)
     }
 }
 

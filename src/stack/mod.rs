@@ -33,7 +33,7 @@ use std::ptr::NonNull;
 use std::{fmt, io, iter, mem};
 
 pub(crate) use budget::guards_move;
-pub(crate) use cache::{BURST, Cache};
+pub(crate) use cache::{Allowance, Cache};
 pub use chain::remaining_stack;
 pub(crate) use class::Class;
 pub(crate) use limits::bound_heaps;

@@ -162,7 +162,7 @@ pub(super) fn take(class: Class, reservations: usize) -> (impl Iterator<Item = S
     if batch.masks.warm == 0 {
         prepare(class, batch);
     }
-    (batch.slots(class, batch.masks.all()), batch.masks.warm != 0)
+    (batch.scrambled_slots(class), batch.masks.warm != 0)
 }
 
 /// Guards slots that have just been taken, and gives each its first page.

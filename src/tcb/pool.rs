@@ -7,14 +7,12 @@ use std::{io, iter};
 
 use super::library::Library;
 use super::{at, probe};
-use crate::stack::BURST;
+use crate::stack::Allowance;
 use crate::sys::{self, Critical, StaticLock, fork};
 
-/// How many blocks move at once between a cache and the pool. A cache holds twice as many at most.
+/// How many blocks or reservations move at once between a cache and the pool. A cache holds twice
+/// as many of each, and its allowance.
 const BATCH: usize = 16;
-
-/// The same for reservations, which cost nothing to move.
-const RESERVATIONS: usize = 64;
 
 /// How long one [`trim`] goes on taking blocks from the pool.
 const TRIM_TIME: Duration = Duration::from_millis(50);
@@ -76,21 +74,20 @@ impl Drop for Reservation {
 pub(crate) struct Cache {
     blocks: Chain,
     reservations: usize,
-    /// How many reservations it has had to ask the pool for, up to [`BURST`]. It may keep that many more.
-    drawn: usize,
+    allowance: Allowance,
 }
 
 impl Cache {
     pub(crate) const fn new() -> Self {
-        Self { blocks: Chain::new(), reservations: 0, drawn: 0 }
+        Self { blocks: Chain::new(), reservations: 0, allowance: Allowance::NONE }
     }
 
     /// As [`Reservation::new`].
     #[inline]
     pub(crate) fn reserve(&mut self) -> io::Result<Reservation> {
         if self.reservations == 0 {
-            self.reservations = reserve(RESERVATIONS)?;
-            self.drawn = BURST.min(self.drawn + self.reservations);
+            self.reservations = reserve(BATCH)?;
+            self.allowance.note_draw(self.reservations);
         }
         self.reservations -= 1;
         Ok(Reservation(()))
@@ -101,7 +98,7 @@ impl Cache {
     pub(crate) fn take(&mut self, reservation: Reservation) -> Block {
         mem::forget(reservation);
         self.reservations += 1;
-        if self.blocks.len == 0 || self.reservations > 2 * RESERVATIONS + self.drawn {
+        if self.blocks.len == 0 || self.reservations > 2 * BATCH + self.allowance.get() {
             self.settle();
         }
         Block(self.blocks.pop().expect("there is a block for each reservation"))
@@ -115,8 +112,8 @@ impl Cache {
             self.blocks = pool.redeem(self.reservations.min(BATCH));
             self.reservations -= self.blocks.len;
         } else {
-            pool.reserved -= RESERVATIONS;
-            self.reservations -= RESERVATIONS;
+            pool.reserved -= BATCH;
+            self.reservations -= BATCH;
         }
     }
 
@@ -144,7 +141,7 @@ impl Cache {
         if !self.is_empty() {
             self.spill(self.blocks.len, self.reservations);
         }
-        self.drawn = 0;
+        self.allowance = Allowance::NONE;
     }
 
     #[cold]
@@ -279,4 +276,20 @@ impl Chain {
     fn move_to(&mut self, other: &mut Self, count: usize) {
         iter::from_fn(|| self.pop()).take(count).for_each(|pointer| other.push(pointer));
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_repeated_burst_needs_nothing_more_of_the_pool() {
+    let mut cache = Cache::new();
+    let mut burst = || {
+        let reserved: Vec<_> = (0..500).map(|_| cache.reserve().unwrap()).collect();
+        for reservation in reserved {
+            let block = cache.take(reservation);
+            cache.give(block);
+        }
+        (cache.reservations, cache.blocks.len)
+    };
+    let [_, second, third] = [(); 3].map(|()| burst());
+    assert!(second == third && third.0 >= 500, "{second:?}, then {third:?}");
 }

@@ -122,7 +122,7 @@ pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
 ///
 /// # Safety
 /// As for that function.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) unsafe fn carry_words_to(pointer: usize) -> bool {
     let current = thread_pointer();
     let Carried { host, malloc: [cache, arena], asks_kernel } = &CARRIED;

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
@@ -30,19 +30,25 @@ unsafe extern "C" fn getsockopt(
     unsafe { libc::syscall(libc::SYS_getsockopt, fd, level, name, value, size) as c_int }
 }
 
-/// Trades bytes until several reads in a row have waited and asked nothing.
-fn make_busy(mut near: &TcpStream, mut far: &TcpStream) {
+/// Waits briefly for a byte. Returns whether the read asked the kernel anything.
+fn trade(mut near: &TcpStream, mut far: &TcpStream) -> bool {
     far.set_nodelay(true).unwrap();
-    let mut unasked = 0;
-    while unasked < 5 {
+    // A fresh budget, so that the writer starts only when the read waits.
+    thread::yield_now();
+    thread::scope(|scope| {
         let before = QUESTIONS.get();
-        thread::scope(|scope| {
-            scope.spawn(|| far.write_all(b"!").unwrap());
-            let (has_waited, count) = unmounts(|| near.read(&mut [0; 8]).unwrap());
-            assert_eq!(count, 1);
-            unasked = if has_waited && QUESTIONS.get() == before { unasked + 1 } else { 0 };
-        });
-    }
+        scope.spawn(|| far.write_all(b"!").unwrap());
+        assert_eq!(near.read(&mut [0; 8]).unwrap(), 1);
+        QUESTIONS.get() != before
+    })
+}
+
+fn make_busy(near: &TcpStream, far: &TcpStream) {
+    while (0..5).any(|_| trade(near, far)) {}
+}
+
+fn set_unseen(socket: &TcpStream, nonblocking: bool) {
+    c!(syscall(SYS_ioctl, socket.as_raw_fd(), libc::FIONBIO, &c_int::from(nonblocking))).unwrap();
 }
 
 fn with_busy_pair(body: fn(TcpStream, TcpStream)) {
@@ -91,11 +97,79 @@ fn a_number_that_is_replaced_through_libc_is_read_without_a_wait() {
 }
 
 #[test]
+fn a_number_that_is_closed_and_duplicated_again_is_asked_about() {
+    with_busy_pair(|near, far| {
+        let (copy, number) = (near.try_clone().unwrap(), near.as_raw_fd());
+        drop(near);
+        let again = c!(fcntl(copy.as_raw_fd(), libc::F_DUPFD_CLOEXEC, number)).unwrap();
+        // SAFETY: the descriptor is new.
+        assert!(trade(&unsafe { TcpStream::from_raw_fd(again as c_int) }, &far));
+    });
+}
+
+#[test]
+fn a_timeout_that_is_set_through_libc_counts_and_the_connection_is_busy_again() {
+    with_busy_pair(|mut near, far| {
+        near.set_read_timeout(Some(TIMEOUT)).unwrap();
+        assert_eq!(errno(Stage::Roaming.timed(|| near.read(&mut [0; 8]))), EAGAIN);
+        near.set_read_timeout(Some(1000 * TIMEOUT)).unwrap();
+        make_busy(&near, &far);
+    });
+}
+
+#[test]
+fn a_flag_that_is_set_during_a_read_does_not_end_it() {
+    with_busy_pair(|mut near, mut far| {
+        let duplicate = near.try_clone().unwrap();
+        thread::yield_now();
+        thread::spawn(move || {
+            duplicate.set_nonblocking(true).unwrap();
+            thread::sleep(TIMEOUT);
+            far.write_all(b"late").unwrap();
+        });
+        assert_eq!(near.read(&mut [0; 8]).unwrap(), 4);
+    });
+}
+
+#[test]
 fn a_flag_that_is_set_unseen_counts() {
-    with_busy_pair(|mut near, _far| {
-        c!(syscall(SYS_ioctl, near.as_raw_fd(), libc::FIONBIO, &1)).unwrap();
+    with_busy_pair(|mut near, far| {
+        set_unseen(&near, true);
         assert_eq!(errno(near.read(&mut [0; 8])), EAGAIN);
         assert_eq!(unmounts(|| errno(near.read(&mut [0; 8]))), (false, EAGAIN));
+        set_unseen(&near, false);
+        assert!(trade(&near, &far));
+    });
+}
+
+#[test]
+fn a_flag_that_is_set_unseen_counts_although_data_keeps_coming() {
+    with_busy_pair(|mut near, mut far| {
+        thread::spawn(move || {
+            while far.write_all(b"!").is_ok() {
+                thread::sleep(TIMEOUT / 100)
+            }
+        });
+        set_unseen(&near, true);
+        assert_eq!(errno(io::copy(&mut near, &mut io::sink())), EAGAIN);
+    });
+}
+
+#[test]
+fn two_readers_that_move_between_carriers_lose_nothing() {
+    roam(2, || {
+        let (near, far) = tcp_pair();
+        let echo = || io::copy(&mut &near, &mut &near).unwrap();
+        thread::scope(|scope| {
+            let echoes = [scope.spawn(echo), scope.spawn(echo)];
+            for byte in (0..=u8::MAX).cycle().take(2000) {
+                let mut back = [0; 8];
+                (&far).write_all(&[byte]).unwrap();
+                assert_eq!(((&far).read(&mut back).unwrap(), back[0]), (1, byte));
+            }
+            far.shutdown(Shutdown::Write).unwrap();
+            assert_eq!(echoes.map(|echo| echo.join().unwrap()).iter().sum::<u64>(), 2000);
+        });
     });
 }
 
@@ -139,7 +213,8 @@ fn the_end_that_came_with_the_last_bytes_is_read() {
     with_busy_pair(|mut near, mut far| {
         far.write_all(b"last").unwrap();
         far.shutdown(Shutdown::Write).unwrap();
-        assert_eq!([(); 3].map(|()| near.read(&mut [0; 8]).unwrap()), [4, 0, 0]);
+        assert_eq!([(); 2].map(|()| near.read(&mut [0; 8]).unwrap()), [4, 0]);
+        assert_eq!(unmounts(|| near.read(&mut [0; 8]).unwrap()), (false, 0));
     });
 }
 
@@ -147,6 +222,7 @@ fn the_end_that_came_with_the_last_bytes_is_read() {
 fn an_interrupt_ends_the_wait_but_hides_no_data() {
     with_busy_pair(|mut near, mut far| {
         far.write_all(b"here").unwrap();
+        near.peek(&mut [0]).unwrap();
         thread::current().interrupt();
         assert_eq!(near.read(&mut [0; 8]).unwrap(), 4);
         assert_eq!(errno(near.read(&mut [0; 8])), ECANCELED);

@@ -155,6 +155,7 @@ fn a_cpu_clock_counts_its_own_thread_alone() {
     on_kinds(&Kind::WITH_BLOCKS, 1, || {
         let (other, mut clock) = (Bystander::new(), 0);
         assert_eq!(unsafe { libc::pthread_getcpuclockid(other.pthread(), &mut clock) }, 0);
+        assert_eq!(ClockId::from_raw(clock).res(), ClockId::CLOCK_THREAD_CPUTIME_ID.res());
         // An emulator takes its time over code that it has not seen.
         other.ask(|| compute_for(ms(1)));
         let (mine, others) = (own_time(), time_on(ClockId::from_raw(clock)));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parkway::sync::{Mutex, mpsc};
 use parkway::{Runtime, thread};
 
-use crate::limit::{in_single_file, limited, ms, runtime, until, until_waiting};
+use crate::limit::{hog_until, in_single_file, limited, ms, runtime, until, until_waiting};
 use crate::socket_pair;
 
 /// The most laps that a busy loop may make while another thread waits. The scheduler's bounds are
@@ -289,5 +289,30 @@ fn equal_workers_on_two_carriers_get_about_equal_turns() {
         });
         turns.sort_unstable();
         assert!(turns[200] <= 3 * turns[100], "{turns:?}");
+    });
+}
+
+/// With equal turns the two pairs would stay level. No spare runs them, as they are anchored.
+#[test]
+fn a_pair_with_short_turns_gets_more_of_them_than_one_with_long_turns() {
+    let (laps, done) = ([const { AtomicU64::new(0) }; 2], AtomicBool::new(false));
+    let rally = move |pair: usize, work: Duration| {
+        let ((there, serves), (back, returns)) = (mpsc::channel(), mpsc::channel());
+        let stroke = move || {
+            let start = Instant::now();
+            hog_until(|| start.elapsed() >= work);
+        };
+        thread::spawn(move || serves.iter().try_for_each(|()| back.send(())));
+        while !done.load(SeqCst) {
+            stroke();
+            there.send(()).unwrap();
+            returns.recv().unwrap();
+            let made = laps[pair].fetch_add(1, SeqCst);
+            assert!(pair == 0 || made < 1000, "the light pair has made only {:?} laps", laps[0]);
+            done.fetch_or(laps[0].load(SeqCst) > laps[1].load(SeqCst) + 100, SeqCst);
+        }
+    };
+    limited(move || {
+        runtime(1, false).run(|| thread::join((|| rally(0, ms(0)), || rally(1, ms(10)))))
     });
 }

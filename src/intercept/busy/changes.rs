@@ -3,52 +3,72 @@
 //! Any caller may make them, a signal handler too. What they miss is found a little later.
 
 use std::os::fd::RawFd;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use super::CONNECTIONS;
+use super::{CONNECTIONS, Connection};
 use crate::intercept::gate;
 use crate::io::file::Identity;
 use crate::io::source::Source;
 use crate::sched::current;
 
 /// The duplicates of a socket share its modes, so changes are counted by socket and not by number.
-static COUNTS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; _];
+/// Each word has a count in its high half, and in its low half that of the last socket to be changed.
+static COUNTS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
 static ARE_WATCHED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
-fn counter(socket: Identity) -> &'static AtomicU32 {
+fn counter(socket: Identity) -> &'static AtomicU64 {
     &COUNTS[socket.0 as usize % COUNTS.len()]
 }
 
-/// Goes up after each change to the modes of `socket`, and to those of a few others.
+/// Moves after each change to the modes of `socket`, and to those of a few others.
 #[inline]
-pub(super) fn count(socket: Identity) -> u32 {
-    counter(socket).load(Relaxed)
+pub(super) fn count(socket: Identity) -> u64 {
+    // Acquire pairs with `modes_changed`, so that modes which are asked next are no older.
+    counter(socket).load(Acquire)
 }
 
 /// The same, for a caller that is about to ask for the modes.
-pub(super) fn watch(socket: Identity) -> u32 {
+pub(super) fn watch(socket: Identity) -> u64 {
     ARE_WATCHED.store(true, Relaxed);
     // Pairs with the fence in `modes_changed`: the caller finds the new modes, or a later count.
     fence(SeqCst);
     count(socket)
 }
 
+/// Whether `socket` itself is known to have been changed since it had the count `before`.
+pub(super) fn is_changed_since(socket: Identity, before: u64) -> bool {
+    let now = count(socket);
+    now != before && now as u32 == socket.0 as u32
+}
+
 /// Call this after changing how a read of `fd` waits or where it stops.
 pub(in crate::intercept) fn modes_changed(fd: RawFd) {
+    // A connection that is changed before each read is never worth learning.
+    distrust(fd);
     fence(SeqCst);
     if ARE_WATCHED.load(Relaxed) {
-        gate::keeping_errno(|| counter(Identity::of_socket(fd)).fetch_add(1, SeqCst));
+        gate::keeping_errno(|| {
+            let socket = Identity::of_socket(fd);
+            let next = |word: u64| Some(((word >> 32) + 1) << 32 | u64::from(socket.0 as u32));
+            counter(socket).fetch_update(SeqCst, Relaxed, next)
+        });
     }
 }
 
-/// Call this before `fd` is closed or replaced, or else when it has been made anew.
-pub(in crate::intercept) fn forget(fd: RawFd) {
-    let Some(connection) = CONNECTIONS.get(fd) else { return };
+fn distrust(fd: RawFd) -> Option<&'static Connection> {
+    let connection = CONNECTIONS.get(fd)?;
     if connection.standing.load(Relaxed) != 0 {
         connection.standing.store(0, Relaxed);
     }
+    Some(connection)
+}
+
+/// Call this before `fd` is closed or replaced, when it has been made anew, or when it is no longer
+/// busy.
+pub(in crate::intercept) fn forget(fd: RawFd) {
+    let Some(connection) = distrust(fd) else { return };
     // Otherwise the source is reset when the number is next trusted.
     if connection.socket.load(Relaxed) != 0 && gate::may_submit() {
         connection.socket.store(0, Relaxed);

@@ -6,20 +6,20 @@
 //!
 //! What is remembered may be out of date. [`changes`] sees the calls of libc's that make it so, but
 //! not another process's or an inline one. So it is trusted to start a wait and never to end one:
-//! after a [brief while](patience) the read starts again, carefully. At worst a thread behaves as if
-//! it had waited that long for its turn.
+//! unless data comes within a [brief while](patience), the read starts again, carefully. At worst a
+//! thread behaves as if it had waited that long for its turn. Trust also runs out by itself.
 
 pub(super) mod changes;
 
 use std::io;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use libc::EAGAIN;
 
-use super::descriptor::{Blocking, Kind};
+use super::descriptor::{Begun, Kind, ask_timeout};
 use crate::driver::Mmap;
 use crate::io::Direction::Read;
 use crate::io::call::{COST, Call, Retry, Stop, Target};
@@ -28,7 +28,7 @@ use crate::io::socket_option::is_plain_tcp;
 use crate::io::source::Source;
 use crate::io::table::Table;
 use crate::runtime::with_poller;
-use crate::sched::wait::{Blocker, Cancel, OnSignal, Wait, give_way};
+use crate::sched::wait::{Blocker, OnSignal, Wait, give_way};
 use crate::sys::Deadline;
 use crate::sys::kernel::Reply;
 
@@ -37,13 +37,14 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(1);
 const PATIENCE_FOR_EACH: Duration = Duration::from_micros(25);
 const MOST_PATIENCE: Duration = Duration::from_millis(250);
 
+/// The kernel is asked again after this many times the patience, however brief the waits have been.
+const TERM: u32 = 8;
+
 // A connection's standing. Below `PROMISING`, it is the number of brief waits in a row.
 const PROMISING: u8 = 2;
 const TRUSTED: u8 = 3;
-/// The same, and it has a timeout, which is beyond all patience.
-const TRUSTED_WITH_TIMEOUT: u8 = 4;
-/// Until the number is closed, every read is careful.
-const UNFIT: u8 = 5;
+/// Every read is careful, until libc is seen to close the number or change its modes.
+const UNFIT: u8 = 4;
 
 static CONNECTIONS: Table<Connection, Mmap> = Table::new();
 
@@ -55,7 +56,10 @@ struct Connection {
     /// The count of edges before the last short read.
     drained: AtomicU64,
     /// The socket's [count of changes](changes::count) before its modes were asked.
-    changes: AtomicU32,
+    changes: AtomicU64,
+    /// When that was, and the timeout in nanoseconds or zero.
+    asked: AtomicU64,
+    timeout: AtomicU64,
     standing: AtomicU8,
 }
 
@@ -67,28 +71,29 @@ fn patience() -> Duration {
 }
 
 /// Reads up to `room` bytes, at least one, by `attempt`, which does not block. `carefully` does the
-/// same, and keeps in its argument when the read first had to wait.
+/// same, and notes in its argument if it begins to wait.
 #[inline]
 pub(super) fn read(
     fd: RawFd,
     room: usize,
     attempt: impl Fn() -> Reply,
-    carefully: impl FnOnce(&mut Option<Deadline>) -> Option<Reply>,
+    carefully: impl FnOnce(&mut Option<Begun>) -> Option<Reply>,
 ) -> Option<Reply> {
-    let mut began = None;
-    let trusted = CONNECTIONS.get(fd).and_then(|it| Some((it, it.trust(fd)?)));
-    if let Some((connection, target)) = trusted {
-        match connection.read(target, room, attempt) {
+    let (mut begun, mut waits_until) = (None, Deadline::PAST);
+    if let Some(target) = CONNECTIONS.get(fd).and_then(|connection| connection.trust(fd)) {
+        let target = match target.read(room, attempt) {
             Ok(reply) => return Some(reply),
-            Err(since) => began = since,
-        }
+            Err(target) => target,
+        };
+        (begun, waits_until) = (Some(target.begun()), target.deadline());
+        changes::forget(fd);
     }
-    let (was_trusted, reply) = (began.is_some(), carefully(&mut began));
-    match (reply, began) {
-        // Its modes may be changing unseen, and each time would cost a delay.
-        (Some(Err(EAGAIN)), _) if was_trusted => note(fd, |_| UNFIT),
-        (Some(Ok(1..)), Some(began)) => {
-            let is_brief = Deadline::now().since(began) < patience();
+    let reply = carefully(&mut begun);
+    match (reply, begun) {
+        // Its modes have changed unseen, and may go on doing so, with a delay each time.
+        (Some(Err(EAGAIN)), Some(_)) if Deadline::now() < waits_until => note(fd, |_| UNFIT),
+        (Some(Ok(1..)), Some(Begun { at, .. })) => {
+            let is_brief = Deadline::now().since(at) < patience();
             note(fd, |brief| if is_brief { (brief + 1).min(PROMISING) } else { 0 });
         }
         _ => {}
@@ -107,24 +112,31 @@ fn note(fd: RawFd, update: impl FnOnce(u8) -> u8) {
 impl Connection {
     /// What a read may wait on without asking, if anything.
     #[inline]
-    fn trust(&self, fd: RawFd) -> Option<BriefWait> {
-        let is_unchanged =
-            || changes::count(Identity(self.socket.load(Relaxed))) == self.changes.load(Relaxed);
-        let standing = match self.standing.load(Relaxed) {
-            PROMISING => self.learn(fd),
-            TRUSTED | TRUSTED_WITH_TIMEOUT if !is_unchanged() => {
-                self.standing.store(0, Relaxed);
-                return None;
-            }
-            standing => standing,
-        };
-        let on_signal = match standing {
-            TRUSTED => OnSignal::EndUnlessRestarting,
-            TRUSTED_WITH_TIMEOUT => OnSignal::End,
-            _ => return None,
-        };
+    fn trust(&'static self, fd: RawFd) -> Option<BriefWait> {
+        if self.standing.load(Relaxed) == PROMISING {
+            self.standing.store(self.learn(fd), Relaxed);
+        }
+        if self.standing.load(Relaxed) != TRUSTED {
+            return None;
+        }
+        let (socket, changes) = (Identity(self.socket.load(Relaxed)), self.changes.load(Relaxed));
+        if changes::count(socket) != changes {
+            self.standing.store(0, Relaxed);
+            return None;
+        }
+        let timeout =
+            Some(Duration::from_nanos(self.timeout.load(Relaxed))).filter(|it| !it.is_zero());
         let source = Source::existing(fd)?;
-        Some(BriefWait { fd, source, on_signal, seen: 0, began: None, is_over: false })
+        Some(BriefWait {
+            fd,
+            connection: self,
+            source,
+            socket,
+            changes,
+            timeout,
+            seen: 0,
+            began: None,
+        })
     }
 
     /// Asks the kernel all that there is to remember. Returns the new standing.
@@ -132,86 +144,88 @@ impl Connection {
     fn learn(&self, fd: RawFd) -> u8 {
         let socket = Identity::of_socket(fd);
         self.changes.store(changes::watch(socket), Relaxed);
+        if !is_plain_tcp(fd) {
+            return UNFIT;
+        }
+        let Ok(timeout) = ask_timeout(fd, Read, Kind::Socket) else { return 0 };
+        let nanos = timeout.map_or(0, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.timeout.store(nanos, Relaxed);
+        self.asked.store(Deadline::now().0, Relaxed);
+        if self.socket.swap(socket.0, Relaxed) == socket.0 {
+            return TRUSTED;
+        }
         self.drained.store(u64::MAX, Relaxed);
-        let is_watched =
-            || self.socket.swap(socket.0, Relaxed) == socket.0 || Source::try_of(fd).is_some();
-        let standing = if is_plain_tcp(fd) && is_watched() {
-            match Blocking::new(fd, Read, Kind::Socket).limits().map(|wait| wait.deadline) {
-                Ok(Deadline::NEVER) => TRUSTED,
-                Ok(deadline) if deadline > Deadline::after(MOST_PATIENCE) => TRUSTED_WITH_TIMEOUT,
-                Ok(_) => UNFIT,
-                Err(_) => 0,
-            }
-        } else {
-            UNFIT
-        };
-        self.standing.store(standing, Relaxed);
-        standing
-    }
-
-    /// Fails, with the time at which it began to wait, if the read must start again.
-    #[inline]
-    fn read(
-        &self,
-        target: BriefWait,
-        room: usize,
-        attempt: impl Fn() -> Reply,
-    ) -> Result<Reply, Option<Deadline>> {
-        give_way(COST);
-        let mut call = Call::new(target);
-        let reply = call.run(|Call { target, .. }| {
-            target.seen = target.source.edge(Read);
-            if target.is_over {
-                return Ok(None);
-            } else if self.drained.load(Relaxed) == target.seen && target.source.short_read_drains()
-            {
-                return Err(Retry::OnEvent);
-            }
-            let reply = attempt();
-            if reply.is_ok_and(|count| (1..room).contains(&count)) {
-                self.drained.store(target.seen, Relaxed);
-            }
-            if reply == Err(EAGAIN) { Err(Retry::OnEvent) } else { Ok(Some(reply)) }
-        });
-        // An interrupt or a signal ends only a read that has to wait, and this one may not have looked.
-        let cut_short = |stop: Stop| match attempt() {
-            Err(EAGAIN) => Some(Err(stop.errno())),
-            reply => Some(reply),
-        };
-        reply.unwrap_or_else(cut_short).ok_or_else(|| {
-            self.standing.store(0, Relaxed);
-            call.target.began
-        })
+        Source::try_of(fd).map_or(UNFIT, |_| TRUSTED)
     }
 }
 
 /// The next edge of a trusted connection, for as long as patience lasts.
 struct BriefWait {
     fd: RawFd,
+    connection: &'static Connection,
     source: &'static Source,
-    on_signal: OnSignal,
+    /// As the connection had them when the read began.
+    socket: Identity,
+    changes: u64,
+    timeout: Option<Duration>,
     /// The count of edges before the last attempt.
     seen: u64,
     began: Option<Deadline>,
-    is_over: bool,
+}
+
+impl BriefWait {
+    /// Gives itself back if the read must start again. An interrupt or a signal will still be there.
+    #[inline]
+    fn read(self, room: usize, attempt: impl Fn() -> Reply) -> Result<Reply, Self> {
+        give_way(COST);
+        let (drained, mut call) = (&self.connection.drained, Call::new(self));
+        let reply = call.run(|Call { target, .. }| {
+            target.seen = target.source.edge(Read);
+            if drained.load(Relaxed) == target.seen && target.source.short_read_drains() {
+                return Err(Retry::OnEvent);
+            }
+            let reply = attempt();
+            if reply.is_ok_and(|count| (1..room).contains(&count)) {
+                drained.store(target.seen, Relaxed);
+            }
+            if reply == Err(EAGAIN) { Err(Retry::OnEvent) } else { Ok(reply) }
+        });
+        reply.map_err(|_| call.target)
+    }
+
+    /// The kernel's call keeps the modes that it began with, whatever is set while it waits.
+    fn begun(&self) -> Begun {
+        let is_changed = changes::is_changed_since(self.socket, self.changes);
+        Begun {
+            at: self.began.unwrap_or_else(Deadline::now),
+            timeout: is_changed.then_some(self.timeout),
+        }
+    }
+
+    /// When the read times out, by what is remembered.
+    #[inline]
+    fn deadline(&self) -> Deadline {
+        self.began.zip(self.timeout).map_or(Deadline::NEVER, |(began, timeout)| began.plus(timeout))
+    }
 }
 
 impl Target for BriefWait {
     #[inline]
     fn limits(&self) -> io::Result<Wait<'static>> {
         let blocker = Blocker::Socket { fd: self.fd, direction: Read.name() };
-        Ok(Wait::new(blocker).interruptible(true).on_signal(self.on_signal))
+        Ok(Wait::new(blocker).interruptible(true).on_signal(OnSignal::End))
     }
 
     #[inline]
     fn wait(&mut self, wait: &Wait<'_>) -> Option<Result<(), Stop>> {
-        let end = self.began.get_or_insert_with(Deadline::now).plus(patience());
-        Some(match self.source.wait(self.fd, Read, self.seen, &wait.part(end)) {
-            Err(Stop::Cancelled(Cancel::TimedOut) | Stop::Failed(_)) => {
-                self.is_over = true;
-                Ok(())
-            }
-            woken => woken,
-        })
+        let (began, patience) = (*self.began.get_or_insert_with(Deadline::now), patience());
+        let Connection { asked, standing, .. } = self.connection;
+        if began.since(Deadline(asked.load(Relaxed))) > TERM * patience {
+            let _ = standing.compare_exchange(TRUSTED, PROMISING, Relaxed, Relaxed);
+        }
+        let whole = wait.until(self.deadline());
+        let woken = self.source.wait(self.fd, Read, self.seen, &whole.part(began.plus(patience)));
+        // Any failure ends the call.
+        Some(woken.map_err(|stop| Stop::Failed(io::Error::from_raw_os_error(stop.errno()))))
     }
 }
