@@ -180,10 +180,11 @@ impl<In, Out, Ret> Raw<In, Out, Ret> {
         // caller's own, and so is running again when the caller is.
         unsafe {
             // Storing it every time would make each switch wait for the last one's stores.
-            let (sent, frozen) = if (*header).frame.parent() == outer {
-                run_within_parent(header, frozen, input, command)
-            } else {
+            let (sent, frozen) = if (*header).frame.parent() != outer {
+                rarely();
                 run_for_new_resumer(header, frozen, input, command)
+            } else {
+                run_within_parent(header, frozen, input, command)
             };
             self.sp = frozen;
             sent

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 use std::{mem, panic, ptr, thread};
@@ -34,13 +34,20 @@ pub fn count_unmounts(roaming: bool, body: impl FnOnce() + Send + 'static) -> us
 fn count_unmounts_as(kind: Kind, body: impl FnOnce() + Send + 'static) -> usize {
     let (sender, runnables) = mpsc::channel();
     let builder = kind.builder().scheduler(Arc::new(Queue(sender)));
-    let (handle, mut mounts) = (builder.spawn(body).unwrap(), 0);
+    let runs = Arc::new(AtomicUsize::new(0));
+    let seen = runs.clone();
+    // At its start and its end, a thread may wait for the lock of an allocator that is preloaded.
+    let counted = move || {
+        let before = seen.load(SeqCst);
+        body();
+        seen.load(SeqCst) - before
+    };
+    let handle = builder.spawn(counted).unwrap();
     while !handle.is_finished() {
         runnables.recv_timeout(Duration::from_secs(60)).unwrap().run().unwrap();
-        mounts += 1;
+        runs.fetch_add(1, SeqCst);
     }
-    handle.join().unwrap();
-    mounts - 1
+    handle.join().unwrap()
 }
 
 /// A yield, a sleep, a futex wait and a socket read.
