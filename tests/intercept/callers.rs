@@ -1,5 +1,6 @@
 //! Who does not unmount, and what interrupts and other schedulers do.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -34,20 +35,23 @@ pub fn count_unmounts(roaming: bool, body: impl FnOnce() + Send + 'static) -> us
 fn count_unmounts_as(kind: Kind, body: impl FnOnce() + Send + 'static) -> usize {
     let (sender, runnables) = mpsc::channel();
     let builder = kind.builder().scheduler(Arc::new(Queue(sender)));
-    let runs = Arc::new(AtomicUsize::new(0));
-    let seen = runs.clone();
     // At its start and its end, a thread may wait for the lock of an allocator that is preloaded.
-    let counted = move || {
-        let before = seen.load(SeqCst);
-        body();
-        seen.load(SeqCst) - before
-    };
-    let handle = builder.spawn(counted).unwrap();
+    let handle = builder.spawn(|| unmounts_in(body)).unwrap();
     while !handle.is_finished() {
         runnables.recv_timeout(Duration::from_secs(60)).unwrap().run().unwrap();
-        runs.fetch_add(1, SeqCst);
+        RUNS.set(RUNS.get() + 1);
     }
     handle.join().unwrap()
+}
+
+thread_local!(static RUNS: Cell<usize> = const { Cell::new(0) });
+
+/// For a thread of [`count_unmounts`].
+fn unmounts_in(part: impl FnOnce()) -> usize {
+    let runs = || parkway::on_carrier(|| RUNS.get());
+    let before = runs();
+    part();
+    runs() - before
 }
 
 /// A yield, a sleep, a futex wait and a socket read.
@@ -80,16 +84,18 @@ fn a_thread_unmounts_from_inside_a_continuation() {
 
 #[test]
 fn a_thread_locals_destructor_unmounts() {
+    static UNMOUNTS: AtomicUsize = AtomicUsize::new(0);
     struct Blocks;
 
     impl Drop for Blocks {
         fn drop(&mut self) {
-            thread::yield_now();
+            UNMOUNTS.store(unmounts_in(thread::yield_now), SeqCst);
         }
     }
 
     thread_local!(static LOCAL: Blocks = const { Blocks });
-    assert_eq!(count_unmounts(true, || LOCAL.with(|_| ())), 1);
+    count_unmounts(true, || LOCAL.with(|_| ()));
+    assert_eq!(UNMOUNTS.load(SeqCst), 1);
 }
 
 #[test]
