@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result as Outcome;
 
 use super::body::{ABANDONED, discard};
-use super::{Header, Priority, Thread, current, mount};
+use super::{Header, Priority, Thread, current, unmount};
 use crate::sched::wait::{Blocker, Cancel, Signal, Wait};
 use crate::sys::Deadline;
 
@@ -121,7 +121,7 @@ fn wait_to_the_end(thread: &Thread) {
             child.header().claimant.set(Some(signal.into()));
             if me.is_at_root() {
                 // SAFETY: the caller can unmount, and the signal has no other notifier.
-                unsafe { mount::run_and_park(me.as_raw(), child, &wait) };
+                unsafe { unmount::run_and_park(me.as_raw(), child, &wait) };
             } else {
                 child.submit(Priority::Next);
             }

@@ -5,7 +5,7 @@
 //! | `header`, `state`, `body`, `free_list` | What a thread is: its fields, its state machine, its closure. |
 //! | `handle`, `joiner`, `join_handle`, `runnable` | The ways to refer to one. |
 //! | `current`, `os_thread` | Who is calling, and the threads that are OS threads. |
-//! | `mount`, `life`, `budget` | The switch from thread to thread, a thread's first frame, and when it must give way. |
+//! | `mount`, `unmount`, `life`, `budget` | The switch from thread to thread, the ways into it, a thread's first frame, and when it must give way. |
 //! | `kernel_state` | What the kernel would keep for the thread: its id, its signals, its own OS thread. |
 //! | `wait`, `timers`, `clock`, `pin`, `marks`, `dependents` | Waiting, and what ends or restricts a wait. |
 //! | `shared`, `carrier`, `worker` | One runtime's scheduler, a place in it, and the OS thread there. |
@@ -64,6 +64,7 @@ mod supervisor;
 #[cfg(all(test, not(parkway_loom)))]
 mod tests;
 mod timers;
+mod unmount;
 pub(crate) mod unwind;
 mod visit;
 pub(crate) mod wait;
@@ -80,13 +81,13 @@ pub(crate) use inspect::Held;
 pub use join_handle::{JoinFuture, JoinHandle};
 pub(crate) use joiner::Joiner;
 pub(crate) use kernel_state::{identity, stay};
-pub(crate) use mount::yield_now;
 pub use pin::pinned;
 pub(crate) use pin::{is_inside_pinned, pinned_quietly};
 use run_queue::Priority;
 pub use runnable::{RunError, Runnable, Scheduler};
 pub(crate) use shared::{Config, Counts, Phase, Sched};
 pub(crate) use supervisor::{Origin, Supervisor};
+pub(crate) use unmount::yield_now;
 pub(crate) use visit::offload;
 pub use visit::on_carrier;
 pub(crate) use worker::Worker;

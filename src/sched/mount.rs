@@ -12,15 +12,15 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::budget::{BUDGET, full_budget};
-use super::current::{self, Mounted};
+use super::current::Mounted;
 use super::kernel_state::{carried, mask::Worn};
-use super::state::{Hears, Owed, ParkingWord};
-use super::wait::{OnSignal, Wait};
+use super::state::{Owed, ParkingWord};
+use super::wait::OnSignal;
 use super::{Header, Priority, Runnable, Thread, Worker, identity, life};
-use crate::continuation::chain::{self, Frame};
+use crate::continuation::chain::Frame;
 use crate::stack::{Stack, guards_move};
 use crate::switch::{self, Sp};
-use crate::sys::{self, Critical, Deadline, LockGuard, Unlock, rarely};
+use crate::sys::{Critical, Deadline, Unlock, rarely};
 use crate::tcb;
 
 /// What one side of a switch leaves in the worker for the other.
@@ -65,7 +65,7 @@ impl Switch {
 
 /// The transition that a thread has begun.
 #[derive(Clone, Copy, Default)]
-enum Note {
+pub(super) enum Note {
     #[default]
     Yielding,
     Parking(ParkingWord),
@@ -305,7 +305,7 @@ unsafe fn jump_through_kernel(
 /// # Safety
 /// The caller is `me`, a virtual thread that is not pinned, and has begun the transition in `note`.
 #[inline(never)]
-unsafe fn leave(me: NonNull<Header>, note: Note) {
+pub(super) unsafe fn leave(me: NonNull<Header>, note: Note) {
     // SAFETY: a mounted thread is alive and has a worker, before the switch and after it.
     unsafe {
         let Mounted { worker, top, .. } = Mounted::get();
@@ -367,103 +367,4 @@ unsafe fn depart(me: &Header, worker: &Worker<'_>, note: Note) -> bool {
         me.state.park_pinned(word.hears(), Deadline::NEVER);
     }
     false
-}
-
-/// Parks until there is a wake that `hears` includes. The caller then looks at why.
-///
-/// # Safety
-/// The caller is `me`, and [can unmount](Header::can_unmount).
-#[inline]
-pub(super) unsafe fn park(me: NonNull<Header>, hears: Hears, wait: &Wait<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        me.as_ref().waiting.set(ptr::from_ref(wait).cast());
-        if let Some(word) = me.as_ref().state.begin_park(hears) {
-            leave(me, Note::Parking(word));
-        }
-    }
-}
-
-/// Unlocks `guard`, and may park once as [`park`] does for a wait that hears only notices.
-///
-/// If another thread is ready, the lock is kept for the few nanoseconds that the switch takes. No
-/// wake can come meanwhile, which saves the compare-and-swap that would look for one.
-///
-/// # Safety
-/// As for [`park`]. The caller is not notified, and goes on borrowing the lock, until somebody else
-/// has taken it.
-#[inline(always)]
-pub(super) unsafe fn unlock_and_park<T>(
-    me: NonNull<Header>,
-    guard: LockGuard<'_, T>,
-    wait: &Wait<'_>,
-) {
-    // SAFETY: the caller's promise, by which the lock outlasts the note.
-    unsafe {
-        let (worker, hears) = (&*Mounted::get().worker, Hears { permit: false, interrupt: false });
-        me.as_ref().waiting.set(ptr::from_ref(wait).cast());
-        // Claiming a guard that moves may take a system call.
-        if worker.choose_next_without_lock()
-            && !guards_move()
-            && me.as_ref().state.begin_park(hears).is_some()
-        {
-            leave(me, Note::ParkingUnder(Some(guard.hand_over())));
-        } else {
-            rarely();
-            let _critical = Critical::enter();
-            drop(guard);
-            worker.demote_next();
-        }
-    }
-}
-
-/// Has `child` run next, and may park once as [`park`] does for a wait that hears only notices. The
-/// child cannot notify before the switch is over, which saves a compare-and-swap here too.
-///
-/// # Safety
-/// As for [`park`]. The child is one that the caller's worker has claimed, and only it notifies.
-#[inline(always)]
-pub(super) unsafe fn run_and_park(me: NonNull<Header>, child: Runnable, wait: &Wait<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let (worker, hears) = (&*Mounted::get().worker, Hears { permit: false, interrupt: false });
-        me.as_ref().waiting.set(ptr::from_ref(wait).cast());
-        if let Err(child) = worker.queue.put_next(child) {
-            rarely();
-            child.submit(Priority::Normal);
-        } else if me.as_ref().state.begin_park(hears).is_some() {
-            leave(me, Note::ParkingUnder(None));
-        }
-    }
-}
-
-/// Freezes the thread until the OS thread that runs its offloaded call submits it again.
-///
-/// # Safety
-/// As for [`park`], and such an OS thread will come.
-pub(super) unsafe fn leave_for_pool(me: NonNull<Header>, wait: &Wait<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let thread = me.as_ref();
-        thread.waiting.set(ptr::from_ref(wait).cast());
-        thread.top.set(chain::top());
-        leave(me, Note::Parking(thread.state.begin_offload()));
-        thread.top.set(ptr::null());
-    }
-}
-
-/// Lets the other threads of this carrier run. Returns `false` on an OS thread.
-#[inline]
-pub(crate) fn yield_now() -> bool {
-    let Some(me) = current::virtual_thread() else { return false };
-    if me.kernel.stays() {
-        rarely();
-        sys::thread::yield_now();
-    } else if me.pinned_at().is_none() {
-        current::with_worker(|worker| worker.favour_unstarted());
-        me.state.begin_yield();
-        // SAFETY: this is the calling thread, it is not pinned, and it is Yielding.
-        unsafe { leave(me.as_raw(), Note::Yielding) };
-    }
-    true
 }

@@ -19,7 +19,7 @@ use super::marks::Mark;
 use super::pool::Pool;
 use super::state::State;
 use super::wait::{Blocker, Wait};
-use super::{Header, Runnable, Sched, mount, pinned, pinned_quietly, spare, stay};
+use super::{Header, Runnable, Sched, pinned, pinned_quietly, spare, stay, unmount};
 use crate::continuation;
 use crate::sys::atomic::AtomicU32;
 use crate::sys::{self, Backoff, Critical, Deadline};
@@ -157,7 +157,7 @@ fn offload_to<R: Send>(
             stay::forget_pool_thread(&me);
         } else {
             let wait = Wait::new(Blocker::Other("a call on the blocking pool"));
-            mount::leave_for_pool(me.as_raw(), &wait);
+            unmount::leave_for_pool(me.as_raw(), &wait);
         }
     }
     Ok(outcome.expect("the job has run").unwrap_or_else(|payload| panic::resume_unwind(payload)))

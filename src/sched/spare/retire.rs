@@ -19,7 +19,7 @@ use crate::sched::inbox::Line;
 use crate::sched::state::State;
 use crate::sched::wait::{Blocker, Wait};
 use crate::sched::worker::Role;
-use crate::sched::{Kind, Runnable, Sched, Worker, current, monitor, mount, run_carrier};
+use crate::sched::{Kind, Runnable, Sched, Worker, current, monitor, run_carrier, unmount};
 use crate::sys::{self, Backoff, Deadline, Event, fork, os_thread_local};
 use crate::tcb;
 
@@ -154,7 +154,7 @@ fn move_away(me: &current::Me) {
     if started.is_ok() {
         let wait = Wait::new(Blocker::Other("an OS thread of its own"));
         // SAFETY: the caller is `me` and can unmount, and the new OS thread will come for it.
-        unsafe { mount::leave_for_pool(me.as_raw(), &wait) };
+        unsafe { unmount::leave_for_pool(me.as_raw(), &wait) };
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Blocker, Cancel, Interrupted, OnSignal, Signal, Wait};
 use crate::continuation::chain;
 use crate::sched::marks::{self, Exposure};
 use crate::sched::state::{Hears, State, Wake};
-use crate::sched::{self, Header, current, mount, pin};
+use crate::sched::{self, Header, current, pin, unmount};
 use crate::sys::Deadline;
 
 /// What a wait that timed out at once is charged, so that a polling loop gives way.
@@ -35,7 +35,7 @@ pub(super) unsafe fn wait_until(
             return result;
         }
         // SAFETY: the caller is `me`, and can unmount.
-        unsafe { mount::park(me, hears, wait) };
+        unsafe { unmount::park(me, hears, wait) };
     }
 }
 
@@ -169,7 +169,7 @@ unsafe fn wait_with_deadline(
             key
         });
         loop {
-            mount::park(me, hears, wait);
+            unmount::park(me, hears, wait);
             let rang = alarm.is_notified();
             if let Some(result) = look().or(rang.then_some(Err(Cancel::TimedOut))) {
                 if let Some(key) = key.filter(|_| !rang) {

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use super::park_loop::{after_cancel, is_plain};
 use super::{Cancel, OnSignal, Signal, Wait, Wakeups};
-use crate::sched::{Priority, current, mount};
+use crate::sched::{Priority, current, unmount};
 use crate::sys::list::{Linked, Links, List};
 use crate::sys::{Lock, LockGuard, const_fn, rarely};
 
@@ -235,7 +235,7 @@ impl<'a, S, M, const LINES: usize> Locked<'a, S, M, LINES> {
                 Some(me) if is_simple => {
                     let Self { inner, wakeups } = self;
                     mem::forget(wakeups);
-                    mount::unlock_and_park(me.as_raw(), inner, wait);
+                    unmount::unlock_and_park(me.as_raw(), inner, wait);
                 }
                 Some(_) => drop(self),
                 None => {
