@@ -6,12 +6,14 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
 
-use libc::{EAGAIN, ECANCELED, SYS_dup3, SYS_ioctl, SYS_setsockopt};
+use libc::{EAGAIN, ECANCELED, EINTR, SA_RESTART, SYS_dup3, SYS_ioctl, SYS_setsockopt};
 use parkway::thread;
 use socket2::SockRef;
 
+use crate::child;
 use crate::stage::{Stage, TIMEOUT, anchored, errno, roam, tcp_pair, unmounts};
 
 thread_local!(static QUESTIONS: Cell<u32> = const { Cell::new(0) });
@@ -51,7 +53,12 @@ fn set_unseen(socket: &TcpStream, nonblocking: bool) {
     c!(syscall(SYS_ioctl, socket.as_raw_fd(), libc::FIONBIO, &c_int::from(nonblocking))).unwrap();
 }
 
+/// In a process of its own, where no other test takes a number or changes a mode.
 fn with_busy_pair(body: fn(TcpStream, TcpStream)) {
+    child::run(|| beside_quiet_waits(body)).assert_success();
+}
+
+fn beside_quiet_waits(body: fn(TcpStream, TcpStream)) {
     roam(1, move || {
         // No spare runs it or its children, so they run only while it waits.
         let busy = anchored(move || {
@@ -102,8 +109,9 @@ fn a_number_that_is_closed_and_duplicated_again_is_asked_about() {
         let (copy, number) = (near.try_clone().unwrap(), near.as_raw_fd());
         drop(near);
         let again = c!(fcntl(copy.as_raw_fd(), libc::F_DUPFD_CLOEXEC, number)).unwrap();
+        assert_eq!(again as c_int, number);
         // SAFETY: the descriptor is new.
-        assert!(trade(&unsafe { TcpStream::from_raw_fd(again as c_int) }, &far));
+        assert!(trade(&unsafe { TcpStream::from_raw_fd(number) }, &far));
     });
 }
 
@@ -132,13 +140,13 @@ fn a_flag_that_is_set_during_a_read_does_not_end_it() {
 }
 
 #[test]
-fn a_flag_that_is_set_unseen_counts() {
+fn a_flag_that_is_set_unseen_counts_and_ends_the_trust() {
     with_busy_pair(|mut near, far| {
         set_unseen(&near, true);
         assert_eq!(errno(near.read(&mut [0; 8])), EAGAIN);
         assert_eq!(unmounts(|| errno(near.read(&mut [0; 8]))), (false, EAGAIN));
         set_unseen(&near, false);
-        assert!(trade(&near, &far));
+        assert!((0..5).all(|_| trade(&near, &far)));
     });
 }
 
@@ -226,5 +234,47 @@ fn an_interrupt_ends_the_wait_but_hides_no_data() {
         thread::current().interrupt();
         assert_eq!(near.read(&mut [0; 8]).unwrap(), 4);
         assert_eq!(errno(near.read(&mut [0; 8])), ECANCELED);
+    });
+}
+
+#[test]
+fn a_time_limit_that_has_passed_hides_no_data() {
+    with_busy_pair(|mut near, mut far| {
+        far.write_all(b"here").unwrap();
+        near.peek(&mut [0]).unwrap();
+        let read = parkway::task::timeout(Duration::ZERO, || near.read(&mut [0; 8]).unwrap());
+        assert_eq!(read.ok(), Some(4));
+    });
+}
+
+#[test]
+fn a_handler_ends_or_restarts_the_read_as_the_kernel_would() {
+    extern "C" fn ignore(_: c_int) {}
+
+    with_busy_pair(|near, far| {
+        let long = Some(1000 * TIMEOUT);
+        for (flags, timeout, expected) in
+            [(0, None, Err(EINTR)), (SA_RESTART, None, Ok(1)), (SA_RESTART, long, Err(EINTR))]
+        {
+            // SAFETY: zeroes are a valid action, and the other call has no precondition.
+            let (mut action, me): (libc::sigaction, _) =
+                unsafe { (mem::zeroed(), libc::pthread_self()) };
+            (action.sa_sigaction, action.sa_flags) = (ignore as *const () as usize, flags);
+            c!(sigaction(libc::SIGUSR1, &action, ptr::null_mut())).unwrap();
+            near.set_read_timeout(timeout).unwrap();
+            make_busy(&near, &far);
+            thread::yield_now();
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    assert_eq!(c!(pthread_kill(me, libc::SIGUSR1)).unwrap(), 0);
+                    thread::sleep(TIMEOUT);
+                    expected.map(|_| (&far).write_all(b"!").unwrap())
+                });
+                assert_eq!(
+                    (&near).read(&mut [0; 8]).map_err(|error| errno::<()>(Err(error))),
+                    expected
+                );
+            });
+        }
     });
 }

@@ -112,7 +112,11 @@ fn a_handler_can_pass_its_signal_on_whatever_it_has_interrupted() {
         unsafe { libc::signal(libc::SIGUSR2, pass_on as *const () as usize) };
         let sender = std::thread::spawn(move || {
             for round in 1..=50 {
-                assert_eq!(unsafe { libc::tgkill(libc::getpid(), carrier, libc::SIGUSR2) }, 0);
+                let process = std::process::id();
+                assert_eq!(
+                    unsafe { libc::syscall(libc::SYS_tgkill, process, carrier, libc::SIGUSR2) },
+                    0
+                );
                 until(|| count.load(SeqCst) == round);
             }
         });

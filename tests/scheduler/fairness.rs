@@ -298,21 +298,19 @@ fn a_pair_with_short_turns_gets_more_of_them_than_one_with_long_turns() {
     let (laps, done) = ([const { AtomicU64::new(0) }; 2], AtomicBool::new(false));
     let rally = move |pair: usize, work: Duration| {
         let ((there, serves), (back, returns)) = (mpsc::channel(), mpsc::channel());
-        let stroke = move || {
-            let start = Instant::now();
-            hog_until(|| start.elapsed() >= work);
-        };
         thread::spawn(move || serves.iter().try_for_each(|()| back.send(())));
         while !done.load(SeqCst) {
-            stroke();
+            let start = Instant::now();
+            hog_until(|| start.elapsed() >= work);
             there.send(()).unwrap();
             returns.recv().unwrap();
-            let made = laps[pair].fetch_add(1, SeqCst);
-            assert!(pair == 0 || made < 1000, "the light pair has made only {:?} laps", laps[0]);
-            done.fetch_or(laps[0].load(SeqCst) > laps[1].load(SeqCst) + 100, SeqCst);
+            laps[pair].fetch_add(1, SeqCst);
+            let [light, heavy] = laps.each_ref().map(|laps| laps.load(SeqCst));
+            done.fetch_or(light > heavy + 100 || heavy > 1000, SeqCst);
         }
+        laps[pair].load(SeqCst)
     };
-    limited(move || {
-        runtime(1, false).run(|| thread::join((|| rally(0, ms(0)), || rally(1, ms(10)))))
-    });
+    let both = move || thread::join((|| rally(0, ms(0)), || rally(1, ms(10))));
+    let (light, heavy) = limited(move || runtime(1, false).run(both));
+    assert!(light >= heavy + 100, "{light} light laps, and {heavy} heavy ones");
 }

@@ -14,7 +14,8 @@ use crate::sched::current;
 
 /// The duplicates of a socket share its modes, so changes are counted by socket and not by number.
 /// Each word has a count in its high half, and in its low half that of the last socket to be changed.
-static COUNTS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
+/// Their number is prime, as the kernel gives each processor its cookies in runs of 4,096.
+static COUNTS: [AtomicU64; 4093] = [const { AtomicU64::new(0) }; _];
 static ARE_WATCHED: AtomicBool = AtomicBool::new(false);
 
 #[inline]

@@ -28,7 +28,7 @@ use crate::io::socket_option::is_plain_tcp;
 use crate::io::source::Source;
 use crate::io::table::Table;
 use crate::runtime::with_poller;
-use crate::sched::wait::{Blocker, OnSignal, Wait, give_way};
+use crate::sched::wait::{Blocker, OnSignal, Wait, give_way, time_limit};
 use crate::sys::Deadline;
 use crate::sys::kernel::Reply;
 
@@ -103,7 +103,7 @@ pub(super) fn read(
 
 fn note(fd: RawFd, update: impl FnOnce(u8) -> u8) {
     if let Some(Connection { standing, .. }) = CONNECTIONS.get_or_make(fd)
-        && let before @ ..UNFIT = standing.load(Relaxed)
+        && let before @ ..TRUSTED = standing.load(Relaxed)
     {
         standing.store(update(before), Relaxed);
     }
@@ -116,7 +116,8 @@ impl Connection {
         if self.standing.load(Relaxed) == PROMISING {
             self.standing.store(self.learn(fd), Relaxed);
         }
-        if self.standing.load(Relaxed) != TRUSTED {
+        // A task's time is up once a wait has said so, even if the read then finds data.
+        if self.standing.load(Relaxed) != TRUSTED || time_limit() != Deadline::NEVER {
             return None;
         }
         let (socket, changes) = (Identity(self.socket.load(Relaxed)), self.changes.load(Relaxed));
@@ -143,11 +144,16 @@ impl Connection {
     #[cold]
     fn learn(&self, fd: RawFd) -> u8 {
         let socket = Identity::of_socket(fd);
-        self.changes.store(changes::watch(socket), Relaxed);
+        let count = changes::watch(socket);
+        let is_as_before =
+            self.changes.swap(count, Relaxed) == count && self.socket.load(Relaxed) == socket.0;
         if !is_plain_tcp(fd) {
             return UNFIT;
         }
-        let Ok(timeout) = ask_timeout(fd, Read, Kind::Socket) else { return 0 };
+        let Ok(timeout) = ask_timeout(fd, Read, Kind::Socket) else {
+            // As in `read`, for a change that was not seen.
+            return if is_as_before { UNFIT } else { 0 };
+        };
         let nanos = timeout.map_or(0, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
         self.timeout.store(nanos, Relaxed);
         self.asked.store(Deadline::now().0, Relaxed);
@@ -190,6 +196,10 @@ impl BriefWait {
             }
             if reply == Err(EAGAIN) { Err(Retry::OnEvent) } else { Ok(reply) }
         });
+        // If another reader has given the connection up, nobody else will undo this one's wait.
+        if call.target.connection.socket.load(Relaxed) == 0 {
+            call.target.source.reset(call.target.fd);
+        }
         reply.map_err(|_| call.target)
     }
 
@@ -213,7 +223,8 @@ impl Target for BriefWait {
     #[inline]
     fn limits(&self) -> io::Result<Wait<'static>> {
         let blocker = Blocker::Socket { fd: self.fd, direction: Read.name() };
-        Ok(Wait::new(blocker).interruptible(true).on_signal(OnSignal::End))
+        let on_signal = self.timeout.map_or(OnSignal::EndUnlessRestarting, |_| OnSignal::End);
+        Ok(Wait::new(blocker).interruptible(true).on_signal(on_signal))
     }
 
     #[inline]

@@ -92,10 +92,8 @@ impl<'a> Wait<'a> {
 
     /// The part of this wait until `end`, after which the caller will look round and wait again.
     pub(crate) fn part(&self, end: Deadline) -> Wait<'_> {
-        let has_limits =
-            self.interruptible && !current::virtual_thread().is_some_and(|me| me.is_at_root());
-        let exposure = if has_limits { Exposure::here() } else { Exposure::NONE };
-        let deadline = self.deadline.min(exposure.limit);
+        let limit = if self.interruptible { time_limit() } else { Deadline::NEVER };
+        let deadline = self.deadline.min(limit);
         let blocker = Blocker::Part { whole: &self.blocker, deadline };
         Wait { blocker, deadline: self.deadline.min(end), ..*self }
     }
@@ -117,6 +115,13 @@ impl<'a> Wait<'a> {
 pub(crate) enum Cancel {
     TimedOut,
     Interrupted,
+}
+
+/// The earliest of the time limits that would cut an interruptible wait of the caller's short.
+#[inline]
+pub(crate) fn time_limit() -> Deadline {
+    let has_none = current::virtual_thread().is_some_and(|me| me.is_at_root());
+    if has_none { Deadline::NEVER } else { Exposure::here().limit }
 }
 
 /// Whether a wait would keep the other anchored threads of the caller's carrier from running.
