@@ -51,7 +51,7 @@ pub(super) struct Epoch {
     /// When this one began, how many of the carrier's threads had ended, and which was first to start.
     ended: u64,
     front: Option<u64>,
-    /// During the last one, the carrier was getting through its unstarted threads, and they were short.
+    /// During the last one, the carrier was getting through its oldest unstarted threads, which were short.
     was_brisk: bool,
 }
 
@@ -81,14 +81,17 @@ impl Inbox {
             return false;
         }
         let (ended, front) = (self.ended, self.line(Line::UnstartedRoaming).front_id());
-        let were_short = length.as_nanos() < SHORT.as_nanos() * u128::from(ended - last.ended);
+        let count = ended - last.ended;
+        let were_short = length.as_nanos() < SHORT.as_nanos() * u128::from(count);
+        // A spawner's ids count up. A tree runs from the back of the line, and its oldest are large.
+        let were_first = front.zip(last.front).is_some_and(|(now, then)| now >= then + count / 2);
         self.epoch = Epoch {
             number: last.number.wrapping_add(1),
             began: now,
             ring_ends: [last.ring_ends[1], ring_end],
             ended,
             front,
-            was_brisk: were_short && front != last.front,
+            was_brisk: were_short && were_first,
         };
         true
     }

@@ -291,3 +291,21 @@ fn a_carrier_that_is_getting_through_short_threads_keeps_them_and_one_that_is_no
         });
     }
 }
+
+#[test]
+fn a_tree_of_short_threads_is_shared_although_its_oldest_gets_a_turn_now_and_then() {
+    with_workers(2, |workers| {
+        (0..10).for_each(|_| _ = spawn(workers[0], Kind::Roaming));
+        let look = |epoch| {
+            workers[0].queue.broods.favour_oldest();
+            for _ in 0..200 {
+                workers[0].publish_progress(0);
+                spawn(workers[0], Kind::Roaming);
+                workers[0].favour_children();
+                drop(next(workers[0]));
+            }
+            workers[1].steal(after(GRACE * epoch))
+        };
+        check((0..3).any(look), |&has_stolen| has_stolen)
+    });
+}
