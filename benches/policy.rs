@@ -15,15 +15,19 @@ use nix::time::ClockId;
 use parkway::sync::mpsc::sync_channel;
 use parkway::thread;
 
+#[inline(never)]
+fn stroke(work: u64, counted: u64) -> u64 {
+    (0..work).fold(counted, |sum, _| black_box(sum + 1))
+}
+
 /// Two threads pass a ball, and count to `work` before each pass. Returns how much they counted.
 fn rally(work: u64, done: &AtomicBool) -> f64 {
     let ((there, serves), (back, returns)) = (sync_channel(0), sync_channel(0));
-    let stroke = |counted: u64| (0..work).fold(counted, |sum, _| black_box(sum + 1));
     thread::scope(|scope| {
-        scope.spawn(move || serves.iter().try_for_each(|ball| back.send(stroke(ball))));
+        scope.spawn(move || serves.iter().try_for_each(|ball| back.send(stroke(work, ball))));
         let (there, mut ball) = (there, 0);
         while !done.load(Relaxed) {
-            there.send(stroke(ball)).unwrap();
+            there.send(stroke(work, ball)).unwrap();
             ball = returns.recv().unwrap();
         }
         ball as f64
@@ -32,17 +36,20 @@ fn rally(work: u64, done: &AtomicBool) -> f64 {
 
 /// A pair that works for long between messages, beside one that does not, on one carrier.
 fn shares() {
-    let columns = ["Its work over the light pair's", "p99 wait of a fifth thread, in heavy turns"];
+    let columns = [
+        "Its work over the light pair's",
+        "A fifth thread's median wait, in heavy turns",
+        "Its p99",
+    ];
     heading("A heavy pair's steps a message", &columns);
     for heavy in [100_000, 1_000_000, 3_000_000] {
-        let start = Instant::now();
-        black_box((0..heavy).fold(0_u64, |sum, _| black_box(sum + 1)));
-        let (turn, done) = (start.elapsed(), AtomicBool::new(false));
+        let time = |_| (Instant::now(), stroke(heavy, 0)).0.elapsed().as_secs_f64();
+        let (turn, done) = (median((0..51).map(time).collect()), AtomicBool::new(false));
         let watch = || {
             let wait = |_| (Instant::now(), thread::yield_now()).0.elapsed();
             let mut waits: Vec<_> = (0..).map(wait).take_while(|_| !done.load(Relaxed)).collect();
             waits.sort_unstable();
-            waits[waits.len() * 99 / 100].div_duration_f64(turn)
+            [50, 99].map(|part| waits[waits.len() * part / 100].as_secs_f64() / turn)
         };
         let figures = Kind::Default.runtime(1).run(|| {
             thread::scope(|scope| {
@@ -52,7 +59,8 @@ fn shares() {
                 thread::sleep(Duration::from_secs(1));
                 done.store(true, Relaxed);
                 let [heavy, light] = pairs.map(|pair| pair.join().unwrap());
-                [heavy / light, watcher.join().unwrap()]
+                let [usual, tail] = watcher.join().unwrap();
+                [heavy / light, usual, tail]
             })
         });
         row(&heavy.to_string(), &figures);
