@@ -20,7 +20,7 @@ pub(crate) mod call;
 mod descriptor;
 pub(crate) mod exclusive;
 pub(crate) mod file;
-mod modes;
+pub(crate) mod modes;
 pub(crate) mod nowait;
 #[cfg(feature = "intercept")]
 pub(crate) mod oneshot;

@@ -13,8 +13,8 @@ use super::{Direction, file};
 #[derive(Default)]
 pub(crate) struct Modes {
     nonblocking: AtomicBool,
-    /// Nanoseconds for each direction, or zero for no timeout.
-    timeouts: [AtomicU64; 2],
+    /// One for each direction.
+    timeouts: [Timeout; 2],
     /// Whether other code can reach the descriptor of any of the clones.
     pub(super) is_lent: AtomicBool,
     /// Whether `O_NONBLOCK` is still the one that a listener came with, which does not count.
@@ -48,12 +48,27 @@ impl Modes {
     }
 
     pub(crate) fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) {
-        let nanos = timeout.map_or(0, |span| span.as_nanos().try_into().unwrap_or(u64::MAX));
-        self.timeouts[direction as usize].store(nanos, Relaxed);
+        self.timeouts[direction as usize].set(timeout);
     }
 
     pub(super) fn timeout(&self, direction: Direction) -> Option<Duration> {
-        let nanos = self.timeouts[direction as usize].load(Relaxed);
+        self.timeouts[direction as usize].get()
+    }
+}
+
+/// A socket's timeout, if it has one: nanoseconds, or zero for none.
+#[derive(Default)]
+pub(crate) struct Timeout(AtomicU64);
+
+impl Timeout {
+    pub(crate) fn set(&self, timeout: Option<Duration>) {
+        let nanos = timeout.map_or(0, |span| span.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.0.store(nanos, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Duration> {
+        let nanos = self.0.load(Relaxed);
         (nanos != 0).then(|| Duration::from_nanos(nanos))
     }
 }

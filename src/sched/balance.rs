@@ -145,7 +145,7 @@ impl Carrier {
 
         let Some(thief_load) = anchored else { return loot };
         let unstarted = inbox.line(Line::UnstartedAnchored).len();
-        let load = inbox.anchored + unstarted;
+        let load = inbox.anchored_load();
         let count = if thief_load < fair_share(load) {
             (load.saturating_sub(thief_load).min(unstarted) / 2).clamp(1, BATCH)
         } else {

@@ -24,6 +24,7 @@ use crate::driver::Mmap;
 use crate::io::Direction::Read;
 use crate::io::call::{COST, Call, Retry, Stop, Target};
 use crate::io::file::Identity;
+use crate::io::modes::Timeout;
 use crate::io::socket_option::is_plain_tcp;
 use crate::io::source::Source;
 use crate::io::table::Table;
@@ -57,9 +58,9 @@ struct Connection {
     drained: AtomicU64,
     /// The socket's [count of changes](changes::count) before its modes were asked.
     changes: AtomicU64,
-    /// When that was, and the timeout in nanoseconds or zero.
+    /// When that was.
     asked: AtomicU64,
-    timeout: AtomicU64,
+    timeout: Timeout,
     standing: AtomicU8,
 }
 
@@ -125,9 +126,7 @@ impl Connection {
             self.standing.store(0, Relaxed);
             return None;
         }
-        let timeout =
-            Some(Duration::from_nanos(self.timeout.load(Relaxed))).filter(|it| !it.is_zero());
-        let source = Source::existing(fd)?;
+        let (timeout, source) = (self.timeout.get(), Source::existing(fd)?);
         Some(BriefWait {
             fd,
             connection: self,
@@ -154,8 +153,7 @@ impl Connection {
             // As in `read`, for a change that was not seen.
             return if is_as_before { UNFIT } else { 0 };
         };
-        let nanos = timeout.map_or(0, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
-        self.timeout.store(nanos, Relaxed);
+        self.timeout.set(timeout);
         self.asked.store(Deadline::now().0, Relaxed);
         if self.socket.swap(socket.0, Relaxed) == socket.0 {
             return TRUSTED;
